@@ -1,0 +1,26 @@
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def missing(marker):
+    """Why tests with this marker cannot run here, if they cannot."""
+    if marker == "gpu" and not shutil.which("nvidia-smi"):
+        return "no NVIDIA GPU"
+    if marker == "browser" and not shutil.which("chromium"):
+        return "no chromium on PATH"
+    if marker == "exports" and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        return "the extra `export` is not installed"
+    return None
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers():
+        if reason := missing(marker.name):
+            if marker.name != "gpu" and os.environ.get("CI"):
+                pytest.fail(f"{reason}, and CI skips nothing but GPU tests")
+            pytest.skip(reason)

@@ -1,0 +1,28 @@
+"""The errors that are the user's to fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class WorkbenchError(Exception):
+    """Something the user can mend. The message names the cause."""
+
+
+class RunError(WorkbenchError):
+    """ONNX Runtime refused a model, failed on it, or crashed."""
+
+
+class Cancelled(WorkbenchError):
+    """The user stopped the job."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> WorkbenchError:
+    """The error for a name that is not among `known`, with the nearest one or the choices."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        advice = f"Did you mean {nearest[0]!r}?"
+    elif choices:
+        advice = f"Choose from: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else '.'}"
+    else:
+        advice = "There are none."
+    return WorkbenchError(f"Unknown {kind} {name!r}{where and ' ' + where}. {advice}")
