@@ -1,0 +1,1 @@
+"""Reading, writing and editing ONNX graphs, on `onnx_ir`."""

@@ -13,13 +13,13 @@ Inputs
 
 Attributes
     scale              float, multiplies Q Kᵀ
-    softcap            float; unless 0, the scaled scores s become softcap * tanh(s / softcap), before the terms
+    softcap            float; unless 0, a scaled score s becomes softcap * tanh(s / softcap), before the terms
     fill               float, may be -inf
     zero_masked_rows   int; a row whose scores are all -inf gives zeros if 1, and NaN as Softmax does if 0
     splits             int, the number of parts along N; 0 chooses at run time
 
 Outputs
-    O [B, Hq, M, Dv] and, if the call has a second output, the log-sum-exp of the scores, [B, Hq, M, 1]; both T.
+    O [B, Hq, M, Dv] and, as an optional second, the log-sum-exp of the scores, [B, Hq, M, 1]; both of type T.
 
 The function's body computes the same in standard operators. Calls that need different bodies need different
 names, so the kernel answers to all of `KERNEL_NAMES`. A call that it cannot run takes a name that starts

@@ -1,0 +1,86 @@
+"""Whole-model edits that every pass needs: copying, naming, replacing values, sweeping."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+
+
+def clone(model: ir.Model) -> ir.Model:
+    """A copy that shares only its tensors, which are never changed in place."""
+    twin = model.clone()
+    for root in walk.roots(twin):
+        for value in walk.values(root):
+            value.type = copy.copy(value.type)  # onnx_ir's clone shares these, and they are mutable
+    return twin
+
+
+class Names:
+    """Hands out names that no node or value has yet."""
+
+    def __init__(self, taken: Iterable[str | None] = ()) -> None:
+        self._taken = set(taken)
+        self._tried: Counter[str] = Counter()
+
+    @classmethod
+    def of(cls, root: ir.Graph) -> "Names":
+        return cls([*(node.name for node in walk.nodes(root)), *(value.name for value in walk.values(root))])
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._tried[stem] += 1
+            name = f"{stem}_{self._tried[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def name_nodes(root: ir.Graph) -> None:
+    """Give nameless nodes and namesakes names of their own, so that reports can point at them."""
+    names = Names(node.name for node in walk.nodes(root))
+    seen = set()
+    for position, node in enumerate(walk.nodes(root)):
+        if not node.name or node.name in seen:
+            node.name = names.fresh(f"{node.name or node.op_type}_{position}")
+        seen.add(node.name)
+
+
+def remove_dead(root: ir.Graph) -> None:
+    """Drop the nodes and initializers that no output depends on. Inputs stay."""
+    for node in reversed(root):
+        if any(map(walk.is_used, node.outputs)):
+            for subgraph in walk.subgraphs(node):
+                remove_dead(subgraph)
+        else:
+            remove(node)
+    for name, value in list(root.initializers.items()):
+        if not (walk.is_used(value) or value.is_graph_input()):
+            del root.initializers[name]
+
+
+def remove(node: ir.Node) -> None:
+    """Take an unused node out, and let go of all that it and its subgraphs read."""
+    for reader in (node, *(inner for graph in walk.subgraphs(node) for inner in walk.nodes(graph))):
+        for index in range(len(reader.inputs)):
+            reader.replace_input_with(index, None)
+    assert node.graph is not None
+    node.graph.remove(node)
+
+
+def remove_dead_functions(model: ir.Model) -> None:
+    called, pending = set(), [model.graph]
+    while pending:
+        for node in walk.nodes(pending.pop()):
+            identifier = node.op_identifier()
+            if identifier in model.functions and identifier not in called:
+                called.add(identifier)
+                pending.append(model.functions[identifier].graph)
+    dropped = [
+        model.functions.pop(identifier) for identifier in list(model.functions) if identifier not in called
+    ]
+    in_use = {node.domain for root in walk.roots(model) for node in walk.nodes(root)}
+    for domain in {function.domain for function in dropped} - in_use - {""}:
+        model.opset_imports.pop(domain, None)

@@ -1,0 +1,143 @@
+"""Reading a model file, or saying in one sentence why it is none."""
+
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from workbench.errors import WorkbenchError
+from workbench.graph import walk
+from workbench.graph.editing import name_nodes
+from workbench.graph.validity import check_and_sort
+
+PROTOBUF_LIMIT = 2**31 - 1
+
+
+def read_file(path: Path) -> tuple[ir.Model, list[Path]]:
+    """The model, and the external data files that its weights are mapped from."""
+    try:
+        model = _deserialize(_parse(path), str(path))
+        return model, _map_external_data(model, path)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+
+
+def read_proto(proto: onnx.ModelProto) -> ir.Model:
+    own = onnx.ModelProto()
+    own.CopyFrom(proto)  # tensors are views of the message, and its owner may go on to edit it
+    model = _deserialize(own, "The ModelProto")
+    if any(isinstance(tensor, ir.ExternalTensor) for tensor in walk.tensors(model)):
+        raise WorkbenchError(
+            "The ModelProto refers to external data that is not loaded. Pass its path instead."
+        )
+    return model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if path.is_dir():
+        inside = sorted(path.glob("*.onnx"))
+        raise WorkbenchError(
+            f"{path} is a folder. Name a model file{f', such as {inside[0]}' if inside else ''}."
+        )
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise WorkbenchError(f"{path} is empty (0 bytes).")
+    if kind := _other_format(head):
+        raise WorkbenchError(f"{path} is not an ONNX model: it is {kind}.")
+    if path.stat().st_size > PROTOBUF_LIMIT:
+        raise WorkbenchError(
+            f"{path} is not an ONNX model: those hold at most 2 GB, the rest as external data."
+        )
+    try:
+        return onnx.load_model(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise WorkbenchError(f"{path} is not an ONNX model, or is truncated or corrupt.") from error
+
+
+def _other_format(head: bytes) -> str | None:
+    if head.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer. Fetch the real file with `git lfs pull`"
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04")):
+        return "a zip archive or a pickle, such as a PyTorch checkpoint. Export it to ONNX first"
+    if head[5:10] == b'\0\0\0{"':
+        return "a safetensors file, which holds weights but no graph. Export the model to ONNX first"
+    if head[4:8] == b"ORTM":
+        return "in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "a web page. Download the file itself"
+    return None
+
+
+def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+    if not proto.graph.output:
+        raise WorkbenchError(f"{label} is not an ONNX model, or is truncated: it has no graph with outputs.")
+    if proto.graph.sparse_initializer:
+        raise WorkbenchError(f"{label} has sparse initializers, which cannot be read. Store them dense.")
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise WorkbenchError(f"{label} is not a valid ONNX model: {str(cause).splitlines()[0]}") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    if model.ir_version < 4:
+        # These versions must list initializers as inputs, yet they are constants. Writing lists them again.
+        model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
+    name_nodes(model.graph)
+    check_and_sort(model, label)
+    return model
+
+
+def _map_external_data(model: ir.Model, path: Path) -> list[Path]:
+    """Map each data file once, now: later the name may belong to another file, such as a saved result."""
+    files: dict[Path, mmap.mmap] = {}
+
+    def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        data_path = path.parent / tensor.location
+        if data_path not in files:
+            files[data_path] = _map(data_path, path)
+        return _view(tensor, files[data_path], data_path)
+
+    for root in walk.roots(model):
+        for value in walk.values(root):
+            if value.const_value is not None:
+                value.const_value = mapped(value.const_value)
+        for node in walk.nodes(root):
+            for name, attribute in list(node.attributes.items()):
+                if isinstance(attribute.value, ir.ExternalTensor):
+                    node.attributes[name] = ir.AttrTensor(name, mapped(attribute.value))
+    return list(files)
+
+
+def _map(data_path: Path, model_path: Path) -> mmap.mmap:
+    # In the Hugging Face cache, the model and its data are both links into one other folder.
+    homes = (model_path.parent.resolve(), model_path.resolve().parent)
+    if not any(map(data_path.resolve().is_relative_to, homes)):
+        raise WorkbenchError(f"{model_path} takes weights from {data_path}, which is outside its folder.")
+    if not data_path.is_file():
+        raise WorkbenchError(f"{model_path} keeps its weights in {data_path}, which is missing.")
+    if not data_path.stat().st_size:
+        raise WorkbenchError(f"{model_path} keeps its weights in {data_path}, which is empty.")
+    with data_path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _view(tensor: ir.ExternalTensor, data: mmap.mmap, data_path: Path) -> ir.TensorProtocol:
+    start = tensor.offset or 0
+    if start + tensor.nbytes > len(data):
+        raise WorkbenchError(
+            f"{data_path} is truncated: it has {len(data):,} bytes, "
+            f"but {tensor.name} ends at byte {start + tensor.nbytes:,}."
+        )
+    raw = np.frombuffer(data, np.uint8, tensor.nbytes, start)
+    if tensor.dtype.bitwidth < 8:
+        return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
+    return ir.Tensor(raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy()), name=tensor.name)

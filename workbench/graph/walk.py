@@ -1,0 +1,73 @@
+"""Walking a model: its graphs, nodes and values, subgraphs included."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+
+def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
+    return node is not None and node.domain == domain and node.op_type in op_types
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.value
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from attribute.value
+
+
+def graphs(root: ir.Graph) -> Iterator[ir.Graph]:
+    """`root` and the graphs nested in it, each before its children."""
+    yield root
+    for node in root:
+        for subgraph in subgraphs(node):
+            yield from graphs(subgraph)
+
+
+def nodes(root: ir.Graph) -> Iterator[ir.Node]:
+    """Every node in order of execution; a subgraph's nodes follow their owner."""
+    for node in root:
+        yield node
+        for subgraph in subgraphs(node):
+            yield from nodes(subgraph)
+
+
+def values(root: ir.Graph) -> Iterator[ir.Value]:
+    """Every value that `root` or a graph nested in it defines, once each."""
+    for graph in graphs(root):
+        yield from graph.inputs
+        yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+        for node in graph:
+            yield from node.outputs
+
+
+def roots(model: ir.Model) -> list[ir.Graph]:
+    """The main graph and the body of each local function."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """Every stored tensor: initializers and the tensors of attributes."""
+    for root in roots(model):
+        for graph in graphs(root):
+            yield from (v.const_value for v in graph.initializers.values() if v.const_value is not None)
+        for node in nodes(root):
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    yield attribute.value
+
+
+def optional_input(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def required_input(node: ir.Node, index: int) -> ir.Value:
+    """An input that the operator's schema demands, and that loading has therefore checked."""
+    value = node.inputs[index]
+    assert value is not None, f"{node.name} lacks input {index}"
+    return value
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()

@@ -1,0 +1,166 @@
+"""`Model`: an immutable snapshot of an ONNX model, with the steps that made it."""
+
+import functools
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.files import PathLike, user_path
+from workbench.graph import walk, writing
+from workbench.graph.reading import read_file, read_proto
+from workbench.passes.base import Pass
+from workbench.passes.driver import apply_pass
+from workbench.passes.record import Step
+from workbench.progress import Progress
+from workbench.recipes import METADATA_KEY, Recipe, flatten
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from."""
+
+    source: str  # as the user gave it
+    name: str
+    path: Path | None = None
+    data_files: tuple[Path, ...] = ()
+
+
+class Model:
+    """Make one with `load`. Snapshots share their weights, so keeping many costs little."""
+
+    def __init__(
+        self, ir_model: ir.Model, origin: Origin, parent: "Model | None" = None, step: Step | None = None
+    ):
+        self.ir = ir_model  # read it, but never change it
+        self.origin = origin
+        self.parent = parent  # the snapshot before the last step
+        self.steps: tuple[Step, ...] = (*parent.steps, step) if parent and step else ()
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def original(self) -> "Model":
+        """The snapshot as it was loaded."""
+        return self.parent.original if self.parent else self
+
+    @property
+    def recipe(self) -> Recipe:
+        """The passes applied since loading."""
+        return Recipe(step.applied for step in self.steps)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the operators, their wiring and the weights' shapes: of what decides the speed."""
+        graph = writing.without_weights(self.ir).graph
+        parts = (*graph.input, *graph.node)
+        digest = hashlib.sha256(b"".join(part.SerializeToString(deterministic=True) for part in parts))
+        digest.update(repr([(t.name, t.data_type, list(t.dims)) for t in graph.initializer]).encode())
+        return digest.hexdigest()[:16]
+
+    def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> "Model":
+        """A new snapshot with the passes applied in order. Nothing is run, and this one stays as it is."""
+        model, chosen = self, flatten(passes)
+        for position, one in enumerate(chosen):
+            if progress:
+                progress.report(f"Applying {one.name}", position / len(chosen))
+            rewritten, step = apply_pass(model.ir, one)
+            model._check_skips(step)
+            model = Model(rewritten, self.origin, model, step)
+        return model
+
+    def save(self, path: PathLike, *, external_data: bool | None = None) -> Path:
+        """Write the model, with its recipe in its metadata.
+
+        The weights go to `PATH.data` if `external_data` says so, by default if the source kept them
+        apart, and always above 2 GB.
+        """
+        target = user_path(path)
+        apart = bool(self.origin.data_files) if external_data is None else external_data
+        self._check_target(target, apart)
+        writing.write_file(self._with_recipe(), target, apart)
+        return target
+
+    def to_proto(self) -> onnx.ModelProto:
+        if writing.weight_bytes(self.ir) > writing.SINGLE_FILE_LIMIT:
+            raise WorkbenchError(f"{self.name} is too large for one ModelProto (2 GB). Save it to a file.")
+        return writing.to_proto(self._with_recipe())
+
+    def _with_recipe(self) -> ir.Model:
+        if not self.steps:
+            return self.ir
+        recorded = self.ir.metadata_props.get(METADATA_KEY)
+        earlier = Recipe.from_text(recorded, f"The recipe in {self.name}") if recorded else Recipe()
+        stamped = self.ir.clone()
+        stamped.metadata_props[METADATA_KEY] = Recipe((*earlier.passes, *self.recipe.passes)).to_text()
+        return stamped
+
+    def _check_skips(self, step: Step) -> None:
+        """A misspelt name would quietly rewrite the node that the user meant to protect."""
+        unseen = set(step.applied.skip) - {item.node for item in step.declined}
+        snapshot: Model | None = self
+        while unseen and snapshot:
+            unseen -= {node.name for node in walk.nodes(snapshot.ir.graph)}
+            snapshot = snapshot.parent
+        if unseen:
+            known = (node.name or "" for node in walk.nodes(self.ir.graph))
+            raise unknown("node", min(unseen), known, f"in the skip list of {step.name}")
+
+    def _check_target(self, target: Path, apart: bool) -> None:
+        if self.origin.path is None or target.resolve() == self.origin.path.resolve():
+            return
+        needed = {file.resolve() for file in self.origin.data_files}
+        for written in (target, *([Path(f"{target}.data")] if apart else [])):
+            if written.resolve() in needed:
+                raise WorkbenchError(
+                    f"{written} holds the weights of {self.origin.path}. Choose another name."
+                )
+
+    def __repr__(self) -> str:
+        return f"Model({' | '.join([self.origin.source, *(step.text for step in self.steps)])})"
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.html import model_html
+
+        return model_html(self)
+
+
+ModelSource = Model | onnx.ModelProto | PathLike
+
+
+def load(source: ModelSource) -> Model:
+    """Load a path, an `onnx.ModelProto`, "sample:NAME" or "hf://OWNER/REPO/FILE"."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        return Model(read_proto(source), Origin("ModelProto", source.graph.name or "model"))
+    if not isinstance(source, str | os.PathLike):
+        raise WorkbenchError(f"A model is a path or an onnx.ModelProto, not a {type(source).__name__}.")
+    text = os.fspath(source)
+    if text.startswith("sample:"):
+        return _sample(text.removeprefix("sample:").lower())
+    if text.startswith("hf://"):
+        from workbench.graph.hub import download
+
+        path = download(text)
+        name = text.split("/")[3]
+    else:
+        path = user_path(text)
+        name = path.stem
+    ir_model, data_files = read_file(path)
+    return Model(ir_model, Origin(text, name, path.absolute(), tuple(file.absolute() for file in data_files)))
+
+
+@functools.cache
+def _sample(name: str) -> Model:
+    from workbench.sample_models import SAMPLES
+
+    if name not in SAMPLES:
+        raise unknown("sample", name, SAMPLES)
+    return Model(read_proto(SAMPLES[name].build()), Origin(f"sample:{name}", name))

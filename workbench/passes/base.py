@@ -1,0 +1,83 @@
+"""What a pass is: a frozen dataclass of options, with a rewrite."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import onnx_ir as ir
+
+from workbench.errors import unknown
+from workbench.graph.facts import Facts
+from workbench.passes.edit import Edit
+from workbench.passes.options import Option, OptionValue, as_text, options_of
+
+M = TypeVar("M")
+
+
+@dataclass(frozen=True)
+class Pass(ABC):
+    """A rewrite of a whole model. The first line of a subclass's docstring is its help text."""
+
+    name: ClassVar[str]
+    looks_for: ClassVar[frozenset[str]] = frozenset()
+    """Local functions that hold these operators are inlined first, since shapes are known only at a call."""
+
+    skip: Sequence[str] = field(default=(), kw_only=True)
+    """The names of nodes to leave alone."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "skip", (self.skip,) if isinstance(self.skip, str) else tuple(self.skip))
+        for name, option in self.options().items():
+            object.__setattr__(self, name, option.read(getattr(self, name)))
+
+    @abstractmethod
+    def run(self, edit: Edit) -> None:
+        """Rewrite `edit.model`, which is a private copy, and tell `edit` what was done."""
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").strip().partition("\n")[0]
+
+    @classmethod
+    def options(cls) -> dict[str, Option]:
+        return options_of(cls)
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], skip: Sequence[str] = ()) -> Self:
+        """The pass with these options, given as text or as values. The inverse of `settings`."""
+        for key in settings:
+            if key not in cls.options():
+                raise unknown("option", key, [*cls.options(), "skip"], f"of {cls.name}")
+        return cls(**settings, skip=skip)
+
+    def settings(self) -> dict[str, OptionValue]:
+        return {name: getattr(self, name) for name in self.options()}
+
+    def __str__(self) -> str:
+        """The text form. Defaults are written out, so that it keeps its meaning should they change."""
+        pairs = [*self.settings().items(), *(("skip", name) for name in self.skip)]
+        listed = ",".join(f"{_quoted(key)}={_quoted(as_text(value))}" for key, value in pairs)
+        return f"{self.name}:{listed}" if listed else self.name
+
+
+@dataclass(frozen=True)
+class NodePass(Pass, Generic[M]):
+    """A pass that takes one node at a time. `match` changes nothing, and `rewrite` cannot refuse."""
+
+    @abstractmethod
+    def match(self, node: ir.Node, facts: Facts) -> M | str | None:
+        """A match, the reason to decline, or None where the node is no candidate."""
+
+    @abstractmethod
+    def rewrite(self, match: M, edit: Edit) -> str:
+        """Change the graph, and say in words what was done."""
+
+    def run(self, edit: Edit) -> None:
+        edit.each_match(self.match, self.rewrite)
+
+
+def _quoted(text: str) -> str:
+    return text if re.fullmatch(r'[^\s,="]+', text) else json.dumps(text, ensure_ascii=False)

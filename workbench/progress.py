@@ -1,0 +1,34 @@
+"""How a long job reports where it is, and how it is told to stop."""
+
+import threading
+from collections.abc import Callable
+
+from workbench.errors import Cancelled
+
+
+class Progress:
+    """Hand one to a job. `listener` hears what the job is doing and how far it is, from 0 to 1."""
+
+    def __init__(self, listener: Callable[[str, float], None] | None = None) -> None:
+        self._listener = listener or (lambda activity, fraction: None)
+        self._stop = threading.Event()
+
+    def report(self, activity: str, fraction: float = 0.0) -> None:
+        self.raise_if_cancelled()
+        self._listener(activity, fraction)
+
+    def part(self, start: float, end: float, prefix: str = "") -> "Progress":
+        """The progress of a stage that covers this stretch of the job."""
+        stage = Progress(
+            lambda activity, done: self._listener(prefix + activity, start + done * (end - start))
+        )
+        stage._stop = self._stop
+        return stage
+
+    def cancel(self) -> None:
+        """Stop the job, from any thread. It raises `Cancelled`."""
+        self._stop.set()
+
+    def raise_if_cancelled(self) -> None:
+        if self._stop.is_set():
+            raise Cancelled("Cancelled.")

@@ -1,0 +1,151 @@
+"""Passes as text: the text form of one, and recipes of several."""
+
+import itertools
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.files import PathLike, user_path, write_text
+from workbench.graph.reading import read_file
+from workbench.passes import PASSES
+from workbench.passes.base import Pass
+
+RECIPE_VERSION = 1
+METADATA_KEY = "workbench.recipe"
+PRESETS = {"default": ("flash-decoding", "gather-rewrite", "zero-point")}
+
+_WORD = r'\s*("(?:[^"\\]|\\.)*"|[^,="]+)\s*'
+_SETTING = re.compile(rf"{_WORD}={_WORD}(?:,|\Z)")
+
+
+def pass_class(name: str) -> type[Pass]:
+    classes = {cls.name: cls for cls in PASSES}
+    key = name.strip().lower().replace("_", "-")
+    if key not in classes:
+        raise unknown("pass", name, classes)
+    return classes[key]
+
+
+def parse_pass(text: str | Pass) -> Pass:
+    """Read `NAME[:KEY=VALUE[,KEY=VALUE]...]`. Repeat `skip` for several nodes; quote as JSON where needed."""
+    if isinstance(text, Pass):
+        return text
+    if not isinstance(text, str):
+        raise WorkbenchError(f"A pass is text or an instance, such as FlashDecoding(), not {text!r}.")
+    cls, settings, skip = _read(text)
+    return cls.from_settings(settings, skip)
+
+
+def expand_sweep(texts: Iterable[str | Pass]) -> list[tuple[Pass, ...]]:
+    """Every combination of the values between slashes, as in `flash-decoding:splits=1/2/4`."""
+    return list(itertools.product(*(_variants(t) if isinstance(t, str) else [parse_pass(t)] for t in texts)))
+
+
+def _variants(text: str) -> list[Pass]:
+    cls, settings, skip = _read(text)
+    combinations = itertools.product(*(value.split("/") for value in settings.values()))
+    passes = (cls.from_settings(dict(zip(settings, values, strict=True)), skip) for values in combinations)
+    return list({str(variant): variant for variant in passes}.values())
+
+
+def _read(text: str) -> tuple[type[Pass], dict[str, str], list[str]]:
+    name, _, rest = text.partition(":")
+    cls, settings, skip = pass_class(name), {}, []
+    while rest.strip():
+        if not (found := _SETTING.match(rest)):
+            raise WorkbenchError(f"Cannot read {rest!r} in {text!r}: options are KEY=VALUE, between commas.")
+        key, value = (_unquoted(word, text) for word in found.groups())
+        if key == "skip":
+            skip.append(value)
+        elif key in settings:
+            raise WorkbenchError(f"{text!r} sets {key} twice.")
+        else:
+            settings[key] = value
+        rest = rest[found.end() :]
+    return cls, settings, skip
+
+
+def _unquoted(word: str, text: str) -> str:
+    try:
+        return str(json.loads(word)) if word.startswith('"') else word.strip()
+    except ValueError as error:
+        raise WorkbenchError(f"Cannot read {word} in {text!r}: quoted text follows JSON's rules.") from error
+
+
+@dataclass(frozen=True, init=False)
+class Recipe:
+    """Passes in order. As a file it is TOML, with a `version` and a list of `passes` in text form."""
+
+    passes: tuple[Pass, ...]
+
+    def __init__(self, passes: Iterable[str | Pass] = ()) -> None:
+        object.__setattr__(self, "passes", tuple(map(parse_pass, passes)))
+
+    @classmethod
+    def load(cls, source: PathLike) -> "Recipe":
+        """Read a recipe file, the recipe that a saved model records, or a preset's name."""
+        path = user_path(source)
+        if not path.is_file():
+            if (preset := str(source).partition(":")[0].lower()) in PRESETS:
+                return _preset(preset, str(source).partition(":")[2])
+            raise WorkbenchError(
+                f"There is no recipe file {path}, and the presets are: {', '.join(PRESETS)}."
+            )
+        if path.suffix.lower() == ".onnx":
+            recorded = read_file(path)[0].metadata_props.get(METADATA_KEY)
+            if recorded is None:
+                raise WorkbenchError(f"{path} records no recipe: it was not saved by ONNX Workbench.")
+            return cls.from_text(recorded, f"The recipe in {path}")
+        try:
+            return cls.from_text(path.read_text(encoding="utf-8-sig"), str(path))
+        except (OSError, UnicodeDecodeError) as error:
+            raise WorkbenchError(f"Cannot read the recipe {path}: {error}.") from error
+
+    @classmethod
+    def from_text(cls, text: str, label: str = "The recipe") -> "Recipe":
+        try:
+            content = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise WorkbenchError(f"{label} is not valid TOML: {error}.") from error
+        version, passes = content.get("version"), content.get("passes")
+        if isinstance(version, int) and version > RECIPE_VERSION:
+            raise WorkbenchError(f"{label} has format version {version}. Upgrade ONNX Workbench to read it.")
+        if version != RECIPE_VERSION or not isinstance(passes, list):
+            raise WorkbenchError(
+                f'{label} is no recipe: it needs `version = 1` and `passes = ["NAME", ...]`.'
+            )
+        for key in content.keys() - {"version", "passes"}:
+            raise unknown("key", key, ("version", "passes"), f"in {label}")
+        return cls(passes)
+
+    def to_text(self) -> str:
+        lines = "".join(f"    {json.dumps(str(item), ensure_ascii=False)},\n" for item in self.passes)
+        return f"version = {RECIPE_VERSION}\npasses = [\n{lines}]\n"
+
+    def save(self, path: PathLike) -> Path:
+        write_text(target := user_path(path), self.to_text())
+        return target
+
+
+def _preset(name: str, options: str) -> Recipe:
+    """Each option goes to the passes of the preset that have it."""
+    classes = [pass_class(text) for text in PRESETS[name]]
+    _, settings, skip = _read(f"{classes[0].name}:{options}")
+    known = [key for cls in classes for key in cls.options()]
+    for key in settings.keys() - known:
+        raise unknown("option", key, known, f"of the preset {name}")
+    return Recipe(
+        cls.from_settings({key: value for key, value in settings.items() if key in cls.options()}, skip)
+        for cls in classes
+    )
+
+
+def flatten(items: Sequence[str | Pass | Recipe]) -> list[Pass]:
+    """The passes of a mixed list of passes, their text forms and recipes."""
+    return [
+        one for item in items for one in (item.passes if isinstance(item, Recipe) else [parse_pass(item)])
+    ]
