@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -28,6 +29,7 @@ class Origin:
     name: str
     path: Path | None = None
     data_files: tuple[Path, ...] = ()
+    dims: Mapping[str, int] = field(default_factory=dict)  # sizes at which a sample is worth measuring
 
 
 class Model:
@@ -163,4 +165,5 @@ def _sample(name: str) -> Model:
 
     if name not in SAMPLES:
         raise unknown("sample", name, SAMPLES)
-    return Model(read_proto(SAMPLES[name].build()), Origin(f"sample:{name}", name))
+    sample = SAMPLES[name]
+    return Model(read_proto(sample.build()), Origin(f"sample:{name}", name, dims=sample.dims))

@@ -1,0 +1,1 @@
+"""Commands that measure what the docs publish. Run each as `python -m benchmarks.NAME`."""
