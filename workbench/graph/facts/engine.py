@@ -1,30 +1,57 @@
-"""Types, shapes and constants, as the file declares them."""
+"""The questions that a pass can ask about a value."""
 
-from typing import Any
-
-import numpy.typing as npt
 import onnx_ir as ir
 
-Dim = int | ir.SymbolicDim
+from workbench.graph import walk
+from workbench.graph.facts.inference import Inference
+from workbench.graph.facts.scope import Scope
+from workbench.graph.facts.site import Array
+from workbench.graph.facts.sizes import Dim, Shape
 
 
 class Facts:
-    """Answers are None where nothing is known. Values added to the model later can be asked about too."""
+    """Types, shapes and contents that hold in every run which the model completes.
+
+    They follow from the inputs' declarations and the operators alone: the shapes that a file records for
+    other values may be stale. Answers are worked out when asked for, and are None where nothing is known.
+    Values added to the model later can be asked about too.
+
+    One thing is assumed: a computed size that reaches a Reshape means that size even when it is 0.
+    """
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
+        self.forget()
 
     def dtype(self, value: ir.Value) -> ir.DataType | None:
-        return value.dtype
+        return self._inference.known(value).dtype
 
-    def shape(self, value: ir.Value) -> tuple[Dim, ...] | None:
+    def shape(self, value: ir.Value) -> Shape | None:
         """A size is an int or symbolic. Sizes that compare equal are provably equal."""
-        return None if value.shape is None else tuple(value.shape)
+        return self._inference.known(value).shape
 
-    def constant(self, value: ir.Value) -> npt.NDArray[Any] | None:
-        """The value, where it is the same in every run. An initializer that is also an input is not."""
-        tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
-        return None if tensor is None else tensor.numpy()
+    def elements(self, value: ir.Value) -> tuple[Dim | None, ...] | None:
+        """The contents of a small int64, int32 or bool tensor, flattened, with None for each unknown one."""
+        elements = self._inference.known(value).elements
+        return None if elements is None else tuple(elements.flat)
+
+    def constant(self, value: ir.Value) -> Array | None:
+        """The value, where it is the same in every run. An initializer that is also an input is not.
+
+        It is computed if need be, from constants and fixed sizes. Never write to the array.
+        """
+        return self._inference.constant(value)
+
+    def is_constant(self, value: ir.Value) -> bool:
+        """Whether the value is the same in every run, without computing it. `constant` may yet give up."""
+        return self._inference.known(value).fixed
+
+    def survey(self) -> None:
+        """Visit every node now, so that no later answer teaches an equality which an earlier one missed."""
+        for node in walk.nodes(self._model.graph):
+            for output in node.outputs[:1]:
+                self._inference.known(output)
 
     def forget(self) -> None:
         """Drop all that was worked out. Call it after changing a value's type or shape."""
+        self._inference = Inference(self._model, self._model.graph, Scope())
