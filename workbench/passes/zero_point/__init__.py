@@ -1,0 +1,52 @@
+"""`zero-point`: `layer` checks a MatMulNBits and `matmul` converts it; `qdq` converts quantised tensors."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.graph import nbits, walk
+from workbench.passes.base import Pass
+from workbench.passes.edit import Edit
+from workbench.passes.options import option
+from workbench.passes.zero_point.matmul import Converter
+from workbench.passes.zero_point.qdq import convert_pairs, is_dequantize
+from workbench.passes.zero_point.storage import Store
+
+
+@dataclass(frozen=True)
+class ZeroPoint(Pass):
+    """Check quantised layers, and store their zero points in another type.
+
+    Exact unless `lossy` lets it round. Whatever the type, the result runs in stock ONNX Runtime.
+    """
+
+    name: ClassVar[str] = "zero-point"
+    looks_for: ClassVar[frozenset[str]] = frozenset({"MatMulNBits", "QuantizeLinear", "DequantizeLinear"})
+
+    dtype: Literal["uint8", "int8", "int32", "float16", "float32"] = option(
+        "uint8", "The type to store. uint8 is packed: the smallest, and what the fast kernels read."
+    )
+    lossy: bool = option(False, "Round zero points that the type cannot hold, and report the error.")
+
+    def run(self, edit: Edit) -> None:
+        nodes = [node for node in walk.nodes(edit.model.graph) if any(map(walk.is_used, node.outputs))]
+        if not nodes:
+            return
+        edit.import_domain("", 13)  # a model of nothing but MatMulNBits may name no standard opset
+        dtype, store = ir.DataType.from_numpy(np.dtype(self.dtype)), Store(edit)
+        converter = Converter(edit, store, dtype, self.lossy)
+        for node in filter(nbits.is_nbits, nodes):
+            if edit.skips(node):
+                edit.decline(node, "It is listed in skip.")
+            else:
+                converter.convert(node)
+        if converter.unchanged:
+            edit.note(f"Layers that are valid and already in {self.dtype} form: {converter.unchanged}.")
+        if self.dtype in ("uint8", "int8"):
+            convert_pairs(edit, store, dtype)
+        elif any(map(is_dequantize, nodes)):
+            edit.note(
+                f"QuantizeLinear and DequantizeLinear stay as they are: {self.dtype} does not apply to them."
+            )
