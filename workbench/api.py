@@ -1,6 +1,13 @@
 """The public names, all reached as `workbench.NAME`."""
 
 from workbench.errors import Cancelled, RunError, WorkbenchError
+from workbench.jobs.compare import compare
+from workbench.jobs.generate import generate
+from workbench.jobs.inspection import inspect
+from workbench.jobs.optimize import optimize
+from workbench.jobs.sweep import sweep
+from workbench.measure.inputs import make_inputs, open_dimensions
+from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model, load
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
@@ -8,9 +15,11 @@ from workbench.passes.record import Step
 from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
+from workbench.runtime.sessions import session
 
 __all__ = [
     "Cancelled",
+    "Comparison",
     "GatherRewrite",
     "Model",
     "Progress",
@@ -18,7 +27,16 @@ __all__ = [
     "Recipe",
     "RunError",
     "Step",
+    "Sweep",
     "WorkbenchError",
     "ZeroPoint",
+    "compare",
+    "generate",
+    "inspect",
     "load",
+    "make_inputs",
+    "open_dimensions",
+    "optimize",
+    "session",
+    "sweep",
 ]

@@ -12,6 +12,10 @@ class RunError(WorkbenchError):
     """ONNX Runtime refused a model, failed on it, or crashed."""
 
 
+class LoadError(RunError):
+    """ONNX Runtime refused a model before running it."""
+
+
 class Cancelled(WorkbenchError):
     """The user stopped the job."""
 

@@ -15,11 +15,21 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
 
 
+def check_writable(path: Path) -> None:
+    """Catch the plain mistakes, which a long job should hear of before it starts."""
+    if path.is_dir():
+        raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise WorkbenchError(f"Cannot write {path}: it is no regular file.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise WorkbenchError(f"Cannot write {path}: {folder} is no folder that can be written to.")
+
+
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A place to write `path`, and any files that go beside it. They move in once all are complete."""
-    if path.is_dir():
-        raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
+    check_writable(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:

@@ -66,6 +66,15 @@ class Model:
         digest.update(repr([(t.name, t.data_type, list(t.dims)) for t in graph.initializer]).encode())
         return digest.hexdigest()[:16]
 
+    def passes_since(self, other: "Model") -> tuple[Pass, ...]:
+        """The passes that made this model, less those that it shares with `other`."""
+        mine, shared = self._history(), 0
+        for own, theirs in zip(mine, other._history(), strict=False):
+            if own != theirs:
+                break
+            shared += 1
+        return mine[shared:]
+
     def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> "Model":
         """A new snapshot with the passes applied in order. Nothing is run, and this one stays as it is."""
         model, chosen = self, flatten(passes)
@@ -97,11 +106,15 @@ class Model:
     def _with_recipe(self) -> ir.Model:
         if not self.steps:
             return self.ir
+        stamped = self.ir.clone()
+        stamped.metadata_props[METADATA_KEY] = Recipe(self._history()).to_text()
+        return stamped
+
+    def _history(self) -> tuple[Pass, ...]:
+        """The passes that the file recorded, and then those applied since."""
         recorded = self.ir.metadata_props.get(METADATA_KEY)
         earlier = Recipe.from_text(recorded, f"The recipe in {self.name}") if recorded else Recipe()
-        stamped = self.ir.clone()
-        stamped.metadata_props[METADATA_KEY] = Recipe((*earlier.passes, *self.recipe.passes)).to_text()
-        return stamped
+        return (*earlier.passes, *self.recipe.passes)
 
     def _check_skips(self, step: Step) -> None:
         """A misspelt name would quietly rewrite the node that the user meant to protect."""

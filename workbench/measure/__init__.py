@@ -1,0 +1,1 @@
+"""Inputs, accuracy and latency. Results are frozen dataclasses that go to JSON."""

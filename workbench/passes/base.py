@@ -37,6 +37,10 @@ class Pass(ABC):
     def run(self, edit: Edit) -> None:
         """Rewrite `edit.model`, which is a private copy, and tell `edit` what was done."""
 
+    def expected_loss(self) -> float | None:
+        """For a lossy pass, the relative error of a model's outputs above which something is wrong."""
+        return None
+
     @classmethod
     def summary(cls) -> str:
         return (cls.__doc__ or "").strip().partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Results for people: sentences, HTML and matplotlib figures."""

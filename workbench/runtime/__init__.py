@@ -1,0 +1,1 @@
+"""Running models in ONNX Runtime: providers, sessions, timers and the worker process."""

@@ -1,0 +1,21 @@
+"""The list of commands."""
+
+import typer
+
+from workbench.cli import compare, doctor, inspect, kernels, optimize, passes, sweep
+
+app = typer.Typer(
+    help="Rewrite an ONNX model, measure what that did, and export it.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command()(inspect.inspect)
+app.command()(optimize.optimize)
+app.command()(compare.compare)
+app.command()(sweep.sweep)
+app.command()(passes.passes)
+app.command()(kernels.kernels)
+app.command()(doctor.doctor)

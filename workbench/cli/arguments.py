@@ -1,0 +1,80 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workbench.errors import WorkbenchError
+from workbench.files import check_writable, user_path
+
+CHECK_FAILED = 1
+
+
+def _plot_file(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise WorkbenchError(f"--plot writes .png, .svg or .pdf files, not {path}.")
+    if path:
+        check_writable(user_path(path))
+    return path
+
+
+ModelArgument = Annotated[str, typer.Argument(help="A file, sample:NAME or hf://OWNER/REPO/FILE.")]
+Passes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--pass", metavar="NAME[:KEY=VALUE,...]", help="A pass; repeat for more. See `workbench passes`."
+    ),
+]
+Provider = Annotated[
+    str, typer.Option(metavar="NAME", help="auto, cpu, cuda, tensorrt, migraphx, rocm or cann.")
+]
+ProviderOptions = Annotated[
+    list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="Such as device_id=1.")
+]
+Dims = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of an open dimension.")
+]
+Inputs = Annotated[
+    Path | None, typer.Option(metavar="FILE.npz", help="Inputs by name; the rest are generated.")
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(help="The relative L2 error allowed in each output. By default it follows the types."),
+]
+Plot = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", callback=_plot_file, help="Also draw the result, as .png, .svg or .pdf."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Write one JSON object to standard output.")]
+
+
+def measuring(
+    provider: str,
+    provider_options: list[str] | None,
+    dims: list[str] | None,
+    inputs: Path | None,
+    tolerance: float | None,
+) -> dict[str, Any]:
+    """The keyword arguments of the jobs that measure."""
+    sizes = _pairs("--dim", dims)
+    for name, size in sizes.items():
+        if not (size.isascii() and size.isdigit() and len(size) < 19):
+            raise WorkbenchError(f"--dim {name} needs a whole number from 0, not {size!r}.")
+    return {
+        "provider": provider,
+        "provider_options": _pairs("--provider-option", provider_options),
+        "dims": {name: int(size) for name, size in sizes.items()},
+        "inputs": inputs,
+        "tolerance": tolerance,
+    }
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise WorkbenchError(f"{flag} takes NAME=VALUE, not {text!r}.")
+        pairs[name.strip()] = value.strip()
+    return pairs

@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli import arguments
+
+
+def optimize(
+    model: arguments.ModelArgument,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="Where to save the result.")],
+    passes: arguments.Passes = None,
+    recipe: Annotated[
+        str | None, typer.Option(metavar="FILE_OR_PRESET", help="Passes to apply before those of --pass.")
+    ] = None,
+    verify: Annotated[bool, typer.Option(help="Check the result against the original before saving.")] = True,
+    provider: arguments.Provider = "auto",
+    provider_options: arguments.ProviderOptions = None,
+    dims: arguments.Dims = None,
+    inputs: arguments.Inputs = None,
+    tolerance: arguments.Tolerance = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Apply passes, verify the result and save it.
+
+    With neither --pass nor --recipe it applies flash-decoding, gather-rewrite and zero-point.
+    """
+    import workbench as wb
+    from workbench.cli import terminal
+    from workbench.reports import sentences
+
+    chosen = [*([wb.Recipe.load(recipe)] if recipe else []), *(passes or [])]
+    settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
+    with terminal.progress_bar() as progress:
+        result = wb.optimize(model, output, chosen or None, verify=verify, progress=progress, **settings)
+    if as_json:
+        terminal.print_json(result.to_dict())
+    else:
+        terminal.print_steps(result.model.steps)
+        if result.verification:
+            terminal.print_comparison(result.verification)
+        if result.saved:
+            terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
+            if advice := sentences.speed_advice(result.model):
+                terminal.say(advice)
+        else:
+            terminal.say(
+                ("Nothing was saved. ", "bold"), "To save all the same, use --tolerance or --no-verify."
+            )
+    return 0 if result.saved else arguments.CHECK_FAILED

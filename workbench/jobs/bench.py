@@ -1,0 +1,112 @@
+"""A worker process on one provider, and the model files that it reads."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import onnx_ir as ir
+
+from workbench import kernels
+from workbench.errors import RunError
+from workbench.graph import writing
+from workbench.model import Model
+from workbench.progress import Progress
+from workbench.runtime import host, providers
+from workbench.runtime.sessions import Target, as_options, device_id, kernel_library, kernel_variants
+from workbench.runtime.worker import Worker
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A model as the worker can run it."""
+
+    model: Model
+    stock: Target
+    fused: Target | None
+
+    @property
+    def best(self) -> Target:
+        return self.fused or self.stock
+
+
+class Bench:
+    def __init__(self, provider: str, provider_options: Mapping[str, Any] | None, progress: Progress) -> None:
+        self._options = as_options(provider_options)
+        self._numbers = itertools.count()
+        self._paths: dict[ir.Model, Path] = {}
+        self.notes: list[str] = []
+        with contextlib.ExitStack() as stack:
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
+            self.worker = stack.enter_context(Worker())
+            progress.report("Starting ONNX Runtime")
+            chosen = providers.short_name(provider)
+            self.environment, stranded = self.worker.call(
+                host.start, progress, chosen, device_id(self._options)
+            )
+            self._cleanup = stack.pop_all()
+        if stranded:
+            self.note(stranded)
+        elif self.provider not in ("cpu", "cuda"):
+            self.note(
+                f"ONNX Workbench has never been tested on hardware with {providers.LABELS[self.provider]}."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def provider(self) -> str:
+        return self.environment.provider
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def file(self, model: ir.Model) -> Path:
+        if model not in self._paths:
+            path = self._folder / f"{next(self._numbers)}.onnx"
+            writing.write_file(model, path, external_data=True)
+            self._paths[model] = path
+        return self._paths[model]
+
+    def stage(self, model: Model, progress: Progress) -> Staged:
+        stock = Target(self.file(model.ir), self.provider, self._options)
+        library = None
+        if self.provider == "cuda" and (variants := kernel_variants(model.ir)):
+            try:
+                progress.report("Compiling the fused kernel")
+                library = self.worker.call(_build_kernel, progress, variants, self._options)
+            except kernels.KernelUnavailable as error:
+                self.note(f"{error} The portable body ran in its place.")
+        return Staged(model, stock, library and replace(stock, library=library))
+
+    def exact(self, target: Target) -> Target:
+        """The target without TF32, which alone costs about 1e-3, unless the user chose."""
+        if target.provider != "cuda":
+            return target
+        return replace(
+            target, provider_options=tuple({"use_tf32": "0", **dict(target.provider_options)}.items())
+        )
+
+    @contextlib.contextmanager
+    def temporarily(self, progress: Progress) -> Iterator[None]:
+        """Files written inside, and their sessions, are dropped at the end."""
+        kept = set(self._paths)
+        yield
+        dropped = [self._paths.pop(model) for model in list(self._paths) if model not in kept]
+        with contextlib.suppress(RunError):
+            self.worker.call(host.close, progress, dropped)
+        for path in dropped:
+            for file in self._folder.glob(f"{path.name}*"):
+                file.unlink()
+
+
+def _build_kernel(progress: Progress, *arguments: Any) -> Path | None:
+    return kernel_library(*arguments)

@@ -1,0 +1,135 @@
+"""Measure what a rewrite did: accuracy against the reference, and latency against the original."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from workbench.errors import RunError, WorkbenchError
+from workbench.graph import walk
+from workbench.jobs.bench import Bench
+from workbench.jobs.verifying import Verifier
+from workbench.measure.inputs import InputMaker, InputSet, UserInputs
+from workbench.measure.latency import Latency, summarize
+from workbench.measure.results import Comparison
+from workbench.measure.tolerance import Tolerance, default_tolerance
+from workbench.model import Model, ModelSource, load
+from workbench.progress import Progress
+from workbench.runtime import host
+
+SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
+DEFAULT_SECONDS = 2.0
+
+
+def compare(
+    before: ModelSource,
+    after: ModelSource,
+    *,
+    provider: str = "auto",
+    dims: Mapping[str, int] | None = None,
+    inputs: UserInputs | None = None,
+    provider_options: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Run both models in a worker process.
+
+    `inputs` is an .npz file or arrays by name; what it lacks is generated, at the sizes in `dims`.
+    `tolerance` bounds each output's relative L2 error; by default it follows the types and the passes.
+    `seconds` is the time to spend on timing, and 0 skips that.
+    """
+    (result,) = compare_each(
+        load(before),
+        [load(after)],
+        provider=provider,
+        dims=dims,
+        inputs=inputs,
+        provider_options=provider_options,
+        tolerance=tolerance,
+        seconds=seconds,
+        progress=progress or Progress(),
+    )
+    return result
+
+
+def compare_each(
+    before: Model,
+    candidates: Sequence[Model],
+    *,
+    provider: str,
+    dims: Mapping[str, int] | None,
+    inputs: UserInputs | None,
+    provider_options: Mapping[str, Any] | None,
+    tolerance: float | None,
+    seconds: float,
+    progress: Progress,
+) -> Iterator[Comparison]:
+    """Compare each candidate with one original, on the same inputs. A crash costs only its own result."""
+    for name, number in (("tolerance", tolerance), ("time to spend", seconds)):
+        if number is not None and not 0 <= number < math.inf:
+            raise WorkbenchError(f"The {name} must be 0 or more, not {number}.")
+    with Bench(provider, provider_options, progress) as bench:
+        maker = InputMaker(before)
+        input_sets = maker.sets(candidates[0], dims or {}, inputs)
+        setup = 0.6 / (len(candidates) + 1)
+        verifier = Verifier(bench, before, input_sets, progress.part(0, setup))
+        limit = maker.dimensions.position_limit
+        if verifier.failure and limit and maker.sizes(input_sets[0].dims).total > limit:
+            verifier.failure += f" Its position table covers {limit} tokens."
+        bench.file(before.ir)  # now, so that it outlasts each candidate's files
+        for position, after in enumerate(candidates):
+            start, end = (setup + (1 - setup) * done / len(candidates) for done in (position, position + 1))
+            stage = progress.part(
+                start, end, f"{position + 1} of {len(candidates)}: " * (len(candidates) > 1)
+            )
+            allowed = (
+                default_tolerance(before, after) if tolerance is None else Tolerance(tolerance, "as asked")
+            )
+            with bench.temporarily(stage):
+                accuracy = verifier.verify(after, allowed, stage.part(0, 0.4 if seconds else 1))
+                latency, notes = _time(bench, before, after, input_sets[0], seconds, stage.part(0.4, 1))
+            yield Comparison(
+                model=before.name,
+                fingerprint=before.fingerprint,
+                passes=tuple(map(str, after.passes_since(before))),
+                dims=input_sets[0].dims,
+                environment=bench.environment,
+                accuracy=accuracy,
+                latency=latency,
+                notes=(*bench.notes, *notes),
+            )
+        progress.report("Done", 1.0)
+
+
+def _time(
+    bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
+) -> tuple[Latency | None, list[str]]:
+    if not seconds:
+        return None, []
+    original, candidate = bench.stage(before, progress), bench.stage(after, progress)
+    fewest_nodes = min(sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, after))
+    events = host.has_events(bench.provider) and fewest_nodes <= SINGLE_LAYER_NODES
+    feed = inputs.for_model(after)
+    runs = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
+    method = _method(bench.provider, events, dict(candidate.stock.provider_options).get("use_tf32") != "0")
+
+    def timed(runs: list[tuple[Any, Any]]) -> list[host.Timing]:
+        return bench.worker.call(host.time_in_turns, progress, runs, seconds, events)
+
+    first, notes = None, []
+    try:
+        first, *timings = timed([(original.best, inputs.for_model(before)), *runs])
+    except RunError as refusal:
+        try:
+            timings, notes = timed(runs), [f"The original has no latency here. {refusal}"]
+        except RunError as error:
+            return None, [f"The second model has no latency. {error}"]
+    latency = summarize(first, timings[0], timings[1] if candidate.fused else None, method)
+    return latency, notes
+
+
+def _method(provider: str, events: bool, tf32: bool) -> str:
+    if provider == "cpu":
+        return "wall time"
+    clock = "GPU time by CUDA events, L2 cache evicted" if events else "wall time, inputs bound on the device"
+    return f"{clock}; TF32 on for timing, off for accuracy" if provider == "cuda" and tf32 else clock

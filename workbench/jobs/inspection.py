@@ -1,0 +1,46 @@
+"""What a model is made of, and what each pass would find in it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.graph.summary import Summary, summarize
+from workbench.measure.inputs import open_dimensions
+from workbench.measure.results import FORMAT_VERSION
+from workbench.model import ModelSource, load
+from workbench.passes import PASSES
+from workbench.passes.record import Step
+from workbench.progress import Progress
+
+
+@dataclass(frozen=True)
+class Inspection:
+    name: str
+    summary: Summary
+    dims: dict[str, int]  # the open dimensions, with the sizes that a measurement would give them
+    findings: list[Step]  # each pass by itself, with its default options
+    refusals: dict[str, str]  # by pass
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "name": self.name,
+            **asdict(self.summary),
+            "nodes": self.summary.nodes,
+            "dims": self.dims,
+            "passes": [step.to_dict() for step in self.findings],
+            "refusals": self.refusals,
+        }
+
+
+def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:
+    progress = progress or Progress()
+    progress.report("Loading")
+    loaded, findings, refusals = load(model), [], {}
+    for position, cls in enumerate(PASSES):
+        progress.report(f"Trying {cls.name}", position / len(PASSES))
+        try:
+            findings.append(loaded.apply(cls.from_settings({})).steps[-1])
+        except WorkbenchError as error:
+            refusals[cls.name] = str(error)
+    return Inspection(loaded.name, summarize(loaded.ir), open_dimensions(loaded), findings, refusals)

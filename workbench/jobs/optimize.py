@@ -1,0 +1,71 @@
+"""Apply passes, verify the result, and save it only if it is right."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.files import PathLike, check_writable, user_path
+from workbench.jobs.compare import compare
+from workbench.measure.inputs import UserInputs
+from workbench.measure.results import FORMAT_VERSION, Comparison
+from workbench.model import Model, ModelSource, load
+from workbench.passes.base import Pass
+from workbench.progress import Progress
+from workbench.recipes import Recipe, flatten
+from workbench.runtime import providers
+
+
+@dataclass(frozen=True)
+class Optimization:
+    model: Model
+    verification: Comparison | None  # None where it was not asked for
+    saved: Path | None  # None where the verification did not pass
+
+    def to_dict(self) -> dict[str, Any]:
+        verification = self.verification.to_dict() if self.verification else {}
+        return {
+            "version": FORMAT_VERSION,
+            "output": self.saved and str(self.saved),
+            "steps": [step.to_dict() for step in self.model.steps],
+            **{key: verification.get(key) for key in ("provider", "environment", "accuracy", "notes")},
+        }
+
+
+def optimize(
+    model: ModelSource,
+    output: PathLike,
+    passes: Sequence[str | Pass | Recipe] | None = None,
+    *,
+    verify: bool = True,
+    provider: str = "auto",
+    dims: Mapping[str, int] | None = None,
+    inputs: UserInputs | None = None,
+    provider_options: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    progress: Progress | None = None,
+) -> Optimization:
+    """Without `passes`, the preset "default" is applied. The other arguments are `compare`'s."""
+    progress, chosen = progress or Progress(), flatten([Recipe.load("default")] if passes is None else passes)
+    providers.short_name(provider)
+    check_writable(user_path(output))
+    progress.report("Loading")
+    original = load(model)
+    tuned = original.apply(*chosen, progress=progress.part(0.1, 0.4))
+    verification = None
+    if verify:
+        verification = compare(
+            original,
+            tuned,
+            provider=provider,
+            dims=dims,
+            inputs=inputs,
+            provider_options=provider_options,
+            tolerance=tolerance,
+            seconds=0,
+            progress=progress.part(0.4, 0.95),
+        )
+        if verification.accuracy.verdict != "pass":
+            return Optimization(tuned, verification, None)
+    progress.report("Saving", 0.95)
+    return Optimization(tuned, verification, tuned.save(output))

@@ -1,0 +1,77 @@
+"""From rounds of timings to medians, intervals and a verdict."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from workbench.runtime.host import Timing
+
+CONFIDENCE = 0.95
+SESSION_NOISE = (
+    0.02  # two sessions of one file differ by about this much, which no number of rounds averages out
+)
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Medians in milliseconds. What concerns the original is None where it would not run."""
+
+    before_ms: float | None
+    after_ms: float
+    stock_ms: float  # after, without the fused kernel; the same as after_ms where no kernel ran
+    speedup: float | None  # before / after
+    interval: Interval | None  # of the speed-up
+    verdict: Literal["faster", "slower", "same"] | None
+    before_interval: Interval | None
+    after_interval: Interval
+    stock_interval: Interval
+    fused: bool  # whether the fused kernel ran
+    rounds: int
+    method: str
+    before_cpu_nodes: int | None  # nodes that fell back to the CPU
+    after_cpu_nodes: int
+
+
+def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
+    rounds = len(after.rounds_ms)
+    draws = np.random.default_rng(0).integers(
+        rounds, size=(4000, rounds)
+    )  # the same rounds for all: they are paired
+
+    def resampled(timing: Timing) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+        return np.asarray(np.median(np.array(timing.rounds_ms)[draws], axis=1))
+
+    def median(timing: Timing) -> float:
+        return float(np.median(timing.rounds_ms))
+
+    speedup = interval = None
+    verdict: Literal["faster", "slower", "same"] | None = None
+    if before:
+        low, high = _interval(resampled(before) / resampled(after))
+        speedup = median(before) / median(after)
+        interval = (min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE))
+        verdict = "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "same"
+    return Latency(
+        before_ms=before and median(before),
+        after_ms=median(after),
+        stock_ms=median(stock or after),
+        speedup=speedup,
+        interval=interval,
+        verdict=verdict,
+        before_interval=before and _interval(resampled(before)),
+        after_interval=_interval(resampled(after)),
+        stock_interval=_interval(resampled(stock or after)),
+        fused=stock is not None,
+        rounds=rounds,
+        method=method,
+        before_cpu_nodes=before and before.cpu_nodes,
+        after_cpu_nodes=after.cpu_nodes,
+    )
+
+
+def _interval(estimates: np.ndarray[tuple[int], np.dtype[np.float64]]) -> Interval:
+    low, high = np.quantile(estimates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

@@ -1,0 +1,116 @@
+"""Whole results, and their JSON form."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import WorkbenchError
+from workbench.measure.accuracy import Accuracy, OutputError
+from workbench.measure.latency import Latency
+from workbench.runtime.environment import Environment
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a rewrite did to one model at one size."""
+
+    model: str
+    fingerprint: str  # of the first model
+    passes: tuple[str, ...]  # between the two, in text form
+    dims: dict[str, int]
+    environment: Environment
+    accuracy: Accuracy
+    latency: Latency | None  # None where the second model does not run, or timing was not asked for
+    notes: tuple[str, ...] = ()
+    recorded: bool = False  # shipped with a sample, rather than measured here
+
+    @property
+    def provider(self) -> str:
+        """The provider that really ran."""
+        return self.environment.provider
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.latency and self.latency.after_ms
+
+    def plot(self, theme: str = "light") -> "Figure":
+        """Latency before and after, and the error of each output."""
+        from workbench.reports.figures import comparison_figure
+
+        return comparison_figure(self, theme)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, "provider": self.provider, **_plain(dataclasses.asdict(self))}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Comparison":
+        if stored.get("version") != FORMAT_VERSION:
+            raise WorkbenchError(
+                f"The result has format version {stored.get('version')}. Upgrade ONNX Workbench."
+            )
+        outputs = [_build(OutputError, output) for output in stored["accuracy"]["outputs"]]
+        parts = {
+            "environment": _build(Environment, stored["environment"]),
+            "accuracy": _build(Accuracy, {**stored["accuracy"], "outputs": outputs}),
+            "latency": stored["latency"] and _build(Latency, stored["latency"]),
+        }
+        comparison: Comparison = _build(cls, {**stored, **parts})
+        return comparison
+
+    def __str__(self) -> str:
+        from workbench.reports.sentences import comparison_lines
+
+        return "\n".join(comparison_lines(self))
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.html import comparison_html
+
+        return comparison_html(self)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One comparison with the original for each combination of options."""
+
+    trials: tuple[Comparison, ...]
+
+    @property
+    def best(self) -> Comparison | None:
+        """The fastest trial that is accurate."""
+        good = [trial for trial in self.trials if trial.latency and trial.accuracy.verdict == "pass"]
+        return min(good, key=lambda trial: trial.latency_ms or 0.0, default=None)
+
+    def plot(self, theme: str = "light") -> "Figure":
+        from workbench.reports.figures import sweep_figure
+
+        return sweep_figure(self, theme)
+
+    def to_dict(self) -> dict[str, Any]:
+        trials = [{**trial.to_dict(), "latency_ms": trial.latency_ms} for trial in self.trials]
+        return {"version": FORMAT_VERSION, "provider": self.trials[0].provider, "trials": trials}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Sweep":
+        return cls(tuple(map(Comparison.from_dict, stored["trials"])))
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.html import sweep_html
+
+        return sweep_html(self)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, tuple) else value
+
+
+def _build(cls: Any, stored: Mapping[str, Any]) -> Any:
+    names = {field.name for field in dataclasses.fields(cls)}
+    return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in stored.items() if key in names})

@@ -1,0 +1,86 @@
+"""Copies of a model that can be judged where the model itself cannot."""
+
+import zlib
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.graph import nbits, walk
+from workbench.graph.builder import Builder
+from workbench.graph.editing import clone, remove_dead
+from workbench.graph.facts import Facts
+from workbench.passes.edit import Edit
+
+_NOISE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_NOISE_TABLE_SIZE = 65537
+
+
+def random_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in walk.nodes(model.graph) if walk.is_op(node, *_NOISE, "Bernoulli", "Multinomial")]
+
+
+def with_fixed_noise(model: ir.Model) -> ir.Model | None:
+    """Random operators read a table seeded by their name instead, or None where they cannot.
+
+    A seed attribute would not do: each provider has a generator of its own.
+    """
+    edit = Edit(clone(model))
+    for node in random_nodes(edit.model):
+        like = walk.optional_input(node, 0)
+        declared = node.attributes.get_int("dtype")
+        dtype = ir.DataType(declared) if declared else edit.facts.dtype(like) if like else ir.DataType.FLOAT
+        if node.op_type not in _NOISE or dtype is None or edit.opset < 11:
+            return None
+        build = edit.before(node)
+        shape = build.op("Shape", like) if like else build.ints(node.attributes["shape"].as_ints())
+        edit.replace(node.outputs[0], build.cast(_noise(node, shape, build), dtype))
+    remove_dead(edit.model.graph)
+    return edit.model
+
+
+def _noise(node: ir.Node, shape: ir.Value, build: Builder) -> ir.Value:
+    random, read = np.random.default_rng(zlib.crc32((node.name or "").encode())), node.attributes.get_float
+    if "Normal" in node.op_type:
+        table = random.normal(read("mean", 0.0), read("scale", 1.0), _NOISE_TABLE_SIZE)
+    else:
+        table = random.uniform(read("low", 0.0), read("high", 1.0), _NOISE_TABLE_SIZE)
+    zero, one, period = (build.constant(n, ir.DataType.INT64) for n in (0, 1, _NOISE_TABLE_SIZE))
+    count = build.op("ReduceProd", shape, keepdims=0)
+    indices = build.op("Mod", build.op("Range", zero, count, one), period)
+    return build.reshape(build.op("Gather", build.constant(table, ir.DataType.FLOAT), indices), shape)
+
+
+def with_dense_layers(model: ir.Model) -> ir.Model:
+    """MatMulNBits layers become MatMuls on weights that NumPy has dequantised."""
+    edit = Edit(clone(model))
+    for node in [node for node in walk.nodes(edit.model.graph) if nbits.is_nbits(node)]:
+        if (dense := _dense_weights(node, edit.facts)) is None:
+            continue
+        build, x = edit.before(node), walk.required_input(node, nbits.INPUT)
+        dtype = edit.facts.dtype(walk.required_input(node, nbits.SCALES)) or ir.DataType.FLOAT
+        y = build.cast(build.op("MatMul", build.cast(x, ir.DataType.FLOAT), build.constant(dense.T)), dtype)
+        bias = walk.optional_input(node, nbits.BIAS)
+        edit.replace(node.outputs[0], build.op("Add", y, bias) if bias else y)
+    remove_dead(edit.model.graph)
+    return edit.model
+
+
+def _dense_weights(node: ir.Node, facts: Facts) -> nbits.Array | None:
+    stored = [
+        walk.optional_input(node, index)
+        for index in (nbits.WEIGHTS, nbits.SCALES, nbits.ZERO_POINTS, nbits.G_IDX)
+    ]
+    weights, scales, points, g_idx = arrays = [value and facts.constant(value) for value in stored]
+    if weights is None or scales is None or any(v and a is None for v, a in zip(stored, arrays, strict=True)):
+        return None
+    read = node.attributes.get_int
+    sizes = {
+        "k": read("K", 0),
+        "n": read("N", 0),
+        "bits": read("bits", 4),
+        "block_size": read("block_size", 1),
+    }
+    try:
+        return nbits.dequantize(weights, scales, points, g_idx, **sizes)
+    except (ValueError, IndexError):  # sizes that do not fit: the runtime will say so
+        return None

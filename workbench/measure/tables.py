@@ -1,0 +1,106 @@
+"""The lookup tables that bound a model's inputs: its vocabulary, and its table of positions."""
+
+from collections.abc import Collection, Iterator
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.facts import Facts
+
+_VIEWS = {
+    "Cast",
+    "Expand",
+    "Flatten",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+}
+_LOOKUPS = ("Gather", "GatherBlockQuantized", "GatherElements")
+_TABLE_INPUT = {  # (operator, index of the ids) -> index of the table
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+}
+_POSITION_TABLE_INPUT = {
+    ("com.microsoft", "EmbedLayerNormalization"): 3,
+    ("com.microsoft", "GroupQueryAttention"): 7,
+    ("com.microsoft", "RotaryEmbedding"): 2,
+}
+
+
+def readers(value: ir.Value, through: Collection[str] = _VIEWS) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that read the value's elements, perhaps rearranged, with the index of that input."""
+    pending, seen = [value], {value}
+    while pending:
+        for node, index in pending.pop().uses():
+            yield node, index
+            passes_on = node.op_type in through and (index == 0 or node.op_type not in _VIEWS)
+            if passes_on and node.outputs[0] not in seen:
+                seen.add(node.outputs[0])
+                pending.append(node.outputs[0])
+
+
+def rows_indexed_by(value: ir.Value, facts: Facts, model: ir.Model) -> int | None:
+    """The length of the shortest axis that this value indexes."""
+    sizes = []
+    for node, index in readers(value, _VIEWS | {"Concat", "Where"}):
+        if function := model.functions.get(node.op_identifier()):
+            sizes += [
+                _rows(node.inputs[function.inputs.index(table)], inner.attributes.get_int("axis", 0), facts)
+                for inner, at in readers(function.inputs[index])
+                if inner.op_type in _LOOKUPS and at == 1 and (table := inner.inputs[0]) in function.inputs
+            ]
+        elif node.op_type in _LOOKUPS and index == 1:
+            sizes.append(_rows(node.inputs[0], node.attributes.get_int("axis", 0), facts))
+        elif (node.op_type, index) in _TABLE_INPUT:
+            sizes.append(_rows(walk.optional_input(node, _TABLE_INPUT[node.op_type, index]), 0, facts))
+    return min(filter(None, sizes), default=None)
+
+
+def position_limit(model: ir.Model, facts: Facts, positions: Collection[ir.Value]) -> int | None:
+    """The longest sequence that the model's position tables cover. It may err low, but not high."""
+    counters, limits = list(positions), []
+    for node in walk.nodes(model.graph):
+        if walk.is_op(node, "Range", "CumSum"):
+            counters.append(node.outputs[0])
+        elif walk.is_op(node, "Slice"):
+            limits.append(_sliced_table(node, facts))
+        elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
+            limits.append(_rows(walk.optional_input(node, index), 0, facts))
+    for counter in counters:
+        direct = set(readers(counter))
+        for node, index in readers(counter, _VIEWS | {"Add", "Sub", "Mul"}):
+            is_lookup = (node.op_type in _LOOKUPS and index == 1) or (
+                node.op_type == "RotaryEmbedding" and index == 3
+            )
+            table = node.inputs[1 if node.op_type == "RotaryEmbedding" else 0] if is_lookup else None
+            if _is_stored(table) and (rows := _rows(table, node.attributes.get_int("axis", 0), facts)):
+                limits.append(
+                    rows if (node, index) in direct else rows - 2
+                )  # RoBERTa, OPT and BART start at 2
+    return min((limit for limit in limits if limit and limit >= 8), default=None)
+
+
+def _sliced_table(node: ir.Node, facts: Facts) -> int | None:
+    """The length of a stored table of which a run takes as much as it needs."""
+    ends, axes = walk.optional_input(node, 2), walk.optional_input(node, 3)
+    if not _is_stored(node.inputs[0]) or ends is None or facts.constant(ends) is not None:
+        return None
+    sliced = [0] if axes is None or (known := facts.constant(axes)) is None else known.tolist()
+    return max(_rows(node.inputs[0], axis, facts) or 0 for axis in sliced)
+
+
+def _is_stored(value: ir.Value | None) -> bool:
+    while value is not None and walk.is_op(node := value.producer(), "Cast", "Identity", "DequantizeLinear"):
+        value = node.inputs[0] if node else None
+    return value is not None and (value.is_initializer() or walk.is_op(value.producer(), "Constant"))
+
+
+def _rows(table: ir.Value | None, axis: int, facts: Facts) -> int | None:
+    shape = facts.shape(table) if table else None
+    size = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+    return size if isinstance(size, int) else None

@@ -1,0 +1,72 @@
+"""How models, steps and results show themselves in a notebook. All text from a model is escaped."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from workbench.graph.summary import summarize
+from workbench.measure.results import Comparison, Sweep
+from workbench.model import Model
+from workbench.passes.record import Step
+from workbench.reports import sentences, tables
+
+# These classes keep Jupyter from reading a $ in a name as mathematics.
+_OPEN = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em;line-height:1.5">'
+_CELL = 'style="text-align:left;padding:2px 16px 2px 0;overflow-wrap:anywhere"'
+
+
+def model_html(model: Model) -> str:
+    summary = summarize(model.ir)
+    facts = f"{sentences.count(summary.nodes, 'node')}, {sentences.size(summary.weight_bytes)} of weights"
+    return _block(
+        f"<b>{escape(model.name)}</b>: {facts}",
+        table_html(tables.ports_table("input", summary.inputs)),
+        table_html(tables.ports_table("output", summary.outputs)),
+        steps_html(model.steps),
+    )
+
+
+def steps_html(steps: Iterable[Step]) -> str:
+    return _block(*map(_step, steps))
+
+
+def comparison_html(comparison: Comparison) -> str:
+    accuracy = comparison.accuracy
+    divergence = f" First divergence: {accuracy.first_divergence}." if accuracy.first_divergence else ""
+    return _block(
+        f"<b>Latency:</b> {sentences.latency_sentence(comparison.latency)}" if comparison.latency else "",
+        f"<b>Accuracy: {escape(accuracy.verdict)}.</b> {escape(accuracy.reason + divergence)}",
+        table_html(tables.errors_table(accuracy)) if accuracy.outputs else "",
+        _small(sentences.method_sentence(comparison), *comparison.notes),
+    )
+
+
+def sweep_html(sweep: Sweep) -> str:
+    first = sweep.trials[0]
+    return _block(
+        table_html(tables.sweep_table(sweep)), _small(sentences.method_sentence(first), *first.notes)
+    )
+
+
+def table_html(table: tables.Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag} {_CELL}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(row(cells, "td") for cells in table.rows)
+    return (
+        f'<table style="margin:4px 0"><thead>{row(table.header, "th")}</thead><tbody>{body}</tbody></table>'
+    )
+
+
+def _step(step: Step) -> str:
+    headline = f"<code>{escape(step.text)}</code> {sentences.step_sentence(step)}"
+    lists = {"rewritten": step.rewritten, "declined": step.declined}
+    details = "".join(table_html(tables.items_table(*item, most=20)) for item in lists.items() if item[1])
+    return f"<details><summary>{headline}</summary>{details}</details>{_small(*step.notes)}"
+
+
+def _small(*lines: str) -> str:
+    return "".join(f'<div style="opacity:.75;font-size:.9em">{escape(line)}</div>' for line in lines)
+
+
+def _block(*parts: str) -> str:
+    return f"{_OPEN}{''.join(f'<div>{part}</div>' for part in parts if part)}</div>"

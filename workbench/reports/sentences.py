@@ -1,0 +1,140 @@
+"""Numbers and results in words, the same in the terminal and in the notebook."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from workbench.graph import flash_call, walk
+from workbench.measure.latency import Latency
+from workbench.measure.results import Comparison
+from workbench.model import Model
+from workbench.passes.record import Decline, Rewrite, Step
+
+Item = TypeVar("Item", bound=Rewrite | Decline)
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "–"
+    value, unit = next(
+        (milliseconds / scale, unit) for scale, unit in _UNITS if milliseconds >= scale or unit == "µs"
+    )
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+_UNITS = ((1e3, "s"), (1.0, "ms"), (1e-3, "µs"))
+
+
+def size(byte_count: int) -> str:
+    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if byte_count >= scale:
+            return f"{byte_count / scale:.1f} {unit}"
+    return f"{byte_count} B"
+
+
+def error(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1e}" if value else "0"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dims(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{label}={size}" for label, size in sizes.items()) or "fixed shapes"
+
+
+def where(comparison: Comparison) -> str:
+    """The provider, the device and the versions; and that the run is a recording, if it is."""
+    environment = comparison.environment
+    return (
+        f"Recorded {environment.date} on {environment}"
+        if comparison.recorded
+        else f"Measured on {environment}"
+    )
+
+
+def change(latency: Latency) -> str:
+    if latency.speedup is None:
+        return "no original to compare with"
+    if latency.verdict == "same":
+        return "no measurable change"
+    return (
+        f"{latency.speedup:.2f}× faster"
+        if latency.verdict == "faster"
+        else f"{1 / latency.speedup:.2f}× slower"
+    )
+
+
+def latency_sentence(latency: Latency) -> str:
+    if latency.interval is None:
+        return f"{duration(latency.after_ms)}, with {change(latency)}."
+    low, high = latency.interval
+    times = f"{duration(latency.before_ms)} to {duration(latency.after_ms)}"
+    stock = f" In stock ONNX Runtime: {duration(latency.stock_ms)}." if latency.fused else ""
+    return f"{times}: {change(latency)} (speed-up between {low:.2f} and {high:.2f}).{stock}"
+
+
+def method_sentence(comparison: Comparison) -> str:
+    sentence = f"{where(comparison)}, at {dims(comparison.dims)}."
+    if latency := comparison.latency:
+        sentence += f" Median of {latency.rounds} interleaved rounds; {latency.method}."
+        if comparison.provider != "cpu":
+            before = "" if latency.before_cpu_nodes is None else f"{latency.before_cpu_nodes} before, "
+            sentence += f" Nodes that fell back to the CPU: {before}{latency.after_cpu_nodes} after."
+    return sentence
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    accuracy = comparison.accuracy
+    return [
+        f"Accuracy: {accuracy.verdict}. {accuracy.reason}",
+        *([f"First divergence: {accuracy.first_divergence}"] if accuracy.first_divergence else []),
+        *([f"Latency: {latency_sentence(comparison.latency)}"] if comparison.latency else []),
+        method_sentence(comparison),
+        *comparison.notes,
+    ]
+
+
+def step_sentence(step: Step) -> str:
+    if not (step.rewritten or step.declined):
+        return "nothing to rewrite"
+    declined = f", {len(step.declined):,} declined" if step.declined else ""
+    nodes = f"; {step.nodes_before:,} to {count(step.nodes_after, 'node')}" if step.rewritten else ""
+    return f"{len(step.rewritten):,} rewritten{declined}{nodes}{'; lossy' * step.lossy}"
+
+
+def grouped(items: Iterable[Item]) -> dict[str, list[Item]]:
+    """Rewrites by their description, or declines by their reason; the most frequent first."""
+    groups: dict[str, list[Item]] = {}
+    for item in items:
+        groups.setdefault(_words(item), []).append(item)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def _words(item: Rewrite | Decline) -> str:
+    return item.description if isinstance(item, Rewrite) else item.reason
+
+
+def node_names(items: Sequence[Rewrite | Decline]) -> str:
+    return items[0].node + (f" and {len(items) - 1:,} more" if items[1:] else "")
+
+
+def speed_advice(model: Model) -> str | None:
+    """Which of its two speeds a saved file gives, and how to get the faster."""
+    if not any(map(flash_call.is_kernel_call, walk.nodes(model.ir.graph))):
+        return None
+    return (
+        "Stock ONNX Runtime runs this file's attention as standard operators. For the fused kernel on CUDA, "
+        'open it with workbench.session(path, provider="cuda"), or register the library that '
+        "`workbench kernels -o DIR` writes."
+    )
+
+
+def trial_labels(trials: Sequence[Comparison]) -> list[str]:
+    """For each trial of a sweep, only the options in which the trials differ."""
+
+    def settings(trial: Comparison) -> list[str]:
+        return [setting for text in trial.passes for setting in text.partition(":")[2].split(",") if setting]
+
+    shared = set.intersection(*(set(settings(trial)) for trial in trials))
+    return [", ".join(s for s in settings(t) if s not in shared) or " ".join(t.passes) for t in trials]

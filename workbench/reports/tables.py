@@ -1,0 +1,69 @@
+"""Results as rows of text, for the terminal, the notebook and Markdown alike."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from workbench.graph.summary import Port
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.results import Sweep
+from workbench.passes.record import Decline, Rewrite
+from workbench.reports import sentences
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def to_markdown(self) -> str:
+        lines = (self.header, ["---"] * len(self.header), *self.rows)
+        return "\n".join(
+            "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
+        )
+
+
+def errors_table(accuracy: Accuracy, most: int = 6) -> Table:
+    rows = [
+        [
+            o.name,
+            *map(sentences.error, (o.max_abs, o.rel_l2, o.before_rel_l2)),
+            "pass" if o.passed else "fail",
+        ]
+        for o in accuracy.ranked_outputs[:most]
+    ]
+    if hidden := accuracy.ranked_outputs[most:]:
+        rows.append(
+            [f"and {len(hidden)} more", "", "", "", "pass" if all(o.passed for o in hidden) else "fail"]
+        )
+    return Table(["output", "max abs", "relative L2", "original's own", "verdict"], rows)
+
+
+def sweep_table(sweep: Sweep) -> Table:
+    fused = any(trial.latency and trial.latency.fused for trial in sweep.trials)
+    rows = [
+        [
+            label,
+            sentences.duration(trial.latency_ms),
+            *[sentences.duration(trial.latency and trial.latency.stock_ms)] * fused,
+            sentences.change(trial.latency) if trial.latency else "–",
+            sentences.error(trial.accuracy.worst_rel_l2),
+            trial.accuracy.verdict + ", fastest" * (trial is sweep.best),
+        ]
+        for label, trial in zip(sentences.trial_labels(sweep.trials), sweep.trials, strict=True)
+    ]
+    return Table(["trial", "latency", *["stock"] * fused, "against the original", "error", "verdict"], rows)
+
+
+def items_table(title: str, items: Iterable[Rewrite | Decline], most: int) -> Table:
+    """What a pass rewrote or declined, one row for each kind."""
+    groups = list(sentences.grouped(items).items())
+    rows = [[sentences.node_names(group), words] for words, group in groups[:most]]
+    if hidden := sum(len(group) for _, group in groups[most:]):
+        rows.append([f"and {hidden:,} others", ""])
+    return Table([title, ""], rows)
+
+
+def ports_table(side: str, ports: Sequence[Port], most: int = 8) -> Table:
+    shown = ports if len(ports) <= most + 1 else ports[:most]
+    more = [[f"and {len(ports) - len(shown)} more", ""]] if len(shown) < len(ports) else []
+    return Table([side, "type"], [*([port.name, port.type_text] for port in shown), *more])

@@ -1,0 +1,84 @@
+"""The look of every figure. The colours are Okabe and Ito's, which colour-blind people can tell apart."""
+
+import io
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.errors import unknown
+from workbench.files import PathLike, staged, user_path
+
+
+@dataclass(frozen=True)
+class Theme:
+    background: str
+    ink: str
+    muted: str
+    grid: str
+    before: str
+    stock: str
+    after: str
+    bad: str
+
+
+THEMES = {
+    "light": Theme("#ffffff", "#1f2328", "#59636e", "#e4e7eb", "#98a1ab", "#e69f00", "#0072b2", "#d55e00"),
+    "dark": Theme("#111111", "#e6e8eb", "#a5adb7", "#2f343a", "#7d8691", "#e69f00", "#56b4e9", "#f0803c"),
+}
+
+
+class NotebookFigure(Figure):
+    """Shows itself in a notebook without pyplot, whose global state is not safe in threads."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return to_png(self), {"width": round(self.get_figwidth() * 100)}
+
+
+def theme_named(name: str) -> Theme:
+    if name not in THEMES:
+        raise unknown("theme", name, THEMES)
+    return THEMES[name]
+
+
+def new_figure(theme: Theme, panels: int, height: float, width: float = 4.6) -> tuple[Figure, list[Axes]]:
+    figure = NotebookFigure(
+        figsize=(width * panels, height), layout="constrained", facecolor=theme.background
+    )
+    all_axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for axes in all_axes:
+        axes.set_facecolor(theme.background)
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.spines["bottom"].set_color(theme.muted)
+        axes.tick_params(which="both", colors=theme.muted, labelcolor=theme.ink, labelsize=9, length=0)
+    return figure, all_axes
+
+
+def caption(axes: Axes, theme: Theme, title: str, *details: str) -> None:
+    """A title, and under it what the figure was measured on. Names from a model are never read as TeX."""
+    axes.set_title(
+        title, loc="left", color=theme.ink, fontsize=11, fontweight="bold", pad=8 + 10.5 * len(details)
+    )
+    axes.annotate(
+        "\n".join(details),
+        (0, 1),
+        xycoords="axes fraction",
+        xytext=(0, 4),
+        textcoords="offset points",
+        va="bottom",
+        color=theme.muted,
+        fontsize=7.5,
+        parse_math=False,
+    )
+
+
+def to_png(figure: Figure, dpi: int = 200) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    with staged(user_path(path)) as draft:
+        figure.savefig(draft, dpi=200)

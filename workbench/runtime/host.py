@@ -1,0 +1,154 @@
+"""What the worker process does with models. It keeps their sessions open from call to call."""
+
+import contextlib
+import functools
+import importlib.util
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+from onnx.reference import ReferenceEvaluator
+
+from workbench.errors import RunError
+from workbench.progress import Progress
+from workbench.runtime import environment, providers, tensors
+from workbench.runtime.sessions import Target, device_id
+from workbench.runtime.tensors import Feed
+
+MIN_ROUNDS, MAX_ROUNDS, RUNS_PER_ROUND = 7, 60, 5
+SHORT_RUN_MS = 5  # longer runs are steady enough to go once a round
+_sessions: dict[Target, ort.InferenceSession] = {}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One target's median in each round, and where its nodes ran."""
+
+    rounds_ms: tuple[float, ...]
+    nodes: int
+    cpu_nodes: int
+
+
+def start(progress: Progress, provider: str, device: int) -> tuple[environment.Environment, str | None]:
+    """Choose the provider. Returns where runs will happen and, if "auto" found no GPU, why not."""
+    chosen = providers.resolve(provider)
+    stranded = chosen == "cpu" and providers.short_name(provider) == "auto"
+    return environment.describe(chosen, device), providers.why_only_cpu() if stranded else None
+
+
+def run(progress: Progress, target: Target, feed: Feed) -> dict[str, Any]:
+    return tensors.run(opened(target), feed)
+
+
+def run_in_numpy(progress: Progress, path: Path, feed: Feed) -> dict[str, Any]:
+    """ONNX's own reference evaluator, which is slow but takes every standard operator in every type."""
+    try:
+        evaluator = ReferenceEvaluator(onnx.load(path))
+        return dict(zip(evaluator.output_names, evaluator.run(None, dict(feed)), strict=True))
+    except Exception as error:
+        raise RunError(providers.runtime_message(error)) from error
+
+
+def close(progress: Progress, paths: Collection[Path]) -> None:
+    for target in [target for target in _sessions if target.path in paths]:
+        del _sessions[target]
+
+
+def opened(target: Target) -> ort.InferenceSession:
+    if target not in _sessions:
+        options = ort.SessionOptions()
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # Idle threads would spin on, and slow down the session whose turn it is.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        on_our_stream = target
+        if has_events(target.provider):
+            from workbench.runtime import cuda
+
+            stream = ("user_compute_stream", str(cuda.stream(device_id(target.provider_options))))
+            on_our_stream = replace(target, provider_options=(*target.provider_options, stream))
+        _sessions[target] = on_our_stream.open(options)
+    return _sessions[target]
+
+
+def has_events(provider: str) -> bool:
+    return provider == "cuda" and all(map(importlib.util.find_spec, ("cuda", "cuda.bindings")))
+
+
+def time_in_turns(
+    progress: Progress, runs: Sequence[tuple[Target, Feed]], seconds: float, events: bool
+) -> list[Timing]:
+    """Time the targets in rotating order, so that a drift in the machine's speed hits all alike."""
+    with as_run_error():
+        clocks = [_clock(target, feed, events) for target, feed in runs]
+        progress.report("Warming up")
+        slowest = max(min(clock() for _ in range(3)) for clock in clocks)
+        repeats = RUNS_PER_ROUND if slowest < SHORT_RUN_MS else 1
+        rounds: list[list[float]] = [[] for _ in clocks]
+        began = time.perf_counter()
+        for turn in range(MAX_ROUNDS):
+            done = max(turn / MAX_ROUNDS, min(turn / MIN_ROUNDS, (time.perf_counter() - began) / seconds))
+            if done >= 1:
+                break
+            progress.report("Timing", done)
+            for offset in range(len(clocks)):
+                index = (turn + offset) % len(clocks)
+                rounds[index].append(sorted(clocks[index]() for _ in range(repeats))[repeats // 2])
+    return [
+        Timing(tuple(times), *_placement(target)) for times, (target, _) in zip(rounds, runs, strict=True)
+    ]
+
+
+def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
+    """A function that runs the target once and gives the milliseconds."""
+    session = opened(target)
+    if target.provider == "cpu" or not all(map(tensors.is_plain_tensor, feed.values())):
+        return lambda: _wall_ms(lambda: tensors.run(session, feed))
+    binding, device = session.io_binding(), device_id(target.provider_options)
+    inputs = {name: tensors.to_value(array) for name, array in feed.items()}
+
+    def clock() -> float:
+        for output in session.get_outputs():  # anew each time, since sizes may depend on random numbers
+            binding.bind_output(output.name, providers.output_device(target.provider), device)
+        if events:
+            timer = _event_timer(device)
+            return float(timer.milliseconds(lambda: session.run_with_iobinding(binding, timer.run_options)))
+        return _wall_ms(lambda: session.run_with_iobinding(binding))
+
+    for name, value in inputs.items():
+        binding.bind_ortvalue_input(name, value)  # copied now, to the device that reads it
+    binding.synchronize_inputs()
+    return clock
+
+
+def _wall_ms(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return (time.perf_counter() - began) * 1e3
+
+
+@functools.cache
+def _event_timer(device: int) -> Any:
+    from workbench.runtime.cuda import EventTimer
+
+    return EventTimer(device)
+
+
+def _placement(target: Target) -> tuple[int, int]:
+    parts = [
+        (part.ep_name, len(part.get_nodes())) for part in opened(target).get_provider_graph_assignment_info()
+    ]
+    on_cpu = sum(count for name, count in parts if name == providers.PROVIDERS["cpu"])
+    return sum(count for _, count in parts), 0 if target.provider == "cpu" else on_cpu
+
+
+@contextlib.contextmanager
+def as_run_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # what a run through a binding raises
+        raise RunError(f"It fails to run: {providers.runtime_message(error)}.") from error

@@ -1,0 +1,123 @@
+"""Execution providers: their names, whether each really works here, and how to mend those that do not."""
+
+import contextlib
+import functools
+import importlib.metadata
+import io
+import re
+import shutil
+
+import onnx
+import onnxruntime as ort
+
+from workbench.errors import WorkbenchError, unknown
+
+PROVIDERS = {
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "rocm": "ROCMExecutionProvider",
+    "cann": "CANNExecutionProvider",
+    "cpu": "CPUExecutionProvider",
+}
+LABELS = {
+    "cuda": "CUDA",
+    "tensorrt": "TensorRT",
+    "migraphx": "MIGraphX",
+    "rocm": "ROCm",
+    "cann": "CANN",
+    "cpu": "CPU",
+}
+
+_GET_GPU_BUILD = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
+_WHERE_TO_GET = {
+    "cuda": f"It needs an NVIDIA GPU and the GPU build: {_GET_GPU_BUILD} cuda-bindings",
+    "tensorrt": f"It needs an NVIDIA GPU, TensorRT's libraries and the GPU build: {_GET_GPU_BUILD}",
+    "migraphx": "It needs an AMD GPU, ROCm, and AMD's onnxruntime-migraphx in place of onnxruntime.",
+    "rocm": "ONNX Runtime dropped it in 1.23; on an AMD GPU use the provider migraphx.",
+    "cann": "It needs an Ascend device, the CANN toolkit, and onnxruntime-cann in place of onnxruntime.",
+}
+
+
+def short_name(name: str) -> str:
+    """A key of `PROVIDERS` or "auto", from a short or a full name in any letter case."""
+    key = str(name).strip().lower().removesuffix("executionprovider")
+    if key != "auto" and key not in PROVIDERS:
+        raise unknown("provider", name, ["auto", *PROVIDERS])
+    return key
+
+
+def installed() -> list[str]:
+    """The providers that this build lists, best first. The GPU build lists CUDA even with no GPU."""
+    return [name for name, full in PROVIDERS.items() if full in ort.get_available_providers()]
+
+
+def resolve(name: str) -> str:
+    """The provider to use: the one named, if it works, or for "auto" the best that does."""
+    key = short_name(name)
+    if key == "auto":
+        return next(candidate for candidate in PROVIDERS if trouble(candidate) is None)
+    if reason := trouble(key):
+        raise WorkbenchError(f"The {LABELS[key]} provider is not available: {reason}")
+    return key
+
+
+def why_only_cpu() -> str:
+    """A sentence for the user whom "auto" has left on the CPU."""
+    if shutil.which("nvidia-smi"):
+        return f"This ran on the CPU, because CUDA does not work here: {trouble('cuda')}"
+    return "This ran on the CPU, because no GPU was found."
+
+
+def chain(provider: str) -> list[str]:
+    """The provider, and those that take the nodes it leaves."""
+    names = [provider, *(["cuda"] if provider == "tensorrt" else []), "cpu"]
+    return [PROVIDERS[name] for name in dict.fromkeys(names)]
+
+
+def output_device(provider: str) -> str:
+    """Where outputs are bound. AMD's builds differ in what they call their device, so theirs come back."""
+    return {"cuda": "cuda", "tensorrt": "cuda", "cann": "cann"}.get(provider, "cpu")
+
+
+@functools.cache
+def trouble(provider: str) -> str | None:
+    """Why the provider does not work here, or None where a live session runs on it."""
+    if provider == "cpu":
+        return None
+    if provider not in installed():
+        if provider in ("cuda", "tensorrt") and _has_package("onnxruntime-gpu"):
+            return f"onnxruntime has overwritten the files of onnxruntime-gpu. Mend it: {_GET_GPU_BUILD}"
+        return f"this build of ONNX Runtime lacks it. {_WHERE_TO_GET[provider]}"
+    probe = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+    )
+    said = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(said):  # where ONNX Runtime reports the libraries that it lacks
+            if provider in ("cuda", "tensorrt"):
+                ort.preload_dlls()
+            session = ort.InferenceSession(
+                probe.SerializeToString(), providers=chain(provider), enable_fallback=0
+            )
+    except Exception as error:  # its exceptions share no base class
+        return f"it fails to start ({runtime_message(error)}). {_WHERE_TO_GET[provider]}"
+    if PROVIDERS[provider] not in session.get_providers():
+        detail = said.getvalue().partition("\n")[0] or "its libraries do not load"
+        return f"it fails to start ({detail}). {_WHERE_TO_GET[provider]}"
+    return None
+
+
+def runtime_message(error: BaseException) -> str:
+    """An ONNX Runtime error on one line, without its status code and C++ locations."""
+    text = " ".join(str(error).split())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(r"Load model from .*? failed: ?", "", text)
+    text = re.sub(
+        r"/\S+\.(?:cc|h|cu|cpp):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?", "", text
+    )
+    return (text[:400] + "...") if len(text) > 400 else text.rstrip(". ") or type(error).__name__
+
+
+def _has_package(name: str) -> bool:
+    return any(importlib.metadata.distributions(name=name))

@@ -1,0 +1,105 @@
+"""Opening a model in ONNX Runtime, with the fused kernel where it applies."""
+
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from workbench import kernels
+from workbench.errors import LoadError, RunError
+from workbench.graph import flash_call, walk
+from workbench.graph.facts import Facts
+from workbench.model import ModelSource, load
+from workbench.runtime import providers
+
+Variant = tuple[ir.DataType, int | None, int | None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model file and a way to run it: all that a process needs to open the session."""
+
+    path: Path
+    provider: str = "cpu"
+    provider_options: tuple[tuple[str, str], ...] = ()
+    library: Path | None = None  # the fused kernel
+    optimized: bool = True  # whether ONNX Runtime may apply its own rewrites
+
+    def open(self, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
+        options = options or ort.SessionOptions()
+        if not self.optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        chain = providers.chain(providers.resolve(self.provider))
+        shared = dict(self.provider_options)
+        try:
+            if self.library:
+                options.register_custom_ops_library(str(self.library))
+            session = ort.InferenceSession(
+                self.path, options, chain, [shared, *({} for _ in chain[1:])], enable_fallback=0
+            )
+        except Exception as error:  # its exceptions share no base class
+            raise LoadError(f"ONNX Runtime cannot load it: {providers.runtime_message(error)}.") from error
+        if chain[0] not in session.get_providers():
+            raise RunError(
+                f"The {providers.LABELS[self.provider]} provider did not start with options {shared}."
+            )
+        return session
+
+
+def session(
+    model: ModelSource,
+    provider: str = "auto",
+    provider_options: Mapping[str, Any] | None = None,
+    *,
+    session_options: ort.SessionOptions | None = None,
+) -> ort.InferenceSession:
+    """An `InferenceSession` in this process. On CUDA, FlashDecode calls run as the fused kernel."""
+    chosen, loaded, options = providers.resolve(provider), load(model), as_options(provider_options)
+    library = None
+    if chosen == "cuda":
+        try:
+            library = kernel_library(kernel_variants(loaded.ir), options)
+        except kernels.KernelUnavailable as error:
+            warnings.warn(f"{error} The portable body runs in its place.", stacklevel=2)
+    with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        path = loaded.origin.path
+        # ONNX Runtime refuses external data behind links, which is how the hub's cache keeps it.
+        if loaded is model or path is None or any(file.is_symlink() for file in loaded.origin.data_files):
+            path = loaded.save(Path(folder, "model.onnx"))
+        return Target(path, chosen, options, library).open(session_options)
+
+
+def as_options(given: Mapping[str, Any] | None) -> tuple[tuple[str, str], ...]:
+    return tuple((key, str(int(v) if isinstance(v, bool) else v)) for key, v in (given or {}).items())
+
+
+def kernel_variants(model: ir.Model) -> frozenset[Variant]:
+    """The types and head sizes of the calls that the kernel takes over."""
+    facts = Facts(model)
+
+    def head_size(value: ir.Value) -> int | None:
+        shape = facts.shape(value)
+        return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+    variants = set()
+    for node in (n for root in walk.roots(model) for n in walk.nodes(root) if flash_call.is_kernel_call(n)):
+        query, key, value = (walk.required_input(node, index) for index in range(3))
+        dtype = facts.dtype(query)
+        for candidate in [dtype] if dtype else flash_call.KERNEL_TYPES:
+            variants.add((candidate, head_size(query) or head_size(key), head_size(value)))
+    return frozenset(variants)
+
+
+def kernel_library(
+    variants: frozenset[Variant], provider_options: tuple[tuple[str, str], ...]
+) -> Path | None:
+    return kernels.library(variants=variants, device=device_id(provider_options)) if variants else None
+
+
+def device_id(provider_options: tuple[tuple[str, str], ...]) -> int:
+    return int(dict(provider_options).get("device_id", 0))

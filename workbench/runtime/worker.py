@@ -1,0 +1,145 @@
+"""A process that runs models, so that a crash or a cancel never takes the caller down.
+
+It is started with `subprocess`, since `multiprocessing` refuses children to daemons such as Dask's workers.
+Calls and replies are pickles on its standard input and output, which only the two processes hold.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
+
+from workbench.errors import RunError, WorkbenchError
+from workbench.progress import Progress
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Worker:
+    """Starts on the first call, and again after a crash. Its state lasts from call to call."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def call(
+        self,
+        function: Callable[Concatenate[Progress, P], R],
+        progress: Progress,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        """Run a module-level function there. Cancelling `progress` ends the process at once."""
+        progress.raise_if_cancelled()
+        process = self._process or self._start()
+        try:
+            with contextlib.suppress(BrokenPipeError):  # the missing reply reports it
+                _send(process.stdin, (function, args, kwargs))
+            while (reply := self._next_reply(progress))[0] == "progress":
+                progress.report(*reply[1])
+        except BaseException:
+            self.stop()
+            raise
+        if reply[0] == "raised":
+            raise reply[1]
+        result: R = reply[1]
+        return result
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process = None
+        with contextlib.suppress(BrokenPipeError):
+            self._cleanup.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C is the caller's to handle
+        )
+        self._process = self._cleanup.enter_context(process)
+        self._replies = _read_in_background(process.stdout)
+        return process
+
+    def _next_reply(self, progress: Progress) -> tuple[str, Any]:
+        while True:
+            progress.raise_if_cancelled()
+            with contextlib.suppress(queue.Empty):
+                if (reply := self._replies.get(timeout=0.05)) is None:
+                    raise RunError(self._cause_of_death())
+                return reply
+
+    def _cause_of_death(self) -> str:
+        assert self._process is not None
+        code = self._process.wait()
+        how = f"ended with status {code}" if code >= 0 else f"died of {signal.Signals(-code).name}"
+        if code == -9:
+            how += ", as happens when memory runs out"
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"The process that runs the model {how}. {last_words[:300]}".strip()
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever libraries print must not end up among the replies
+    calls = _read_in_background(sys.stdin.buffer, at_end=lambda: os._exit(0))  # also in mid-run
+    progress = Progress(lambda *where: _send(replies, ("progress", where)))
+    while call := calls.get():
+        function, args, kwargs = call
+        try:
+            reply: tuple[str, Any] = ("returned", function(progress, *args, **kwargs))
+        except WorkbenchError as error:
+            reply = ("raised", error)
+        except MemoryError as error:
+            reply = ("raised", RunError(f"Out of memory. {error}"))
+        except Exception:
+            reply = ("raised", RuntimeError(f"In the worker process:\n{traceback.format_exc()}"))
+        _send(replies, reply)
+        del call, args, kwargs, reply
+
+
+def _send(pipe: IO[bytes] | None, message: object) -> None:
+    assert pipe is not None
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def _read_in_background(
+    pipe: IO[bytes] | None, at_end: Callable[[], object] = lambda: None
+) -> "queue.Queue[Any]":
+    """The messages as they come, and then None."""
+    assert pipe is not None
+    messages: queue.Queue[Any] = queue.Queue()
+
+    def read() -> None:
+        try:
+            with contextlib.suppress(EOFError, pickle.UnpicklingError, ValueError):
+                while True:
+                    messages.put(pickle.load(pipe))
+            at_end()
+        finally:
+            messages.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    return messages
