@@ -1,0 +1,9 @@
+"""The fused attention kernel, as a custom-operator library for ONNX Runtime's CUDA provider.
+
+`device/` holds the kernel, which NVRTC compiles, and `launcher/` the C that runs it.
+"""
+
+from workbench.kernels.build import ARCHITECTURES, library
+from workbench.kernels.toolchain import KernelUnavailable
+
+__all__ = ["ARCHITECTURES", "KernelUnavailable", "library"]

@@ -1,0 +1,135 @@
+// Takes the place of the kernel's ptx.cuh, and of CUDA's built-ins, so that a C++ compiler can build it.
+// The fragment layouts are those of the PTX manual.
+#pragma once
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "threads.h"
+
+#define DEVICE inline
+#define KERNEL(threads) extern "C"
+#define __grid_constant__
+#define threadIdx running->thread_index
+#define blockIdx running->block_index
+#define blockDim running->block_size
+#define gridDim running->grid_size
+
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+using std::max;
+inline long long min(long long a, long long b) { return a < b ? a : b; }
+
+template <class To, class From>
+To bits_as(const From &from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
+inline unsigned __float_as_uint(float value) { return bits_as<unsigned>(value); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline int __ffs(int value) { return __builtin_ffs(value); }
+inline int own_lane() { return threadIdx.x % 32; }
+
+inline void __syncwarp() { exchange("", 0); }
+inline void __syncthreads() { block_barrier(false); }
+inline bool __syncthreads_or(bool vote) { return block_barrier(vote); }
+inline float __shfl_xor_sync(unsigned, float value, int mask) { return bits_as<float>(exchange(&value, 4)[own_lane() ^ mask]); }
+inline int __reduce_max_sync(unsigned, int value) {
+  const Offer *offers = exchange(&value, 4);
+  for (int lane = 0; lane < 32; lane++) value = max(value, bits_as<int>(offers[lane]));
+  return value;
+}
+inline bool __any_sync(unsigned lanes, bool vote) { return __reduce_max_sync(lanes, vote); }
+
+inline char *shared_memory() { return running->shared; }
+
+// A copy spoils its target at once, and lands only when it is awaited.
+extern "C" long long copied_bytes;
+inline void copy_chunk(char *to, const char *from, int bytes = 16) {
+  if ((size_t(to) | size_t(from)) % 16 || bytes < 0 || bytes > 16) fault("a misaligned copy");
+  memset(to, -1, 16);
+  copied_bytes += bytes;
+  running->copies.push_back({to, from, bytes, running->committed_groups});
+}
+inline void commit_copies() { running->committed_groups++; }
+template <int PENDING>
+void await_copies() {
+  auto &copies = running->copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group < running->committed_groups - PENDING; copy++)
+    memcpy(memset(copy->to, 0, 16), copy->from, copy->bytes);
+  copies.erase(copies.begin(), copy);
+}
+
+inline const Offer *exchange_rows(const char *row) {
+  if (size_t(row) % 16) fault("a misaligned matrix row");
+  return exchange(row, 16);
+}
+inline void load_matrices(unsigned (&to)[4], const char *row) {
+  const Offer *rows = exchange_rows(row);
+  for (int i = 0; i < 4; i++) memcpy(&to[i], rows[8 * i + own_lane() / 4].bytes + own_lane() % 4 * 4, 4);
+}
+inline void load_matrices_transposed(unsigned (&to)[4], const char *row) {
+  const Offer *rows = exchange_rows(row);
+  for (int i = 0; i < 8; i++) memcpy((char *)to + 2 * i, rows[i / 2 * 8 + own_lane() % 4 * 2 + i % 2].bytes + own_lane() / 4 * 2, 2);
+}
+
+inline float widen_float16(unsigned short bits) {
+  float magnitude = (bits & 0x7c00) == 0x7c00 ? (bits & 0x3ff ? NAN : INFINITY) : __uint_as_float((bits & 0x7fff) << 13) * 0x1p112f;
+  return bits >> 15 ? -magnitude : magnitude;
+}
+inline unsigned pack_float16(float low, float high) {
+  return bits_as<unsigned short>(_Float16(low)) | bits_as<unsigned short>(_Float16(high)) << 16;
+}
+inline unsigned pack_bfloat16(float low, float high) {
+  auto narrow = [](float value) {
+    unsigned bits = __float_as_uint(value);
+    return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return narrow(low) | narrow(high) << 16;
+}
+inline unsigned round_to_tf32(float value) { return std::isnan(value) ? 0x7fffe000 : (__float_as_uint(value) + 0x1000) & ~0x1fff; }
+inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(exponent); }
+inline float maximum(float a, float b) { return std::isnan(a) || std::isnan(b) ? NAN : max(a, b); }
+
+// `dot` multiplies what one register of A holds by what one register of B does.
+template <class Dot>
+void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot dot) {
+  struct Registers {
+    unsigned a[4], b[2];
+  } own = {{a[0], a[1], a[2], a[3]}, {b0, b1}};
+  const Offer *offers = exchange(&own, sizeof own);
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 4; k++) {
+      auto row = bits_as<Registers>(offers[own_lane() / 4 * 4 + k]);
+      auto column = bits_as<Registers>(offers[(own_lane() % 4 * 2 + i % 2) * 4 + k]);
+      c[i] += dot(row.a[i / 2], column.b[0]) + dot(row.a[i / 2 + 2], column.b[1]);
+    }
+}
+inline void mma_float16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma(c, a, b0, b1, [](unsigned x, unsigned y) { return widen_float16(x) * widen_float16(y) + widen_float16(x >> 16) * widen_float16(y >> 16); });
+}
+inline void mma_bfloat16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  auto widen = [](unsigned bits) { return __uint_as_float(bits << 16); };
+  mma(c, a, b0, b1, [&](unsigned x, unsigned y) { return widen(x) * widen(y) + widen(x >> 16) * widen(y >> 16); });
+}
+inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma(c, a, b0, b1, [](unsigned x, unsigned y) { return __uint_as_float(x & ~0x1fff) * __uint_as_float(y & ~0x1fff); });
+}
+
+inline unsigned arrive(unsigned *counter, unsigned count) {
+  unsigned earlier = *counter;
+  *counter = earlier >= count - 1 ? 0 : earlier + 1;
+  return earlier;
+}
+inline void cluster_announce() { cluster_arrive(); }
+inline void cluster_publish() { cluster_arrive(); }
+inline float *in_block(float *pointer, int rank) { return (float *)(shared_memory_of(rank) + ((char *)pointer - shared_memory())); }
+inline void start_next_kernel() {}
+inline void await_previous_kernel() {}

@@ -1,0 +1,34 @@
+// What the emulated driver offers to a kernel that was compiled for the CPU.
+#pragma once
+#include <vector>
+
+struct Index {
+  unsigned x;
+};
+
+struct Copy {
+  char *to;
+  const char *from;
+  int bytes, group;
+};
+
+struct Thread {
+  Index thread_index, block_index, block_size, grid_size;
+  char *shared;
+  std::vector<Copy> copies;  // started and not yet awaited
+  int committed_groups;
+};
+
+extern Thread *running;
+
+// Each lane of the warp hands in up to 32 bytes, and gets all of them back.
+struct Offer {
+  alignas(8) char bytes[32];
+};
+const Offer *exchange(const void *offer, int bytes);
+
+bool block_barrier(bool vote);
+void cluster_arrive();
+void cluster_wait();
+char *shared_memory_of(int rank);
+void fault(const char *what);

@@ -1,0 +1,100 @@
+// Checks a call against the FlashDecode contract, and turns its shapes into strides.
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "launcher.h"
+
+enum { MAX_HEAD_SIZE = 256, MAX_COUNT = 1 << 30 };  // the kernels count keys, rows and heads in 32 bits
+
+#define SHAPE "[%lld, %lld, %lld, %lld]"
+#define SIZES(shape) (long long)(shape)[0], (long long)(shape)[1], (long long)(shape)[2], (long long)(shape)[3]
+
+bool fail(Error *error, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  int start = snprintf(error->text, sizeof error->text, "FlashDecode: ");
+  vsnprintf(error->text + start, sizeof error->text - start, format, values);
+  va_end(values);
+  return false;
+}
+
+int type_bytes(int type) { return type == BOOL ? 1 : type == FLOAT16 || type == BFLOAT16 ? 2 : 4; }
+
+static bool read_term(const Tensor *tensor, int index, const int64_t scores[4], int type, Term *term, Error *error) {
+  if (tensor->type == type) term->kind = TERM_ADD;
+  else if (tensor->type == FLOAT) term->kind = TERM_ADD_FLOAT;
+  else if (tensor->type == BOOL) term->kind = TERM_KEEP;
+  else if (tensor->type == INT32) term->kind = TERM_LIMIT;
+  else return fail(error, "input %d has ONNX type %d. A term has Q's type, or is float32, bool or int32.", index, tensor->type);
+  if (tensor->rank > 4) return fail(error, "input %d has rank %d. A term has a rank of at most 4.", index, tensor->rank);
+  if (term->kind == TERM_LIMIT && tensor->shape[3] != 1)
+    return fail(error, "input %d is a limit of shape " SHAPE ". Its last dimension must be 1.", index, SIZES(tensor->shape));
+
+  long long strides[4], bytes = type_bytes(tensor->type);
+  for (int axis = 3; axis >= 0; axis--) {
+    int64_t size = tensor->shape[axis];
+    if (size != 1 && size != scores[axis])
+      return fail(error, "input %d, of shape " SHAPE ", does not broadcast to the scores, " SHAPE ".", index,
+                  SIZES(tensor->shape), SIZES(scores));
+    strides[axis] = size == 1 ? 0 : bytes;
+    bytes *= size;
+  }
+  term->data = tensor->data;
+  term->end = tensor->data + bytes;
+  term->batch_stride = strides[0];
+  term->head_stride = strides[1];
+  term->query_stride = strides[2];
+  term->key_stride = strides[3];
+  return true;
+}
+
+static bool read_terms(const Tensor *terms, const int64_t scores[4], int type, Arguments *a, Error *error) {
+  bool adds = false;
+  for (int t = 0; t < a->term_count; t++) {
+    if (!read_term(&terms[t], 3 + t, scores, type, &a->terms[t], error)) return false;
+    int kind = a->terms[t].kind;
+    if (kind == TERM_LIMIT) a->final_limits |= 1 << t;
+    if (kind == TERM_KEEP && a->fill != -INFINITY) a->final_limits = 0;  // the fill replaces a limit's -inf too
+    adds |= kind == TERM_ADD || kind == TERM_ADD_FLOAT;
+  }
+  a->hidden_below = adds || a->fill < -1e25f ? -1e25f : a->fill;
+  return true;
+}
+
+bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Call *call, Error *error) {
+  int64_t batch = 1;
+  for (int i = 0; i < 3; i++) {
+    if (inputs[i].rank != 4) return fail(error, "%c has rank %d. It must have rank 4.", "QKV"[i], inputs[i].rank);
+    if (inputs[i].shape[0] != 1) batch = inputs[i].shape[0];
+  }
+  const int64_t *q = inputs[0].shape, *k = inputs[1].shape, *v = inputs[2].shape;
+  const char *fault = NULL;
+  if ((q[0] != 1 && q[0] != batch) || (k[0] != 1 && k[0] != batch)) fault = "their batches must be equal or 1";
+  else if (k[1] != v[1] || k[2] != v[2]) fault = "K and V must have the same heads and length";
+  else if (k[1] ? q[1] % k[1] : q[1]) fault = "Q's heads must be a multiple of K's";
+  else if (q[3] != k[3]) fault = "Q and K must have the same head size";
+  else if (k[3] > MAX_HEAD_SIZE || v[3] > MAX_HEAD_SIZE) fault = "the kernel takes head sizes up to 256";
+  else if (k[2] > MAX_COUNT || (double)batch * q[1] * q[2] > MAX_COUNT) fault = "the kernel takes up to 2^30 keys and 2^30 rows";
+  if (fault) return fail(error, "Q is " SHAPE ", K " SHAPE " and V " SHAPE ": %s.", SIZES(q), SIZES(k), SIZES(v), fault);
+  if (attributes->splits < 0) return fail(error, "splits is %lld. It must be 0 or more.", (long long)attributes->splits);
+
+  int group = k[1] ? q[1] / k[1] : 0;
+  *call = (Call){
+      .type = inputs[0].type,
+      .batch = batch,
+      .splits = attributes->splits,
+      .arguments = {
+          .q = inputs[0].data, .q_batch_heads = q[0] == 1 ? 0 : k[1],
+          .k = inputs[1].data, .k_batch_heads = k[0] == 1 ? 0 : k[1],
+          .v = inputs[2].data, .v_batch_heads = v[0] == 1 ? 0 : k[1],
+          .kv_heads = k[1], .group = group, .queries = q[2], .rows = group * q[2], .output_rows = batch * q[1] * q[2],
+          .keys = k[2], .key_size = k[3], .value_size = v[3],
+          .scale = attributes->softcap != 0 ? attributes->scale / attributes->softcap : attributes->scale,
+          .softcap = attributes->softcap,
+          .fill = attributes->fill,
+          .zero_masked_rows = attributes->zero_masked_rows || k[2] == 0,  // a sum over no keys is 0
+          .term_count = count - 3,
+      }};
+  return read_terms(inputs + 3, (int64_t[]){batch, q[1], q[2], k[2]}, call->type, &call->arguments, error);
+}
