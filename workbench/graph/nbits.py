@@ -94,12 +94,16 @@ def dequantize(
 
 def runtime_misreads(node: ir.Node) -> bool:
     """Whether ONNX Runtime's CPU kernel loads this node and then cannot compute it rightly."""
-    if not is_nbits(node) or walk.optional_input(node, G_IDX) is None:
+    if not is_nbits(node):
         return False
-    if node.attributes.get_int("bits", 4) != 4:  # at 8 bits it loads, and fails when run
+    regrouped = walk.optional_input(node, G_IDX) is not None
+    if regrouped and node.attributes.get_int("bits", 4) != 4:  # at 8 bits it loads, and fails when run
         return True
     points = walk.optional_input(node, ZERO_POINTS)
     if points is None:
         return False
-    tensor = ir.convenience.get_const_tensor(points)
-    return (points.dtype if tensor is None else tensor.dtype) in (ir.DataType.UINT8, None)
+    tensor = None if points.is_graph_input() else ir.convenience.get_const_tensor(points)
+    if (points.dtype if tensor is None else tensor.dtype) not in (ir.DataType.UINT8, None):
+        return False
+    # The int8 kernel takes in its zero points on loading, and ignores any that the graph computes.
+    return regrouped or (tensor is None and node.attributes.get_int("accuracy_level") == 4)

@@ -114,7 +114,7 @@ class Quantize(Pass):
         results = [quantized for quantized, _ in done.values()]
         edit.note(
             f"The weights changed by a relative error (L2) of {_error(results):.3g}, and by "
-            f"{max(_error([one]) for one in results):.3g} in the worst layer. Compare to see what the outputs did."
+            f"{max(_error([one]) for one in results):.3g} in the worst layer. Compare the outputs."
         )
         if kept := [
             str(source.name) for source in dict.fromkeys(key[0] for key in done) if _still_read(source)
@@ -136,7 +136,15 @@ class Quantize(Pass):
         quantized = quantize_rows(
             match.rows, bits=self.bits, block_size=self.block_size, symmetric=self.symmetric
         )
-        build = Builder(edit.model.graph, opset=edit.opset, names=edit.names, stem=match.source.name or "")
+        graph = edit.model.graph
+        build = Builder(
+            graph,
+            opset=edit.opset,
+            names=edit.names,
+            stem=match.source.name or "",
+            before=graph[0],
+            constant_nodes=edit.model.ir_version < 4,  # an initializer would be one more input
+        )
         parts = {
             "quantized": quantized.weights,
             "scales": quantized.scales,
@@ -161,14 +169,14 @@ def _match(node: ir.Node, facts: Facts) -> Match | str | None:
         return "Its weights are quantised already." if _is_stored(walk.required_input(maker, 0)) else None
     if source.is_initializer() and source.is_graph_input():
         return f"{source.name} is also an input, so a caller may override it. Take it off the inputs."
+    if facts.is_constant(x) and facts.is_constant(source):
+        return None  # no layer, but a constant for cleanup to fold
     array = facts.constant(source)
     if array is None:
         return (
             "Its constant is on the left, and MatMulNBits wants it on the right." if _is_stored(x) else None
         )
     if array.ndim != 2 or not array.size:
-        if facts.constant(x) is not None:
-            return None
         return f"Its weights have shape {list(array.shape)}, and MatMulNBits takes one matrix."
     if array.dtype not in (np.float32, np.float16):
         return f"Its weights are {array.dtype}, and only float32 and float16 can be quantised."

@@ -10,9 +10,9 @@ from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
-from workbench.passes.gather_rewrite.emit import Writer, emit, obstacle
+from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
-from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Step, View, plan
+from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Step, View, steps_for
 from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
 
 
@@ -22,6 +22,7 @@ class Match:
     selection: Selection
     pattern: Pattern | None  # None where there are no indices
     steps: list[Step]
+    dtype: ir.DataType | None
 
     @property
     def run(self) -> range | None:
@@ -67,12 +68,16 @@ class GatherRewrite(Pass):
                     outputs = build.split(data, [m.selection.indices.size for m in group], selection.axis)
                     pieces.update(zip((m.node for m in group), outputs, strict=True))
                 block = (selection.indices.size,)
-                result = Writer(build, selection).chain(pieces[node], block, [View(selection.indices.shape)])
+                writer = Writer(build, selection, match.dtype)
+                result = writer.chain(pieces[node], block, [View(selection.indices.shape)])
                 how = f"one of {len(group)} outputs of a Split"
             else:
-                result = emit(build, data, match.steps, selection)
+                result = write_steps(build, data, match.steps, selection, match.dtype)
                 how = _operators(result, data)
-            edit.replace(node.outputs[0], result)
+            old = node.outputs[0]
+            if result.shape is not None and not old.is_graph_output():  # what the writer declared must stay
+                old.type, old.shape = result.type, result.shape
+            edit.replace(old, result)
             edit.record(node, f"{_words(match)}: {how}")
         if size_readers:
             edit.note(
@@ -98,15 +103,15 @@ def _match(node: ir.Node, facts: Facts, opset: int) -> Match | str:
         return "Its indices follow no regular pattern, so Gather is the best operator for them."
     elif length is not None and not 0 <= pattern.lowest <= pattern.highest < length:
         index = pattern.highest if pattern.highest >= length else pattern.lowest - length
-        return f"Index {index} is out of range for an axis of {length}, so the model cannot run. Mend the export."
-    elif (steps := plan(pattern, shape=indices.shape, length=length, stepped=opset >= 10)) is None:
-        if plan(pattern, shape=indices.shape, length=length) is not None:
+        return f"Index {index} is out of range for an axis of {length}. Mend the export."
+    elif (steps := steps_for(pattern, shape=indices.shape, length=length, stepped=opset >= 10)) is None:
+        if steps_for(pattern, shape=indices.shape, length=length) is not None:
             return f"Slice takes no steps in opset {opset}. Export with opset 10 or later."
         return f"It picks {pattern.describe()}, which would take more than {MAX_SLICES} slices."
     elif len(selection.block) > 1 and not (steps and isinstance(steps[0], View)):
         steps = [View((length or 0,)), *steps]
     dtype = facts.dtype(walk.required_input(node, 0))
-    return obstacle(steps, selection, dtype, opset) or Match(node, selection, pattern, steps)
+    return obstacle(steps, selection, dtype, opset) or Match(node, selection, pattern, steps, dtype)
 
 
 def _partitions(matches: list[Match]) -> list[list[Match]]:

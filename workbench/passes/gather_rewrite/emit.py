@@ -33,15 +33,17 @@ def obstacle(
     return None
 
 
-def emit(build: Builder, data: ir.Value, steps: Sequence[Step], selection: Selection) -> ir.Value:
+def write_steps(
+    build: Builder, data: ir.Value, steps: Sequence[Step], selection: Selection, dtype: ir.DataType | None
+) -> ir.Value:
     if selection.crop:
         axes, ends = zip(*selection.crop, strict=True)
         data = build.slice(data, [0] * len(axes), ends, axes)
     if _rank(steps, selection) <= MAX_RANK or (small := _collapsed(selection)) == selection:
-        return Writer(build, selection).chain(data, selection.block, steps)
+        return Writer(build, selection, dtype).chain(data, selection.block, steps)
     sides = [*(small.before or ()), *small.block, *(small.after or ())]
     data = build.reshape(data, [size or 0 for size in sides])
-    result = Writer(build, small).chain(data, small.block, steps)
+    result = Writer(build, small, dtype).chain(data, small.block, steps)
     sides = [*(selection.before or ()), *selection.indices.shape, *(selection.after or ())]
     return build.reshape(result, [size or 0 for size in sides])
 
@@ -65,8 +67,9 @@ def _collapsed(selection: Selection) -> Selection:
 
 
 class Writer:
-    def __init__(self, build: Builder, selection: Selection) -> None:
+    def __init__(self, build: Builder, selection: Selection, dtype: ir.DataType | None) -> None:
         self._build, self._axis = build, selection.axis
+        self._dtype = None if selection.before is None else dtype
         self._before, self._after = selection.before or (), selection.after or ()
         self._written: dict[tuple[ir.Value, Step], ir.Value] = {}  # the parts of a Join often start alike
 
@@ -85,7 +88,12 @@ class Writer:
             case Cut(_, bounds):
                 ends = [(END if b.step > 0 else -END) if b.stop is None else b.stop for b in bounds]
                 axes = [axis + b.axis for b in bounds]
-                return build.slice(x, [b.start for b in bounds], ends, axes, [b.step for b in bounds])
+                cut = build.slice(x, [b.start for b in bounds], ends, axes, [b.step for b in bounds])
+                if build.opset == 10 and self._dtype:
+                    # ONNX infers that Slice-10 keeps a symbolic size, and ONNX Runtime then shares buffers
+                    # between tensors that differ. A declared size wins.
+                    cut.dtype, cut.shape = self._dtype, ir.Shape([*self._before, *step.shape, *self._after])
+                return cut
             case Permute(_, order):
                 rest = range(axis + len(order), axis + len(order) + len(self._after))
                 return build.transpose(x, [*range(axis), *(axis + source for source in order), *rest])

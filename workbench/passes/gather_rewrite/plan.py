@@ -4,7 +4,7 @@ Steps act on the gathered axis alone, seen as a small block of axes of its own. 
 axis as a grid with one dimension a loop, cut the grid, permute it, repeat where a stride is 0, view it flat.
 
 >>> from workbench.passes.gather_rewrite.lattice import factor
->>> plan(factor([0, 3, 1, 4, 2, 5]), shape=(6,), length=6)
+>>> steps_for(factor([0, 3, 1, 4, 2, 5]), shape=(6,), length=6)
 [View(shape=(2, 3)), Permute(shape=(3, 2), order=(1, 0)), View(shape=(6,))]
 """
 
@@ -63,7 +63,9 @@ class Join:
 Step = View | Cut | Permute | Repeat | Join
 
 
-def plan(pattern: Pattern, *, shape: Shape, length: int | None, stepped: bool = True) -> list[Step] | None:
+def steps_for(
+    pattern: Pattern, *, shape: Shape, length: int | None, stepped: bool = True
+) -> list[Step] | None:
     """Steps that end in a block of `shape`, or None where they would take more than `MAX_SLICES` chains.
 
     With no `length`, the axis is known only to be long enough for the indices.
@@ -210,7 +212,7 @@ class _Planner:
 
 
 def _fit(loops: list[Loop], base: int, length: int, stepped: bool) -> list[tuple[int, int, int]] | None:
-    """The size, first index and step of each dimension of a grid of `length` in which each loop has its own."""
+    """A grid of `length` with one dimension a loop: the size, first index and step of each."""
     grid = []
     for depth, (count, stride) in enumerate(loops, 1):
         pitch = 1 if depth == len(loops) else math.gcd(length, stride)
@@ -223,7 +225,7 @@ def _fit(loops: list[Loop], base: int, length: int, stepped: bool) -> list[tuple
 
 
 def _overlap(loops: list[Loop], stored: list[int]) -> _Split | None:
-    """Where the inner loops reach past an outer one's stride: the way to part them that gives fewer pieces."""
+    """Where the inner loops reach past an outer one's stride, the cheaper way to part them."""
 
     def span(positions: list[int]) -> int:
         return 1 + sum((loops[position].count - 1) * abs(loops[position].stride) for position in positions)

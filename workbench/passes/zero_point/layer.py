@@ -92,7 +92,7 @@ class _Reader:
         for index, wanted in needed.items():
             if wanted and (value := self.value(index)) is not None:
                 if (array := self.facts.constant(value)) is None:
-                    return f"Its {_ROLES[index]} ({value.name}) can change between runs. Store them as a constant."
+                    return f"{value.name} can change between runs. Store the {_ROLES[index]} as a constant."
                 arrays[index] = array
 
         stored = arrays.get(nbits.ZERO_POINTS)
@@ -146,12 +146,13 @@ class _Reader:
             by_rows = len(long_axes) < 2 or long_axes[0] == n or n == 1 or long_axes[0] == n * blocks
             if math.prod(shape) not in sizes or not by_rows or (index >= nbits.G_IDX and len(shape) != 1):
                 layout = "in one dimension" if index >= nbits.G_IDX else f"flat or in {n} rows"
+                expected = " or ".join(map(str, sorted(sizes)))
                 self.refuse(
                     f"the shape of its {_ROLES[index]} is {list(shape)}, but with N={n}, K={self.k} and "
-                    f"{blocks} blocks a row the size must be {' or '.join(map(str, sorted(sizes)))} elements, {layout}"
+                    f"{blocks} blocks a row the size must be {expected} elements, {layout}"
                 )
         value = self.value(nbits.INPUT)
-        width = (value and self.facts.shape(value) or (self.k,))[-1]
+        width = ((value and self.facts.shape(value)) or (self.k,))[-1]
         if isinstance(width, int) and width >= 0 and width != self.k:
             self.refuse(f"the last size of its input is {width}, but must be K={self.k}")
 

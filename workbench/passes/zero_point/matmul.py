@@ -13,8 +13,12 @@ from workbench.passes.zero_point.regroup import Columns, regroup
 from workbench.passes.zero_point.storage import Store, fits_bits, stored_form
 
 _FOLDED = (
-    "MatMulNBits takes no {} zero points{}, so the graph turns them into packed uint8. ONNX Runtime does that "
-    "once on loading (in every run if its optimisations are off), and the speed is that of uint8."
+    "MatMulNBits takes no {} zero points{}, so the graph turns them into packed uint8. ONNX Runtime does "
+    "that once on loading (in every run if its optimisations are off), and the speed is that of uint8."
+)
+_NO_INT8_COMPUTE = (
+    "accuracy_level=4 is gone, since its CPU kernel silently ignores zero points that the graph computes. Those "
+    "layers now compute in floating point: more exactly, and on the CPU more slowly. uint8 keeps it."
 )
 _SLOW_KERNEL = (
     "Float zero points take MatMulNBits off its fast kernels, on CPU and CUDA: every run dequantises all the "
@@ -25,8 +29,8 @@ _KEPT_ON_GPU = (
     "between them, and the layer computes with {} zero points."
 )
 _LOWERED = (
-    "No CPU kernel takes 8-bit weights with fractional zero points, so standard operators dequantise them. The file "
-    "keeps its 8-bit weights, but a session holds them as floats."
+    "No CPU kernel takes 8-bit weights with fractional zero points, so standard operators dequantise them. "
+    "The file keeps its 8-bit weights, but a session holds them as floats."
 )
 _REGROUPED = (
     "g_idx is gone, as ONNX Runtime misreads it with most zero points: the weights' columns are sorted by "
@@ -68,10 +72,13 @@ class Converter:
         if given is None or self._drops(layer):
             return given is None and self._dtype == DT.UINT8
         stored = stored_form(given)
+        tensor = ir.convenience.get_const_tensor(stored)
+        in_place = stored.is_initializer() or self._edit.model.ir_version < 4
         if (
-            stored.const_value is None
-            or not stored.is_initializer()
-            or stored.const_value.dtype != self._dtype
+            tensor is None
+            or tensor.dtype != self._dtype
+            or not in_place
+            or nbits.runtime_misreads(layer.node)
         ):
             return False
         if self._as_floats(layer):
@@ -80,7 +87,7 @@ class Converter:
             taken = layer.form in ("uint8", "packed uint8")
             width = nbits.packed_size(layer.points.shape[1], layer.bits)
         shapes = ((layer.n, width), (layer.n * width,))
-        return taken and (stored is not given or stored.const_value.shape.numpy() in shapes)
+        return taken and (stored is not given or tensor.shape.numpy() in shapes)
 
     def _drops(self, layer: Layer) -> bool:
         return self._dtype == DT.UINT8 and bool((layer.points == nbits.default_zero_point(layer.bits)).all())
@@ -91,7 +98,8 @@ class Converter:
     def _form(self, layer: Layer) -> str:
         given = walk.optional_input(layer.node, nbits.ZERO_POINTS)
         stored = given and stored_form(given)
-        return type_name(stored.dtype) if stored and stored is not given and stored.dtype else layer.form
+        dtype = self._edit.facts.dtype(stored) if stored and stored is not given else None
+        return type_name(dtype) if dtype else layer.form
 
     def _nearest(self, layer: Layer) -> nbits.Array:
         if self._dtype not in FLOATS:
@@ -103,7 +111,7 @@ class Converter:
         example = layer.points.flat[np.abs(nearest - layer.points).argmax()]
         kind = "float16" if self._dtype in FLOATS else f"whole number from 0 to {layer.top}"
         rounding = ", or set lossy=true to round them" if np.isfinite(nearest).all() else ""
-        return f"Its zero points, such as {example:.7g}, have no exact form as a {kind}. Choose float32{rounding}."
+        return f"Its zero point {example:.7g} is no {kind}. Choose dtype=float32{rounding}."
 
     def _loss(self, layer: Layer, nearest: nbits.Array) -> str:
         words = f"; rounded by up to {np.abs(nearest - layer.points).max():.3g} of a step"
@@ -147,6 +155,9 @@ class Converter:
         for index, value in enumerate(inputs):
             node.replace_input_with(index, value)
         node.attributes["K"] = ir.AttrInt64("K", layer.k)
+        if not as_floats and self._dtype != DT.UINT8 and node.attributes.get_int("accuracy_level") == 4:
+            del node.attributes["accuracy_level"]
+            edit.note(_NO_INT8_COMPUTE)
 
         if dropped:
             return f"absent, as all were the default, {nbits.default_zero_point(layer.bits)}"
@@ -154,7 +165,8 @@ class Converter:
             return "packed uint8" if layer.bits < 8 else name
         if not as_floats:
             edit.note(_FOLDED.format(name, " at 8 bits" if self._dtype in FLOATS else ""))
-            return f"{name}{', stored less 128' if name == 'int8' and layer.bits == 8 else ''}, packed on loading"
+            shifted = " less 128" if self._dtype == DT.INT8 and layer.bits == 8 else ""
+            return f"{name}{shifted}, packed on loading"
         edit.note(_SLOW_KERNEL)
         if self._dtype == layer.dtype:
             return name

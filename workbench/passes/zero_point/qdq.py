@@ -20,10 +20,10 @@ _MOVERS = (
     *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 _COSTS = {
-    DT.UINT8: "QuantizeLinear and DequantizeLinear now use uint8. TensorRT wants int8, and on x86 int8 weights "
-    "beside uint8 activations are often faster: compare, and list the weights in skip to keep them.",
-    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime turns a pair back into uint8 "
-    "to fuse it into an integer kernel, and computes in float where it cannot: compare.",
+    DT.UINT8: "QuantizeLinear and DequantizeLinear now use uint8. TensorRT wants int8, and on x86 int8 "
+    "weights beside uint8 activations are often faster: compare, and list the weights in skip to keep them.",
+    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime turns a pair back "
+    "into uint8 to fuse it into an integer kernel, and computes in float where it cannot: compare.",
 }
 _MIXED = (
     "Some quantised tensors kept their type. ONNX Runtime fuses an operator only if its tensors' types agree."
@@ -40,7 +40,7 @@ def is_dequantize(node: ir.Node | None) -> bool:
 
 @dataclass(frozen=True)
 class Region:
-    """One quantised tensor, from the node that makes it, or reads it as a constant, to all that dequantise it."""
+    """One quantised tensor, from its QuantizeLinear or its constant to all that dequantise it."""
 
     values: list[ir.Value]
     zero_points: dict[ir.Node, Array]
@@ -67,8 +67,8 @@ def convert_pairs(edit: Edit, store: Store, dtype: ir.DataType) -> None:
         for node, points in region.zero_points.items():
             node.resize_inputs(3)
             node.replace_input_with(2, store.tensor(node, "zero_point", _shifted(points)))
-            if is_quantize(node) and "output_dtype" in node.attributes:
-                node.attributes["output_dtype"] = ir.AttrInt64("output_dtype", int(dtype))
+            if is_quantize(node):  # ONNX Runtime retypes int8 pairs itself, and then trips over this
+                node.attributes.pop("output_dtype", None)
         what = "zero points" if region.constant is None else "values and zero points"
         edit.record(head, f"{type_name(old)} to {type_name(dtype)}: {what} moved by 128")
         edit.note(_COSTS[dtype])
@@ -128,7 +128,7 @@ def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
                 if index == 0 and (is_dequantize(reader) or walk.is_op(reader, *_MOVERS)):
                     pending.append(reader)
                 elif not walk.is_op(reader, "Shape", "Size"):
-                    return f"{reader.name} ({reader.op_type}) reads the integers themselves, so their type must stay."
+                    return f"{reader.name} ({reader.op_type}) reads the integers, so their type must stay."
     return Region(values, zero_points, constant)
 
 

@@ -24,7 +24,8 @@ def stored_form(value: ir.Value) -> ir.Value:
     source = value
     while (node := source.producer()) and walk.is_op(node, *_ON_THE_WAY):
         source = walk.required_input(node, 0)
-    return source if source.is_initializer() and walk.is_op(value.producer(), "Cast") else value
+    stored = ir.convenience.get_const_tensor(source) is not None
+    return source if stored and walk.is_op(value.producer(), "Cast") else value
 
 
 def fits_bits(layer: Layer) -> bool:
@@ -66,12 +67,17 @@ class Store:
     def _builder(self, node: ir.Node) -> Builder:
         edit = self._edit
         return Builder(
-            edit.model.graph, opset=edit.opset, names=edit.names, stem=node.name or "", before=self._first
+            edit.model.graph,
+            opset=edit.opset,
+            names=edit.names,
+            stem=node.name or "",
+            before=self._first,
+            constant_nodes=edit.model.ir_version < 4,  # an initializer would be one more input
         )
 
 
 def _packed(build: Builder, points: ir.Value, layer: Layer, shift: int) -> ir.Value:
-    """`nbits.pack` in operators that every opset and provider has. Floats hold these small numbers exactly."""
+    """`nbits.pack` in operators that every opset has. Floats hold these small numbers exactly."""
     per_byte = 8 // layer.bits
     if (shift or per_byte > 1) and points.dtype not in FLOATS:
         points = build.cast(points, DT.FLOAT)
