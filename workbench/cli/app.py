@@ -2,7 +2,7 @@
 
 import typer
 
-from workbench.cli import compare, doctor, inspect, kernels, optimize, passes, sweep
+from workbench.cli import compare, doctor, inspect, kernels, lab, optimize, passes, sweep
 
 app = typer.Typer(
     help="Rewrite an ONNX model, measure what that did, and export it.",
@@ -12,6 +12,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command(context_settings={"ignore_unknown_options": True})(lab.lab)
 app.command()(inspect.inspect)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
