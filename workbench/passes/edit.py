@@ -60,15 +60,13 @@ class Edit:
     def before(self, node: ir.Node) -> Builder:
         """A builder that puts nodes in front of `node`, and names them after it."""
         assert node.graph is not None
-        # Before IR version 4 an initializer must be an input too, and a subgraph's inputs are fixed.
-        constant_nodes = self.model.ir_version < 4 and node.graph is not self.model.graph
         return Builder(
             node.graph,
             opset=self.opset,
             names=self.names,
             stem=node.name or node.op_type,
             before=node,
-            constant_nodes=constant_nodes,
+            constant_nodes=self.model.ir_version < 4,  # there a new initializer would be a new input
         )
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
