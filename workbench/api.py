@@ -2,6 +2,7 @@
 
 from workbench.errors import Cancelled, RunError, WorkbenchError
 from workbench.jobs.compare import compare
+from workbench.jobs.export import export
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.optimize import optimize
@@ -9,6 +10,10 @@ from workbench.jobs.sweep import sweep
 from workbench.measure.inputs import make_inputs, open_dimensions
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model, load
+from workbench.passes.cleanup import Cleanup
+from workbench.passes.fix_dims import FixDims
+from workbench.passes.flash_decoding import FlashDecoding
+from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
 from workbench.passes.record import Step
@@ -19,7 +24,11 @@ from workbench.runtime.sessions import session
 
 __all__ = [
     "Cancelled",
+    "Cleanup",
     "Comparison",
+    "FixDims",
+    "FlashDecoding",
+    "Fuse",
     "GatherRewrite",
     "Model",
     "Progress",
@@ -31,6 +40,7 @@ __all__ = [
     "WorkbenchError",
     "ZeroPoint",
     "compare",
+    "export",
     "generate",
     "inspect",
     "load",

@@ -2,7 +2,7 @@
 
 import typer
 
-from workbench.cli import compare, doctor, inspect, kernels, lab, optimize, passes, sweep
+from workbench.cli import compare, doctor, export, inspect, kernels, lab, optimize, passes, sweep
 
 app = typer.Typer(
     help="Rewrite an ONNX model, measure what that did, and export it.",
@@ -18,5 +18,6 @@ app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(sweep.sweep)
 app.command()(passes.passes)
+app.command()(export.export)
 app.command()(kernels.kernels)
 app.command()(doctor.doctor)

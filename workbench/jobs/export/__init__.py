@@ -1,0 +1,54 @@
+"""A Hugging Face model to ONNX, checked against PyTorch. PyTorch is imported only when one is exported."""
+
+import importlib.util
+import os
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, staged, user_path
+from workbench.jobs.export.result import Export, ExportedFile
+from workbench.progress import Progress
+
+__all__ = ["Export", "ExportedFile", "export"]
+
+MAIN_FILE = "model.onnx"
+
+
+def export(model: PathLike, directory: PathLike, *, progress: Progress | None = None) -> Export:
+    """Write a hub model, or one saved in a folder, to `directory` with its config and tokenizer.
+
+    Each graph is run against PyTorch at sizes other than those it was traced at. Where the two
+    disagree, the verdict is "fail" and nothing is written.
+    """
+    progress = progress or Progress()
+    source, folder = os.fspath(model), user_path(directory)
+    if missing := [name for name in ("torch", "transformers", "onnxscript") if not _installed(name)]:
+        raise WorkbenchError(
+            f"Exporting needs {', '.join(missing)}. In the project's folder, run: pip install '.[export]'"
+        )
+    if folder.exists() and not folder.is_dir():
+        raise WorkbenchError(f"Cannot export to {folder}: it is a file. Name a folder.")
+    progress.report(f"Loading {source}")
+
+    from workbench.jobs.export import checkpoint, graphs, tracing
+
+    with checkpoint.quiet(), staged(folder / MAIN_FILE) as draft:
+        loaded = checkpoint.load(source)
+        parts = graphs.graphs_of(loaded)
+        files = []
+        for index, part in enumerate(parts):
+            stage = progress.part(0.1 + 0.9 * index / len(parts), 0.1 + 0.9 * (index + 1) / len(parts))
+            stage.report(f"Tracing {part.file}")
+            tracing.write(part, draft.with_name(part.file))
+            stage.report(f"Checking {part.file} against PyTorch", 0.8)
+            files.append(tracing.check(part, draft.with_name(part.file)))
+        result = Export(source, type(loaded).__name__, folder, tuple(files))
+        if result.verdict != "pass":
+            for written in draft.parent.iterdir():
+                written.unlink()
+        elif user_path(source).resolve() != folder.resolve():  # a checkpoint's own files stay as they are
+            checkpoint.save_companions(source, loaded, draft.parent)
+    return result
+
+
+def _installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None

@@ -1,0 +1,154 @@
+"""Nodes that change only a tensor's shape: chains of them become one, and computed targets constants."""
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.builder import END
+from workbench.graph.facts import Shape
+from workbench.passes.cleanup.sweep import Sweep
+
+_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+OP_TYPES = frozenset({*_VIEWS, "Expand", "Slice", "Transpose"})
+
+_MERGED = "Merged with the view before it"
+_CONSTANT = "Given a constant shape"
+
+
+def simplify(node: ir.Node, sweep: Sweep) -> str | None:
+    if node.domain or node.op_type not in OP_TYPES or sweep.edit.opset < 5:
+        return None
+    if sweep.facts.elements(node.outputs[0]) is not None:
+        return None  # a list of sizes, which has rules of its own
+    if node.op_type == "Expand":
+        return _constant_expansion(node, sweep)
+    if node.op_type == "Slice":
+        return _constant_ends(node, sweep)
+    merged = _merge(node, sweep) if _is_view(node, sweep) else None
+    return merged or (_constant_target(node, sweep) if node.op_type == "Reshape" else None)
+
+
+def _is_view(node: ir.Node, sweep: Sweep) -> bool:
+    """A Transpose is one if it moves only axes of size 1."""
+    if node.op_type != "Transpose":
+        return node.op_type in _VIEWS
+    shape, perm = sweep.facts.shape(walk.required_input(node, 0)), node.attributes.get_ints("perm")
+    if shape is None or perm is None or sorted(perm) != list(range(len(shape))):
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _merge(node: ir.Node, sweep: Sweep) -> str | None:
+    inner = sweep.producer(node.inputs[0], *_VIEWS, "Transpose")
+    if inner is None or not _is_view(inner, sweep):
+        return None
+    root = walk.required_input(inner, 0)
+    old, new = sweep.facts.shape(root), sweep.facts.shape(node.outputs[0])
+    if old is not None and old == new:
+        sweep.forward(node, root)
+        return "Removed: it undoes the node before it"
+    if node.op_type == "Reshape" and _copies_no_size(node, sweep):
+        node.replace_input_with(0, root)
+        _constant_target(node, sweep)
+        return _MERGED
+    if new is None:
+        return None
+    build = sweep.edit.before(node)
+    if old is not None and (axes := _extra_ones(old, new)):
+        merged = build.unsqueeze(root, axes)
+    elif old is not None and (axes := _extra_ones(new, old)):
+        merged = build.squeeze(root, axes)
+    elif (target := _target(old, new, _inferred_axis(node, sweep))) is not None:
+        merged = build.reshape(root, sweep.int_list(target))
+    else:
+        return None
+    sweep.forward(node, merged)
+    return _MERGED
+
+
+def _copies_no_size(reshape: ir.Node, sweep: Sweep) -> bool:
+    """A 0 in the target, even a computed one, means the size of the nearest input unless `allowzero` is set."""
+    target = sweep.ints(reshape, 1)
+    return bool(reshape.attributes.get_int("allowzero")) or (target is not None and 0 not in target)
+
+
+def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of `long`, all of size 1, without which it is `short`."""
+    axes, taken = [], 0
+    for axis, dim in enumerate(long):
+        if taken < len(short) and short[taken] == dim:
+            taken += 1
+        elif dim == 1:
+            axes.append(axis)
+        else:
+            return None
+    return axes if taken == len(short) else None
+
+
+def _inferred_axis(node: ir.Node, sweep: Sweep) -> int | None:
+    target = sweep.facts.elements(walk.required_input(node, 1)) if node.op_type == "Reshape" else None
+    return target.index(-1) if target and -1 in target else None
+
+
+def _target(old: Shape | None, new: Shape, inferred: int | None) -> list[int] | None:
+    """A constant Reshape target that gives `new`.
+
+    A -1 beside a 0 fails on an empty batch, so it is written only where the model had one at that axis.
+    """
+    if any(isinstance(dim, int) and dim <= 0 for dim in new):
+        return None
+    copied = old or ()
+    target = [
+        dim if isinstance(dim, int) else 0 if copied[axis : axis + 1] == (dim,) else -1
+        for axis, dim in enumerate(new)
+    ]
+    if target.count(-1) > 1 or (-1 in target and 0 in target and target.index(-1) != inferred):
+        return None
+    return target
+
+
+def _constant_target(node: ir.Node, sweep: Sweep) -> str | None:
+    facts = sweep.facts
+    new = facts.shape(node.outputs[0])
+    if new is None or facts.is_constant(walk.required_input(node, 1)):
+        return None
+    target = _target(facts.shape(walk.required_input(node, 0)), new, _inferred_axis(node, sweep))
+    if target is None:
+        return None
+    node.replace_input_with(1, sweep.int_list(target))
+    node.attributes.pop("allowzero", None)
+    return _CONSTANT
+
+
+def _constant_expansion(node: ir.Node, sweep: Sweep) -> str | None:
+    """A 1 in Expand's shape keeps the input's size."""
+    facts, given = sweep.facts, walk.required_input(node, 1)
+    old, wanted = facts.shape(walk.required_input(node, 0)), facts.elements(given)
+    if old is None or wanted is None or facts.is_constant(given):
+        return None
+    aligned = ((1,) * len(wanted) + old)[len(old) :]
+    sizes = [1 if size == have else size for size, have in zip(wanted, aligned, strict=True)]
+    numbers = [size for size in sizes if isinstance(size, int)]
+    if len(numbers) < len(sizes):
+        return None
+    node.replace_input_with(1, sweep.int_list(numbers))
+    return _CONSTANT
+
+
+def _constant_ends(node: ir.Node, sweep: Sweep) -> str | None:
+    """A Slice that ends at the size of its axis runs to the end."""
+    facts, given = sweep.facts, walk.optional_input(node, 2)
+    if given is None or facts.is_constant(given) or facts.dtype(given) != ir.DataType.INT64:
+        return None
+    shape, ends, axes = facts.shape(walk.required_input(node, 0)), facts.elements(given), sweep.ints(node, 3)
+    steps = [1] if walk.optional_input(node, 4) is None else sweep.ints(node, 4)
+    if not (shape and ends and axes and steps) or min(steps) < 1 or len(axes) != len(ends):
+        return None
+    if not all(-len(shape) <= axis < len(shape) for axis in axes):
+        return None
+    bounds = [END if end == shape[axis] else end for end, axis in zip(ends, axes, strict=True)]
+    numbers = [bound for bound in bounds if isinstance(bound, int)]
+    if len(numbers) < len(bounds):
+        return None
+    node.replace_input_with(2, sweep.int_list(numbers))
+    return "Given constant bounds"

@@ -1,0 +1,127 @@
+"""The `fix-dims` pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import onnx_ir as ir
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.graph import walk
+from workbench.measure import formulas
+from workbench.passes.base import Pass
+from workbench.passes.edit import Edit
+from workbench.passes.options import OptionValue
+from workbench.passes.record import Rewrite
+
+
+@dataclass(frozen=True, init=False)
+class FixDims(Pass):
+    """Pin symbolic dimensions to sizes, given as NAME=SIZE pairs.
+
+    `FixDims(batch=2)`, or `FixDims({"any name": 2})`. An axis without a name is `INPUT[AXIS]`.
+    """
+
+    name = "fix-dims"
+
+    sizes: tuple[tuple[str, int], ...]
+
+    def __init__(
+        self, sizes: Mapping[str, int] | None = None, /, *, skip: Sequence[str] = (), **named: int
+    ) -> None:
+        if not isinstance(sizes, Mapping | None):
+            raise WorkbenchError(f"fix-dims takes names with sizes, such as FixDims(batch=2), not {sizes!r}.")
+        given = {**(sizes or {}), **named}
+        object.__setattr__(self, "sizes", tuple((str(key), _size(key, size)) for key, size in given.items()))
+        object.__setattr__(self, "skip", skip)
+        self.__post_init__()
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], skip: Sequence[str] = ()) -> Self:
+        return cls(settings, skip=skip)
+
+    def settings(self) -> dict[str, OptionValue]:
+        return dict(self.sizes)
+
+    def run(self, edit: Edit) -> None:
+        graph, sizes = edit.model.graph, dict(self.sizes)
+        free = dict.fromkeys(_label(v, axis) for v in graph.inputs for axis in _free_axes(v))
+        positions = {f"{v.name}[{axis}]" for v in graph.inputs for axis in _free_axes(v)}
+        for name in sizes:
+            if name not in free and name not in positions:
+                raise unknown("dimension", name, free, "among the model's inputs")
+        if not sizes:
+            edit.note(f"Name the dimensions to pin: {', '.join(free)}." if free else "No dimension is free.")
+            return
+        for value in graph.inputs:
+            if _pin(value, sizes):
+                _check_default(value)
+                edit.rewritten.append(Rewrite(value.name or "", "Input", f"Pinned to {value.shape}"))
+        edit.facts.forget()
+        edit.facts.survey()
+        for value in walk.values(graph):
+            if not value.is_graph_input():
+                _update(value, sizes, edit)
+
+
+def _size(name: str, given: object) -> int:
+    text = str(given).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise WorkbenchError(f"fix-dims: {name} must be a whole number from 0, not {given!r}.")
+    return int(text)
+
+
+def _free_axes(value: ir.Value) -> list[int]:
+    return [axis for axis, dim in enumerate(value.shape or ()) if not isinstance(dim, int) or dim < 0]
+
+
+def _label(value: ir.Value, axis: int) -> str:
+    assert value.shape is not None
+    dim = value.shape[axis]
+    if isinstance(dim, int) or dim.value in (None, "", "?", "None", "-1"):
+        return f"{value.name}[{axis}]"
+    return str(dim.value)
+
+
+def _pin(value: ir.Value, sizes: Mapping[str, int]) -> bool:
+    """Give each axis the size that its name stands for. True if one changed."""
+    if value.shape is None:
+        return False
+    shape, free = value.shape.copy(), _free_axes(value)
+    for axis in free:
+        label = _label(value, axis)
+        size = sizes.get(f"{value.name}[{axis}]", sizes.get(label))
+        formula = formulas.parse(label)
+        if size is None and formula and set(formulas.names(formula)) <= sizes.keys():
+            size = formulas.evaluate(formula, sizes)
+        if size is not None and 0 <= size < 2**63:
+            shape[axis] = size
+    value.shape = shape
+    return _free_axes(value) != free
+
+
+def _check_default(value: ir.Value) -> None:
+    if value.const_value is None or value.shape is None:
+        return
+    stored = value.const_value.shape.numpy()
+    if any(isinstance(dim, int) and 0 <= dim != size for dim, size in zip(value.shape, stored, strict=False)):
+        raise WorkbenchError(
+            f"fix-dims: the input {value.name} would be {value.shape}, but its default is {list(stored)}."
+        )
+
+
+def _update(value: ir.Value, sizes: Mapping[str, int], edit: Edit) -> None:
+    """Write down what now follows. A name on an inner value is no proof: exporters reuse names."""
+    proved = edit.facts.shape(value)
+    if value.shape is None or proved is None or len(proved) != len(value.shape):
+        return
+    shape = value.shape.copy()
+    for axis in _free_axes(value):
+        if isinstance(size := proved[axis], int):
+            if size < 0:
+                raise WorkbenchError(f"fix-dims: these sizes leave {value.name} with a size of {size}.")
+            label = _label(value, axis)
+            if sizes.get(label, size) != size and value in edit.model.graph.outputs:
+                edit.note(f"{label} is pinned to {sizes[label]}, but comes to {size} in the outputs.")
+            shape[axis] = size
+    value.shape = shape

@@ -1,0 +1,43 @@
+"""The `fuse` pass."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from workbench.graph import walk
+from workbench.graph.editing import remove_dead
+from workbench.passes.base import Pass
+from workbench.passes.edit import Edit
+from workbench.passes.fuse import activations, layers, norms, rotary
+from workbench.passes.fuse.fusing import Fusing, Rule
+from workbench.passes.options import option
+
+# One walk each, in this order: a bias goes into the layer before it if it can, else into what follows.
+_WALKS: tuple[dict[str, Rule], ...] = (
+    layers.RULES,
+    {**activations.RULES, **norms.RULES, "Add": rotary.match},
+)
+
+
+@dataclass(frozen=True)
+class Fuse(Pass):
+    """Replace spelled-out norms, activations, rotary embeddings, biases and skips by single operators."""
+
+    name = "fuse"
+    looks_for = frozenset({"BatchNormalization", "Conv", "MatMul", "Neg", *activations.RULES, *norms.RULES})
+
+    target: Literal["ort", "onnx"] = option(
+        "ort",
+        "ort may use ONNX Runtime's own operators; onnx keeps to the standard ones of the model's opset.",
+    )
+
+    def run(self, edit: Edit) -> None:
+        if edit.opset < 7:
+            edit.note("Nothing is fused below opset 7, where broadcasting had other rules.")
+            return
+        remove_dead(edit.model.graph)  # a dead reader would look like a reason to keep a value
+        edit.facts.survey()
+        fusing = Fusing(edit, contrib=self.target == "ort")
+        for rules in _WALKS:
+            for node in list(walk.nodes(edit.model.graph)):
+                if node.graph is not None and not node.domain and node.op_type in rules:
+                    fusing.offer(node, rules[node.op_type])
