@@ -1,0 +1,120 @@
+"""The pass: find each attention, write its call, and give the calls their bodies."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import onnx_ir as ir
+
+from workbench.graph import flash_call, walk
+from workbench.graph.editing import remove_dead
+from workbench.graph.facts import Facts
+from workbench.passes.base import Pass
+from workbench.passes.edit import Edit
+from workbench.passes.flash_decoding import fused, rewriting
+from workbench.passes.flash_decoding.calls import bind_calls, inline_call, signature_of
+from workbench.passes.flash_decoding.matching import looks_like_attention
+from workbench.passes.flash_decoding.operators import Declined
+from workbench.passes.flash_decoding.sharing import Built
+from workbench.passes.flash_decoding.softmaxes import read_softmax
+from workbench.passes.options import option
+
+OLDEST_OPSET = 9
+
+Rewrite = Callable[[Edit, Built], ir.Node]  # writes the call
+
+
+@dataclass(frozen=True)
+class FlashDecoding(Pass):
+    """Replace each attention by one call that splits the keys into parts and merges their results.
+
+    The call runs in any ONNX Runtime as standard operators, and as one fused kernel in `wb.session` on CUDA.
+    Applied to a model that has such calls, the pass gives them the new count.
+    """
+
+    name: ClassVar[str] = "flash-decoding"
+    looks_for: ClassVar[frozenset[str]] = frozenset({"Softmax", "LogSoftmax", *fused.OP_TYPES})
+
+    splits: int | Literal["auto"] = option(
+        "auto",
+        "How many parts the keys are cut into. auto lets the kernel choose at run time.",
+        minimum=1,
+        stops=("auto", 1, 2, 4, 8, 16, 32, 64, 128),
+    )
+    inline: bool = option(False, "Write plain nodes in place of calls, for compilers that take no functions.")
+
+    def run(self, edit: Edit) -> None:
+        if not any(map(_may_be_attention, walk.nodes(edit.model.graph))):
+            return
+        remove_dead(edit.model.graph)  # a dead node that reads the scores is no reason to keep them
+        edit.facts.survey()
+        calls: dict[ir.Node, ir.Node] = {}
+        built: Built = {}
+        for node in list(filter(_may_be_attention, walk.nodes(edit.model.graph))):
+            try:
+                rewrite = _match(node, edit)
+            except Declined as reason:
+                edit.decline(node, "It is listed in skip." if edit.skips(node) else str(reason))
+                continue
+            if rewrite is not None and edit.skips(node):
+                edit.decline(node, "It is listed in skip.")
+            elif rewrite is not None:
+                calls[node] = rewrite(edit, built)
+        if calls:
+            self._finish(calls, edit)
+
+    def _finish(self, calls: dict[ir.Node, ir.Node], edit: Edit) -> None:
+        for node, call in calls.items():
+            call.attributes["splits"] = ir.AttrInt64("splits", 0 if self.splits == "auto" else self.splits)
+            description = self._describe(call, edit.facts)
+            edit.point_at(node, inline_call(edit, call) if self.inline else call)
+            edit.record(node, f"retuned: {description}" if node is call else description)
+        if self.inline:
+            edit.note(
+                "Inlined attention runs as standard operators everywhere: the fused kernel needs the calls."
+            )
+        else:
+            bind_calls(edit, list(calls.values()))
+        edit.model.graph.sort()
+
+    def _describe(self, call: ir.Node, facts: Facts) -> str:
+        query, key = (facts.shape(walk.required_input(call, index)) or (None,) * 4 for index in (0, 1))
+        parts = []
+        if isinstance(query[1], int) and query[1] > 1 and isinstance(query[3], int):
+            shared = f" on {key[1]} KV head{'s' * (key[1] != 1)}" if key[1] != query[1] else ""
+            parts.append(f"{query[1]} heads of size {query[3]}{shared}")
+        parts.append(f"scale {call.attributes.get_float('scale', 1.0):.4g}")
+        if softcap := call.attributes.get_float("softcap"):
+            parts.append(f"soft cap {softcap:.4g}")
+        if terms := len(call.inputs) - 3:
+            parts.append("1 mask or bias" if terms == 1 else f"{terms} masks or biases")
+        if len(call.outputs) > 1:
+            parts.append("with its log-sum-exp")
+        count = "as the kernel sees fit" if self.splits == "auto" else f"into {self.splits}"
+        return f"{', '.join(parts)}; keys {'in one part' if self.splits == 1 else f'split {count}'}"
+
+
+def _may_be_attention(node: ir.Node) -> bool:
+    return walk.is_op(node, "Softmax", "Exp") or fused.is_fused(node) or flash_call.is_flash_call(node)
+
+
+def _match(node: ir.Node, edit: Edit) -> Rewrite | None:
+    facts = edit.facts
+    if flash_call.is_flash_call(node):
+        if signature_of(node, facts, edit.opset) is None:
+            raise Declined("The types of its inputs are unknown, so its body cannot be written again.")
+        return lambda edit, built: node
+    if fused.is_fused(node):
+        return fused.match(node, facts, edit.opset)
+    softmax = read_softmax(node, facts, edit.opset)
+    if softmax is None:
+        return None
+    try:
+        if edit.opset < OLDEST_OPSET:
+            raise Declined(f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later first.")
+        return functools.partial(rewriting.rewrite, rewriting.best_plan(softmax, facts))
+    except Declined:
+        if softmax.late_total is None and looks_like_attention(softmax):
+            raise
+        return None

@@ -1,0 +1,219 @@
+"""What the nodes between the first product and the second do to the scores."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.facts import Dim, Facts, Shape, Size
+from workbench.passes.flash_decoding import operators, softmaxes
+from workbench.passes.flash_decoding.layouts import Axis, Layout, flat, matched, new_axis, reshaped, size_of
+from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label, made_by
+
+VIEWS = ("Concat", "Dropout", "Identity", "Slice", "Transpose", *CASTS, *RESHAPES)
+BEFORE_SOFTMAX = ("Add", "Clip", "Div", "Max", "Mul", "Neg", "Sub", "Sum", "Tanh", "Where", *VIEWS)
+AFTER_SOFTMAX = ("Mul", "Where", *VIEWS)
+LOWEST_HALF = -65504.0
+SWALLOWS_SCORES = -1e30  # a score that is added to this leaves no trace
+
+
+@dataclass(frozen=True)
+class Term:
+    """A tensor that acts on the scores.
+
+    "add" adds it, times `number`. "keep" and "hide" put `number` where it is false or true, and "floor"
+    where it is no greater than that. "times" and "over" scale whole rows.
+    """
+
+    kind: Literal["add", "keep", "hide", "floor", "times", "over"]
+    value: ir.Value
+    layout: Layout
+    number: float = 1.0
+
+
+@dataclass
+class Scores:
+    """The scores so far: `scale` times the product, capped, and then the terms in order."""
+
+    facts: Facts
+    layout: Layout
+    scale: float
+    softcap: float = 0.0
+    terms: list[Term] = field(default_factory=list)
+    zero_masked_rows: bool = False
+    layouts: dict[ir.Value, Layout] = field(default_factory=dict)  # of each value on the way
+    final: list[ir.Value] = field(default_factory=list)  # those that differ from the last by no arithmetic
+    shifted_along: list[Axis] = field(default_factory=list)
+    _same_sizes: dict[str, Dim] = field(default_factory=dict)
+
+    def reach(self, value: ir.Value) -> None:
+        self.layouts[value] = self.layout
+        if not self.shifted_along:
+            self.final.append(value)
+        # Inference gives a broadcast of two symbols a symbol of its own; a mask is taken to fit the scores.
+        for size, axis in zip(self.facts.shape(value) or (), self.layout, strict=False):
+            if isinstance(size, Size) and size != size_of(axis) and size == Size.named(min(size.symbols)):
+                self._same_sizes.setdefault(min(size.symbols), size_of(axis))
+
+    def shape(self, value: ir.Value) -> Shape:
+        shape = self.facts.shape(value)
+        if shape is None:
+            raise Declined(f"The rank of {value.name} is unknown. Declare the shapes of the model's inputs.")
+        return shape
+
+    def reshape(self, layout: Layout, value: ir.Value) -> Layout:
+        shape = self.shape(value)
+        sizes = tuple(
+            size.substituted(self._same_sizes) if isinstance(size, Size) else size for size in shape
+        )
+        if (found := reshaped(layout, sizes)) is None:
+            raise Declined(f"The axes of {value.name} cannot be told apart. fix-dims may settle its shape.")
+        return found
+
+    def before_softmax(self, node: ir.Node, scores: ir.Value) -> None:
+        if self._view(node, scores):
+            return
+        if (axes := softmaxes.shifted_axes(node, self.facts)) is not None:
+            self.shifted_along.append(flat(self.layout[axis] for axis in axes))
+            return
+        self.final.clear()
+        position = node.inputs.index(scores)
+        others = [value for value in node.inputs if value is not None and value is not scores]
+        if node.inputs.count(scores) > 1 or (self.shifted_along and node.op_type not in ("Mul", "Div")):
+            raise self._unlike_attention(node)
+        if node.op_type in ("Add", "Sum", "Sub"):
+            if node.op_type == "Sub" and position == 1:
+                self._scale(-1.0)
+            for other in others:
+                layout = self._meet(other)
+                if operators.uniform(other, self.facts) != 0:
+                    self.terms.append(
+                        Term("add", other, layout, -1.0 if (node.op_type, position) == ("Sub", 0) else 1.0)
+                    )
+        elif node.op_type == "Mul" or (node.op_type, position) == ("Div", 0):
+            self._multiply(node, others[0])
+        elif node.op_type == "Neg":
+            self._scale(-1.0)
+        elif (
+            node.op_type == "Tanh"
+            and not self.softcap
+            and all(t.kind in ("times", "over") for t in self.terms)
+        ):
+            self.softcap = 1.0
+        elif node.op_type == "Where" and (fill := operators.uniform(others[1], self.facts)) is not None:
+            self._meet(others[1])
+            self.terms.append(
+                Term("keep" if position == 1 else "hide", others[0], self._meet(others[0]), fill)
+            )
+        elif node.op_type in ("Max", "Clip"):
+            self._floor(node, others)
+        else:
+            raise self._unlike_attention(node)
+
+    def after_softmax(self, node: ir.Node, weights: ir.Value) -> None:
+        if self._view(node, weights):
+            return
+        others = [value for value in node.inputs if value is not None and value is not weights]
+        number = operators.uniform(others[-1], self.facts) if others else None
+        if node.op_type == "Mul" and number == 1:
+            self._meet(others[0])
+        elif node.op_type == "Where" and number == 0 and self._zeroes_masked_rows(node, weights):
+            self.zero_masked_rows = True
+        else:
+            raise Declined(f"{label(node)} changes the probabilities, which a fused attention never stores.")
+
+    def _zeroes_masked_rows(self, where: ir.Node, weights: ir.Value) -> bool:
+        condition, hides = first(where), where.inputs[2] is weights
+        if test := made_by(condition, "IsNaN"):
+            return hides and first(test) is weights
+        # The scores' own mask, applied again: that changes only the rows in which it hides everything.
+        last = self.terms[-1] if self.terms else None
+        if last is None or last.kind != ("hide" if hides else "keep") or last.number > LOWEST_HALF:
+            return False
+        if (
+            self._uncopied(last.value) is not self._uncopied(condition)
+            or self.layout != self.layouts[self.final[0]]
+        ):
+            return False
+        if len(self.terms) > 1 and last.number > -math.inf:  # another term may hide what this one keeps
+            return False
+        self.terms[-1] = replace(last, number=-math.inf)
+        self.final.clear()
+        return True
+
+    def _uncopied(self, value: ir.Value) -> ir.Value:
+        while (node := value.producer()) is not None and operators.copies(node, self.facts):
+            value = first(node)
+        return value
+
+    def _view(self, node: ir.Node, value: ir.Value) -> bool:
+        if node.op_type == "Transpose":
+            self.layout = tuple(self.layout[axis] for axis in operators.permutation(node, len(self.layout)))
+        elif node.op_type in RESHAPES:
+            self.layout = self.reshape(self.layout, node.outputs[0])
+        elif node.op_type in CASTS:
+            return self.facts.dtype(node.outputs[0]) in FLOATS
+        else:
+            return operators.copies(node, self.facts)
+        return True
+
+    def _meet(self, operand: ir.Value) -> Layout:
+        """The layout of a tensor that is broadcast against the scores, which may gain axes by it."""
+        shape = self.shape(operand)
+        layout = [*[()] * (len(shape) - len(self.layout)), *self.layout]
+        start = len(layout) - len(shape)
+        for position, size in enumerate(shape, start):
+            layout[position] = layout[position] or new_axis(size)
+        self.layout = tuple(layout)
+        return tuple(map(matched, layout[start:], shape))
+
+    def _scale(self, factor: float) -> None:
+        self.scale *= factor
+        self.softcap *= abs(factor)
+        self.terms = [
+            t if t.kind in ("times", "over") else replace(t, number=t.number * factor) for t in self.terms
+        ]
+
+    def _multiply(self, node: ir.Node, other: ir.Value) -> None:
+        layout, number = self._meet(other), operators.uniform(other, self.facts)
+        if any(term.kind == "floor" for term in self.terms) and number != 1:
+            raise self._unlike_attention(node)
+        if number and math.isfinite(number):
+            self._scale(number if node.op_type == "Mul" else 1 / number)
+        elif node.op_type == "Mul" and not self.terms and _holds_zeros_and_ones(other, self.facts):
+            self.terms.append(Term("keep", other, layout, 0.0))
+        elif not self.softcap and all(term.kind in ("times", "over") for term in self.terms):
+            self.terms.append(Term("times" if node.op_type == "Mul" else "over", other, layout))
+        else:
+            raise Declined(f"{label(node)} scales capped or masked scores by a tensor that is no constant.")
+
+    def _floor(self, node: ir.Node, others: list[ir.Value]) -> None:
+        """Raising masked scores to the lowest finite number, which unmasked ones never come near."""
+        floor = operators.uniform(others[0], self.facts) if len(others) == 1 else None
+        if node.op_type == "Clip" and walk.optional_input(node, 1) is None:
+            floor = None if others or "max" in node.attributes else node.attributes.get_float("min")
+        masks = [(term.kind, term.number) for term in self.terms]
+        if floor is None or floor > LOWEST_HALF or masks not in ([], [("add", 1.0)]):
+            raise self._unlike_attention(node)
+        for other in others:
+            self._meet(other)
+        self.terms += [replace(term, kind="floor", number=floor) for term in self.terms]
+
+    def _unlike_attention(self, node: ir.Node) -> Declined:
+        return Declined(
+            f"{label(node)} does something to the scores that is not a scale, a soft cap, "
+            "a bias or a mask, in that order."
+        )
+
+
+def _holds_zeros_and_ones(value: ir.Value, facts: Facts) -> bool:
+    while facts.dtype(value) != ir.DataType.BOOL:
+        node = made_by(value, "Cast", "Expand", "Identity", "Slice", "Transpose", *RESHAPES)
+        if node is None:
+            array = facts.constant(value)
+            return array is not None and bool(np.isin(array, (0, 1)).all())
+        value = first(node)
+    return True
