@@ -13,6 +13,7 @@ from workbench.model import Model, load
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.fix_dims import FixDims
 from workbench.passes.flash_decoding import FlashDecoding
+from workbench.passes.fp16 import Float16
 from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
@@ -28,6 +29,7 @@ __all__ = [
     "Comparison",
     "FixDims",
     "FlashDecoding",
+    "Float16",
     "Fuse",
     "GatherRewrite",
     "Model",

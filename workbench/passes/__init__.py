@@ -4,6 +4,7 @@ from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.fix_dims import FixDims
 from workbench.passes.flash_decoding import FlashDecoding
+from workbench.passes.fp16 import Float16
 from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
@@ -17,6 +18,6 @@ PASSES: list[type[Pass]] = [
     Cleanup,
     FixDims,
     Fuse,
-    # fp16
+    Float16,
     Quantize,
 ]

@@ -18,6 +18,10 @@ def constant_ints(node: ir.Node, index: int, attribute: str, facts: Facts) -> li
     return numbers if found is not None and len(numbers) == len(found) else None
 
 
+def is_stored(value: ir.Value) -> bool:
+    return (value.is_initializer() and not value.is_graph_input()) or walk.is_op(value.producer(), "Constant")
+
+
 def unpacks(node: ir.Node, facts: Facts) -> bool:
     """Whether the node widens quantised or half-precision weights."""
     if node.op_type not in ("Cast", "CastLike"):

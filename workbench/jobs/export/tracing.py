@@ -92,7 +92,7 @@ def _name_after_modules(graph: ir.Graph) -> None:
 
 def _name_dimensions(traced: ir.Graph, graph: Graph) -> None:
     """Replace the tracer's symbols, such as `s3 + s7`, by the usual names."""
-    sizes = {}
+    sizes: dict[str, str] = {}
     for value, dims in zip(traced.inputs, graph.inputs.values(), strict=True):
         sizes |= {
             str(old): new for old, new in zip(value.shape or (), dims, strict=True) if isinstance(new, str)

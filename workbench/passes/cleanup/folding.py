@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.passes.cleanup.sweep import SMALL_BYTES, Array, Sweep, is_stored
-from workbench.passes.operands import unpacks
+from workbench.passes.cleanup.sweep import SMALL_BYTES, Array, Sweep
+from workbench.passes.operands import is_stored, unpacks
 
 NODE_BYTES = 24  # the least that a node takes in a file
 

@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.passes.cleanup.sweep import Sweep, can_stand_in, is_stored
+from workbench.passes.cleanup.sweep import Sweep, can_stand_in
+from workbench.passes.operands import is_stored
 
 _KEEP_ORDER = ("Expand", "Flatten", "Reshape", "Squeeze", "Tile")
 _VARIADIC = ("Concat", "Max", "Mean", "Min", "Sum")

@@ -112,10 +112,6 @@ def can_stand_in(new: ir.Value, output: ir.Value) -> bool:
     return new.producer() is not None and new.graph is output.graph and not new.is_graph_output()
 
 
-def is_stored(value: ir.Value) -> bool:
-    return (value.is_initializer() and not value.is_graph_input()) or walk.is_op(value.producer(), "Constant")
-
-
 def contents(array: Array) -> Hashable:
     return array.dtype.name, array.shape, array.tobytes()
 

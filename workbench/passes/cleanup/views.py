@@ -67,7 +67,7 @@ def _merge(node: ir.Node, sweep: Sweep) -> str | None:
 
 
 def _copies_no_size(reshape: ir.Node, sweep: Sweep) -> bool:
-    """A 0 in the target, even a computed one, means the size of the nearest input unless `allowzero` is set."""
+    """Without `allowzero`, a 0 in the target, even a computed one, is the size of the nearest input."""
     target = sweep.ints(reshape, 1)
     return bool(reshape.attributes.get_int("allowzero")) or (target is not None and 0 not in target)
 

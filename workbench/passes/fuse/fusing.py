@@ -23,7 +23,7 @@ Array = npt.NDArray[Any]
 
 @dataclass(frozen=True)
 class Fusion:
-    """A match. `write` adds the new nodes in front of the one that gives `result`, and returns its stand-in."""
+    """A match. `write` adds the new nodes before the one that gives `result`, and returns its stand-in."""
 
     description: str
     nodes: Sequence[ir.Node]  # all that the fusion takes in

@@ -1,5 +1,7 @@
 """Folding what surrounds a Conv or a MatMul into it: padding, batch norm, scale and bias."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -128,7 +130,8 @@ def _affine(
         operands = [layer.inputs[0], stored if scale is None else build.constant(kernel, label="weight")]
         if given is not None or shift is not None:
             operands.append(build.constant(bias, label="bias"))
-        fused = build.node(layer.op_type, *operands, **{**layer.attributes, "beta": None})
+        attributes: dict[str, Any] = {**layer.attributes, "beta": None}
+        fused = build.node(layer.op_type, *operands, **attributes)
         fused.name, layer.name = layer.name, fused.name  # it is still that layer, for `skip` and for reports
         return fused.outputs[0]
 
@@ -164,7 +167,7 @@ def _gemm(product: ir.Value, bias: ir.Value, add: ir.Node, fusing: Fusing) -> Fu
         return None
     if any(dim not in (1, size) for dim, size in zip(offsets[::-1], shape[::-1], strict=False)):
         return None
-    nodes, flags = [matmul, add], {}
+    nodes, flags = [matmul, add], dict[str, Any]()
     for index, flag in enumerate(("transA", "transB")):
         flip = producer(operands[index], "Transpose")
         if flip and tuple(flip.attributes.get_ints("perm", (1, 0))) == (1, 0) and not fusing.edit.skips(flip):

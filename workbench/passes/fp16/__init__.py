@@ -1,0 +1,39 @@
+"""The `fp16` pass."""
+
+from dataclasses import dataclass
+
+from workbench.graph import flash_call
+from workbench.graph.editing import remove_dead
+from workbench.passes.base import Pass
+from workbench.passes.edit import Edit
+from workbench.passes.flash_decoding import bind_calls
+from workbench.passes.fp16.operators import STANDARD
+from workbench.passes.fp16.planning import Plan
+from workbench.passes.fp16.retyping import Retyping
+from workbench.passes.options import option
+
+
+@dataclass(frozen=True)
+class Float16(Pass):
+    """Compute in float16, but keep in float32 what would overflow or has no float16 kernel."""
+
+    name = "fp16"
+    looks_for = frozenset(STANDARD)
+
+    keep_io_types: bool = option(True, "Inputs and outputs stay float32, with a Cast at each.")
+
+    def run(self, edit: Edit) -> None:
+        remove_dead(edit.model.graph)
+        plan = Plan(edit, exact_inputs=self.keep_io_types)
+        retyping = Retyping(edit, plan)
+        retyping.convert(self.keep_io_types)
+        edit.facts.forget()
+        bind_calls(edit, [node for node in plan.halved if flash_call.is_flash_call(node)])
+        for node in plan.halved:
+            edit.record(node, "Runs in float16")
+        for node, reason in plan.kept.items():
+            edit.decline(node, reason)
+        edit.lossy = True
+        has_cache = any((value.name or "").startswith("past") for value in edit.model.graph.inputs)
+        if plan.halved and self.keep_io_types and has_cache:
+            edit.note("The whole cache is cast twice in every step. keep_io_types=false avoids that.")

@@ -1,0 +1,119 @@
+"""Which operators can run in float16, which of their operands change, and what they do to a value's range."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from workbench.graph import flash_call
+from workbench.graph.facts import Facts
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MOVES = _names(
+    "Compress Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity Pad Reshape "
+    "ReverseSequence Scatter ScatterElements ScatterND Slice SpaceToDepth Split Squeeze TensorScatter Tile "
+    "Transpose Trilu Unsqueeze Where"
+)
+# These cost about as much as a Cast, and their results can be as large as their operands.
+CHEAP = MOVES | _names(
+    "Abs Add AveragePool CastLike Ceil Clip CumSum Div Exp Floor GlobalAveragePool GlobalMaxPool LeakyRelu Max "
+    "MaxPool Min Mod Mul Neg Pow Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd "
+    "ReduceSum ReduceSumSquare Relu Resize Round Sqrt Sub Sum TopK Upsample"
+)
+# These give results of a modest size, whatever they are given.
+BOUNDED = _names(
+    "BatchNormalization Cos Erf GroupNorm HardSigmoid InstanceNormalization LayerNormalization Log "
+    "LpNormalization RMSNormalization ReduceLogSum Sigmoid Sign SimplifiedLayerNormalization Sin "
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization Softmax Softsign Tanh"
+)
+
+# The operators with a float16 kernel in the CUDA provider of ONNX Runtime 1.30, and the opset from which they
+# have it. Random and quantising ones are left out: their results would change by more than rounding.
+STANDARD = {
+    **dict.fromkeys(CHEAP | BOUNDED, 1),
+    **dict.fromkeys(
+        _names(
+            "ArgMax ArgMin Attention ConstantOfShape Conv ConvTranspose DeformConv Einsum Elu Equal GRU Gelu Gemm "
+            "Greater GreaterOrEqual HardSwish IsNaN LRN LSTM Less LessOrEqual LogSoftmax MatMul NonZero PRelu "
+            "RNN RotaryEmbedding Selu Shrink Softplus ThresholdedRelu"
+        ),
+        1,
+    ),
+    "Clip": 12,
+    "CumSum": 14,
+    "DequantizeLinear": 19,
+    "IsInf": 20,
+}
+_CONTRIB = _names(
+    "Attention BiasGelu EmbedLayerNormalization FastGelu FusedMatMul GatherBlockQuantized Gelu "
+    "GroupQueryAttention MatMulNBits MultiHeadAttention QuickGelu RotaryEmbedding SkipLayerNormalization "
+    "SkipSimplifiedLayerNormalization"
+)
+# Inputs that the schema would let change, but that are coordinates or rates.
+_STAY = {"Dropout": (1,), "Resize": (1, 2), "Upsample": (1,)}
+
+
+class Slots(NamedTuple):
+    """The positions of the inputs and outputs that become float16."""
+
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
+def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
+    """What changes if the node runs in float16, or why it cannot."""
+    if any(value is not None and facts.dtype(value) is None for value in node.inputs):
+        return "The type of one of its inputs is unknown."
+    if flash_call.is_flash_call(node):
+        return Slots(range(3), range(len(node.outputs)))
+    if node.domain == "com.microsoft":
+        supported = node.op_type in _CONTRIB
+    else:
+        supported = not node.domain and STANDARD.get(node.op_type, opset + 1) <= opset
+    halves = _takes_half(node.domain, node.op_type, opset) if supported else None
+    if halves is None:
+        if node.op_type.startswith(("Random", "Quantize", "DynamicQuantize", "Dequantize")):
+            return "In float16 it would draw other numbers, or round to other steps."
+        return "The operator has no float16 form in this opset, or no float16 kernel on CUDA."
+    if any(value.name and value.uses() and facts.dtype(value) is None for value in node.outputs):
+        return "The type of one of its outputs is unknown."
+    inputs, outputs = (
+        [
+            index
+            for index, value in enumerate(values)
+            if value is not None
+            and facts.dtype(value) == ir.DataType.FLOAT
+            and takes[min(index, len(takes) - 1)]
+        ]
+        for values, takes in zip((node.inputs, node.outputs), halves, strict=True)
+    )
+    inputs = [index for index in inputs if index not in _STAY.get(node.op_type, ())]
+    return Slots(inputs, outputs) if inputs or outputs else "The operator has no float16 form in this opset."
+
+
+@functools.cache
+def _takes_half(domain: str, op_type: str, opset: int) -> tuple[list[bool], list[bool]] | None:
+    """For each formal input and output, whether it may be float16. The last one may be variadic."""
+    try:
+        schema = onnx.defs.get_schema(op_type, opset, domain)
+    except onnx.defs.SchemaError:
+        schema = _runtime_schemas().get((domain, op_type))
+    if schema is None:
+        return None
+    inputs, outputs = (
+        ["tensor(float16)" in p.types for p in side] for side in (schema.inputs, schema.outputs)
+    )
+    return inputs, outputs
+
+
+@functools.cache
+def _runtime_schemas() -> dict[tuple[str, str], Any]:
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    return {(schema.domain, schema.name): schema for schema in get_all_operator_schema()}
