@@ -28,7 +28,7 @@ setup: .venv/$(BUILD).ready
 
 .venv/%.ready: pyproject.toml uv.lock | $(UV)
 	$(if $(wildcard .venv/$(if $(filter gpu,$*),cpu,gpu).ready),rm -rf .venv)
-	$(UV) sync --locked --inexact --python $(PYTHON) $(SYNC_$*)
+	$(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON) $(SYNC_$*)
 	touch $@
 
 $(UV):

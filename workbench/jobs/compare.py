@@ -69,13 +69,10 @@ def compare_each(
         if number is not None and not 0 <= number < math.inf:
             raise WorkbenchError(f"The {name} must be 0 or more, not {number}.")
     with Bench(provider, provider_options, progress) as bench:
-        maker = InputMaker(before)
-        input_sets = maker.sets(candidates[0], dims or {}, inputs)
         setup = 0.6 / (len(candidates) + 1)
-        verifier = Verifier(bench, before, input_sets, progress.part(0, setup))
-        limit = maker.dimensions.position_limit
-        if verifier.failure and limit and maker.sizes(input_sets[0].dims).total > limit:
-            verifier.failure += f" Its position table covers {limit} tokens."
+        verifier, timed_inputs = _prepare(
+            bench, before, candidates[0], dims or {}, inputs, progress.part(0, setup)
+        )
         bench.file(before.ir)  # now, so that it outlasts each candidate's files
         for position, after in enumerate(candidates):
             start, end = (setup + (1 - setup) * done / len(candidates) for done in (position, position + 1))
@@ -87,18 +84,43 @@ def compare_each(
             )
             with bench.temporarily(stage):
                 accuracy = verifier.verify(after, allowed, stage.part(0, 0.4 if seconds else 1))
-                latency, notes = _time(bench, before, after, input_sets[0], seconds, stage.part(0.4, 1))
+                latency, notes = _time(bench, before, after, timed_inputs, seconds, stage.part(0.4, 1))
             yield Comparison(
                 model=before.name,
                 fingerprint=before.fingerprint,
                 passes=tuple(map(str, after.passes_since(before))),
-                dims=input_sets[0].dims,
+                dims=timed_inputs.dims,
                 environment=bench.environment,
                 accuracy=accuracy,
                 latency=latency,
                 notes=(*bench.notes, *notes),
             )
         progress.report("Done", 1.0)
+
+
+def _prepare(
+    bench: Bench,
+    before: Model,
+    after: Model,
+    dims: Mapping[str, int],
+    inputs: UserInputs | None,
+    progress: Progress,
+) -> tuple[Verifier, InputSet]:
+    """The reference's results, and the inputs to time with."""
+    maker = InputMaker(before)
+    sets = maker.sets(after, dims, inputs)
+    verifier = Verifier(bench, before, sets, progress)
+    if not verifier.failure:
+        return verifier, sets[0]
+    if inputs is None and (short := maker.sets(after, dims, None, short=True))[0].dims != sets[0].dims:
+        retried = Verifier(bench, before, short, progress)
+        if not retried.failure:
+            bench.note("The original fails at the default lengths, so shorter ones were used.")
+            return retried, short[0]
+    limit = maker.dimensions.position_table.safe
+    if limit and maker.sizes(sets[0].dims).total > limit:
+        verifier.failure += f" Its position table seems to end at {limit} tokens."
+    return verifier, sets[0]
 
 
 def _time(

@@ -57,7 +57,7 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int) -> Pl
             )
     if not any(item.role is Role.TOKENS for item in dimensions.inputs):
         raise WorkbenchError("generate needs a model that takes token ids, such as input_ids.")
-    if (limit := dimensions.position_limit) and prompt_length + new_tokens - 1 > limit + 2:
+    if (limit := dimensions.position_table.rows) and prompt_length + new_tokens - 1 > limit:
         raise WorkbenchError(f"{prompt_length} + {new_tokens} tokens exceed the model's {limit} positions.")
     shapes = dimensions.solve({}, {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}).shapes
     caches = [item for item in dimensions.inputs if item.role is Role.CACHE]

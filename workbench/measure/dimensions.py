@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
+from workbench.graph import formulas
 from workbench.graph.facts import Facts
-from workbench.measure import formulas, tables
+from workbench.measure import tables
 from workbench.measure.signature import Input, Role, required_inputs
 
 
@@ -37,7 +38,7 @@ class Dimensions:
         self.inputs = required_inputs(model)
         self.has_cache = any(i.role is Role.CACHE and not i.is_encoder_side for i in self.inputs)
         positions = [i.value for i in self.inputs if i.role is Role.POSITIONS]
-        self.position_limit = tables.position_limit(model, facts, positions)
+        self.position_table = tables.position_table(model, facts, positions)
         self._kinds: dict[str, Kind | None] = {}
         self._defaults: dict[str, int] = {}
         self._static: dict[Kind, int] = {}
@@ -94,11 +95,13 @@ class Dimensions:
         return {kind: size for label, size in dims.items() if (kind := self._kinds.get(label))}
 
     def _solve_kinds(self, known: dict[Kind, int], wishes: Mapping[Kind, int]) -> dict[Kind, int]:
-        limit = self.position_limit or 2**62
+        limit = self.position_table.safe or 2**62
         decodes = self.has_cache or Kind.TOTAL in self._kinds.values() or Kind.PAST in self._kinds.values()
         if Kind.NEW not in known and {Kind.PAST, Kind.TOTAL} <= known.keys():
             known[Kind.NEW] = max(1, known[Kind.TOTAL] - known[Kind.PAST])
-        new = known.get(Kind.NEW, min(wishes.get(Kind.NEW, 1 if decodes else 128), limit))
+        new = known.get(
+            Kind.NEW, min(wishes.get(Kind.NEW, 1 if decodes else wishes.get(Kind.TOTAL, 128)), limit)
+        )
         if Kind.TOTAL in known:
             past = known[Kind.TOTAL] - new
         else:
@@ -121,13 +124,13 @@ class Dimensions:
             ):
                 self._static.setdefault(kind, size)
             return
-        formula = formulas.parse(size)
+        formula, limit = formulas.parse(size), self.position_table.safe
         if self._kinds.get(size) is None:
             self._kinds[size] = kind or (None if formula else _kind_by_name(size, axis, len(item.axes or ())))
-            self._defaults.setdefault(size, _default(item, axis, size))
+            self._defaults.setdefault(size, _default(item, axis, size, limit))
         for name in formulas.names(formula) if formula else ():
             self._kinds.setdefault(name, _kind_by_name(name, axis, 0))
-            self._defaults.setdefault(name, _default(item, axis, name))
+            self._defaults.setdefault(name, _default(item, axis, name, limit))
 
     def _kind(self, item: Input, axis: int) -> Kind | None:
         """What an axis is, going by the input's role."""
@@ -178,7 +181,7 @@ _NAMED_KINDS = (
 )
 
 
-def _default(item: Input, axis: int, label: str) -> int:
+def _default(item: Input, axis: int, label: str, position_limit: int | None) -> int:
     name, axes = label.lower() if "[" not in label else "", item.axes or ()
     is_image = len(axes) == 4 and (
         axes[1] in (1, 3) or axes[3] in (1, 3) or re.search("pixel|image", item.name)
@@ -191,4 +194,5 @@ def _default(item: Input, axis: int, label: str) -> int:
         return 16000
     if "head" in name:
         return 8
-    return 128 if sum(isinstance(size, str) for size in axes[1:]) <= 2 else 16
+    length = 128 if sum(isinstance(size, str) for size in axes[1:]) <= 2 else 16
+    return min(length, position_limit or length)

@@ -26,6 +26,7 @@ UserInputs = Mapping[str, Any] | PathLike
 # Small odd sizes, since a rewrite that is right for one token and one row can be wrong for several.
 _PADDED_BATCH = {Kind.BATCH: 2, Kind.NEW: 7, Kind.PAST: 6}
 _EMPTY_CACHE = {Kind.BATCH: 1, Kind.NEW: 5, Kind.PAST: 0}
+_SHORT = {Kind.TOTAL: 16}  # for a model with a limit that does not show in its graph
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class InputMaker:
     def sizes(self, given: Mapping[str, int]) -> Sizes:
         return self.dimensions.solve(given, self.dimensions.kinds_of(self._model.origin.dims))
 
-    def sets(self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None) -> list[InputSet]:
+    def sets(
+        self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None, short: bool = False
+    ) -> list[InputSet]:
         """The set to time and judge with and, unless the user gave inputs, others to judge with."""
         pinned = self._pinned_by(after)
         chosen = _agreeing(self.dimensions.check(dims), pinned, "the second model")
@@ -77,7 +80,7 @@ class InputMaker:
         }
         others = [_PADDED_BATCH, *([_EMPTY_CACHE] if self.dimensions.has_cache else [])]
         return [
-            self.generate(self.sizes(chosen), seed=0),
+            self.generate(self.dimensions.solve(chosen, _SHORT) if short else self.sizes(chosen), seed=0),
             *(
                 self.generate(self.dimensions.solve(unrelated | pinned, wishes), seed, padded=True)
                 for seed, wishes in enumerate(others, start=1)

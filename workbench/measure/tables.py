@@ -1,6 +1,7 @@
 """The lookup tables that bound a model's inputs: its vocabulary, and its table of positions."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -19,7 +20,7 @@ _VIEWS = {
     "Transpose",
     "Unsqueeze",
 }
-_LOOKUPS = ("Gather", "GatherBlockQuantized", "GatherElements")
+_LOOKUPS = ("Gather", "GatherBlockQuantized", "GatherElements", "GatherND")
 _TABLE_INPUT = {  # (operator, index of the ids) -> index of the table
     ("EmbedLayerNormalization", 0): 2,
     ("EmbedLayerNormalization", 1): 4,
@@ -61,28 +62,39 @@ def rows_indexed_by(value: ir.Value, facts: Facts, model: ir.Model) -> int | Non
     return min(filter(None, sizes), default=None)
 
 
-def position_limit(model: ir.Model, facts: Facts, positions: Collection[ir.Value]) -> int | None:
-    """The longest sequence that the model's position tables cover. It may err low, but not high."""
-    counters, limits = list(positions), []
+class PositionTable(NamedTuple):
+    safe: int | None  # a sequence this long surely fits
+    rows: int | None  # a longer one surely does not
+
+
+def position_table(model: ir.Model, facts: Facts, positions: Collection[ir.Value]) -> PositionTable:
+    """How long a sequence the model's tables of positions cover. Nothing is known where it has none."""
+    counters, safe, rows = list(positions), [], []
     for node in walk.nodes(model.graph):
         if walk.is_op(node, "Range", "CumSum"):
             counters.append(node.outputs[0])
         elif walk.is_op(node, "Slice"):
-            limits.append(_sliced_table(node, facts))
+            safe.append(_sliced_table(node, facts))
         elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
-            limits.append(_rows(walk.optional_input(node, index), 0, facts))
+            rows.append(_rows(walk.optional_input(node, index), 0, facts))
     for counter in counters:
         direct = set(readers(counter))
         for node, index in readers(counter, _VIEWS | {"Add", "Sub", "Mul"}):
-            is_lookup = (node.op_type in _LOOKUPS and index == 1) or (
-                node.op_type == "RotaryEmbedding" and index == 3
-            )
-            table = node.inputs[1 if node.op_type == "RotaryEmbedding" else 0] if is_lookup else None
-            if _is_stored(table) and (rows := _rows(table, node.attributes.get_int("axis", 0), facts)):
-                limits.append(
-                    rows if (node, index) in direct else rows - 2
-                )  # RoBERTa, OPT and BART start at 2
-    return min((limit for limit in limits if limit and limit >= 8), default=None)
+            if size := _table_looked_up(node, index, facts):
+                (rows if (node, index) in direct and counter in positions else safe).append(size)
+                if (node, index) not in direct:
+                    safe.append(size - 2)  # RoBERTa, OPT and BART count from 2
+    return PositionTable(_shortest([*safe, *rows]), _shortest(rows))
+
+
+def _shortest(sizes: list[int | None]) -> int | None:
+    return min((size for size in sizes if size and size >= 8), default=None)  # shorter ones hold shapes
+
+
+def _table_looked_up(node: ir.Node, index: int, facts: Facts) -> int | None:
+    if node.op_type in _LOOKUPS and index == 1 and _is_stored(node.inputs[0]):
+        return _rows(node.inputs[0], node.attributes.get_int("axis", 0), facts)
+    return _rows(node.inputs[1], 0, facts) if walk.is_op(node, "RotaryEmbedding") and index == 3 else None
 
 
 def _sliced_table(node: ir.Node, facts: Facts) -> int | None:

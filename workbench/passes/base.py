@@ -84,4 +84,6 @@ class NodePass(Pass, Generic[M]):
 
 
 def _quoted(text: str) -> str:
-    return text if re.fullmatch(r'[^\s,="]+', text) else json.dumps(text, ensure_ascii=False)
+    if text.isprintable() and re.fullmatch(r'[^\s,="]+', text):
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())

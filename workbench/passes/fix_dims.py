@@ -7,8 +7,7 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.graph import walk
-from workbench.measure import formulas
+from workbench.graph import formulas, walk
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import OptionValue

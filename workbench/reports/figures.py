@@ -77,7 +77,7 @@ def _provenance(comparison: Comparison) -> list[str]:
     lines = [sentences.where(comparison), sentences.dims(comparison.dims)]
     if comparison.latency and comparison.provider != "cpu":
         lines[1] += f"; {sentences.count(comparison.latency.after_cpu_nodes, 'node')} on the CPU"
-    return [part for line in lines for part in textwrap.wrap(line, 60, max_lines=2)]
+    return [part for line in lines for part in textwrap.wrap(line, 78, max_lines=2)]
 
 
 def _title(comparison: Comparison, subject: str) -> str:
@@ -178,6 +178,8 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
         [o.name if len(o.name) <= 22 else f"…{o.name[-21:]}" for o in shown],
         parse_math=False,
     )
+    # The default labels go through matplotlib's TeX parser, which two threads cannot share.
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"1e{round(math.log10(value))}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(axis="x", color=theme.grid)
     _legend(axes, theme, "relative L2 error")
@@ -191,8 +193,7 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
         axes,
         theme,
         f"Accuracy: {accuracy.verdict}",
-        f"{which}, at its worst over {sets},",
-        "against the original on the CPU",
+        f"{which} at its worst over {sets}, against the original on the CPU",
     )
 
 

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -45,7 +46,8 @@ def new_figure(theme: Theme, panels: int, height: float, width: float = 4.6) -> 
     figure = NotebookFigure(
         figsize=(width * panels, height), layout="constrained", facecolor=theme.background
     )
-    all_axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    parts = figure.subfigures(1, panels, squeeze=False, facecolor="none")[0]
+    all_axes = [part.add_subplot() for part in parts]
     for axes in all_axes:
         axes.set_facecolor(theme.background)
         axes.set_axisbelow(True)
@@ -57,25 +59,27 @@ def new_figure(theme: Theme, panels: int, height: float, width: float = 4.6) -> 
 
 def caption(axes: Axes, theme: Theme, title: str, *details: str) -> None:
     """A title, and under it what the figure was measured on. Names from a model are never read as TeX."""
-    axes.set_title(
-        title, loc="left", color=theme.ink, fontsize=11, fontweight="bold", pad=8 + 10.5 * len(details)
-    )
-    axes.annotate(
-        "\n".join(details),
-        (0, 1),
-        xycoords="axes fraction",
-        xytext=(0, 4),
-        textcoords="offset points",
-        va="bottom",
-        color=theme.muted,
-        fontsize=7.5,
-        parse_math=False,
-    )
+    rise = 6 + 10.5 * len(details)
+    axes.set_title(" ", fontsize=11, pad=rise + 6)  # keeps the room; the text starts at the panel's edge
+    title_style: dict[str, Any] = {"color": theme.ink, "fontsize": 11, "fontweight": "bold"}
+    details_style: dict[str, Any] = {"color": theme.muted, "fontsize": 7.5, "linespacing": 1.35}
+    for text, height, style in ((title, rise + 2, title_style), ("\n".join(details), 6, details_style)):
+        axes.annotate(
+            text,
+            (0, 1),
+            xycoords=("subfigure fraction", "axes fraction"),
+            xytext=(4, height),
+            textcoords="offset points",
+            va="bottom",
+            parse_math=False,
+            in_layout=False,
+            **style,
+        )
 
 
-def to_png(figure: Figure, dpi: int = 200) -> bytes:
+def to_png(figure: Figure, dpi: int = 200, transparent: bool = False) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi)
+    figure.savefig(buffer, format="png", dpi=dpi, transparent=transparent)
     return buffer.getvalue()
 
 

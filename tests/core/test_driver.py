@@ -1,0 +1,73 @@
+"""What the driver does for every pass, shown on a toy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import op_types, outline, parse, run
+from workbench.graph import walk
+from workbench.passes.base import NodePass
+
+
+@dataclass(frozen=True)
+class DropDoubleNeg(NodePass):
+    """Neg(Neg(x)) is x."""
+
+    name = "drop-double-neg"
+    looks_for = frozenset({"Neg"})
+
+    def match(self, node, facts):
+        if not walk.is_op(node, "Neg"):
+            return None
+        return node if walk.is_op(node.inputs[0].producer(), "Neg") else "It stands alone."
+
+    def rewrite(self, match, edit):
+        edit.replace(match.outputs[0], match.inputs[0].producer().inputs[0])
+        return "dropped"
+
+
+CHAIN = "g (float[2] x) => (float[2] y) { [one] a = Neg(x)  [two] b = Neg(a)  y = Relu(b) }"
+
+
+def test_the_record_and_the_untouched_source():
+    model = parse(CHAIN)
+    before = model.to_proto()
+    tuned = model.apply(DropDoubleNeg())
+    (step,) = tuned.steps
+    assert outline(tuned) == ["y = Relu(x)"]
+    assert [(item.node, item.description) for item in step.rewritten] == [("two", "dropped")]
+    assert [(item.node, item.reason) for item in step.declined] == [("one", "It stands alone.")]
+    assert (model.to_proto(), model.steps) == (before, ())
+
+
+def test_an_output_keeps_its_name():
+    tuned = parse("g (float[2] x) => (float[2] y) { a = Neg(x)  y = Neg(a) }").apply(DropDoubleNeg())
+    assert outline(tuned) == ["y = Identity(x)"]
+
+
+def test_skip_leaves_a_node_alone_and_a_misspelt_one_is_an_error():
+    tuned = parse(CHAIN).apply(DropDoubleNeg(skip=["two"]))
+    assert op_types(tuned) == ["Neg", "Neg", "Relu"]
+    assert tuned.steps[0].declined[-1].reason == "It is listed in skip."
+    with pytest.raises(wb.WorkbenchError, match=r"Unknown node 'twoo'.*Did you mean 'two'"):
+        parse(CHAIN).apply(DropDoubleNeg(skip=["twoo"]))
+
+
+def test_subgraphs_and_local_functions_are_reached():
+    model = parse("""
+        <ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (float[2] x, bool c) => (float[2] y) {
+            y = If(c) <
+                then_branch = t () => (float[2] p) { a = Neg(x)  p = Neg(a) },
+                else_branch = e () => (float[2] q) { q = local.Twice(x) }
+            >
+        }
+        <domain: "local", opset_import: ["": 18]>
+        Twice (u) => (w) { v = Neg(u)  n = Neg(v)  w = Abs(n) }
+    """)
+    tuned = model.apply(DropDoubleNeg())
+    assert [node.op_type for node in walk.nodes(tuned.ir.graph)] == ["If", "Identity", "Abs"]
+    x = np.array([-1, 2], np.float32)
+    assert [run(tuned, x=x, c=np.array(c))[0].tolist() for c in (True, False)] == [[-1, 2], [1, 2]]
