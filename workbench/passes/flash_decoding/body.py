@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from workbench.graph.builder import Builder
 from workbench.passes.flash_decoding.operators import HALVES
+from workbench.passes.flash_decoding.padding import pad_end
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 
@@ -72,10 +73,8 @@ class _Body:
     def write(self, scale: ir.Value) -> list[ir.Value]:
         attend = self.in_one_piece if self.signature.splits == 1 else self.in_parts
         results = attend(self.masked(self.scores(scale)))
-        return [
-            self.with_heads(name, value, of_key=False)
-            for name, value in zip(("output", "lse"), results, strict=False)
-        ]
+        names = ("unfold_query_heads", "unfold_log_sum_exp")
+        return [self.with_heads(name, x, of_key=False) for name, x in zip(names, results, strict=False)]
 
     def scores(self, scale: ir.Value) -> ir.Value:
         """[B, Hkv, R, N], where the R rows are those of all the query heads that share a KV head."""
@@ -103,9 +102,8 @@ class _Body:
                 fill = fill if math.isinf(fill) else min(max(fill, self.lowest), -self.lowest)
                 scores = self.op("apply_mask", "Where", term, scores, self.number("fill", fill))
             elif dtype == INT32:
-                count = self.op(
-                    "key_count_int32", "Cast", self.b.squeeze(self.key_count(), [0]), to=int(INT32)
-                )
+                count = self.named("key_count_scalar", self.b.squeeze(self.key_count(), [0]))
+                count = self.cast("key_count_int32", count, INT64, INT32)
                 start, step = self.b.constant(0, INT32), self.b.constant(1, INT32)
                 visible = self.op(
                     "within_limit", "Less", self.op("key_positions", "Range", start, count, step), term
@@ -140,7 +138,11 @@ class _Body:
         outputs = self.op("outputs_by_row", "Transpose", outputs, perm=[0, 1, 3, 2, 4])
         outputs = self.cast("widen_outputs", outputs, dtype, self.work)
 
-        peak, log_top = (b.squeeze(value, [4]) for value in self.top("part", scores, within, axis=4))
+        peak, log_top = self.top("part", scores, within, axis=4)
+        peak, log_top = (
+            self.named("peaks", b.squeeze(peak, [4])),
+            self.named("log_tops", b.squeeze(log_top, [4])),
+        )
         empty = self.op("part_is_masked", "Less", peak, self.number("lowest", self.lowest))
         # Beside a peak of -3e38 the rest of a log-sum-exp would be rounded away, so the peaks are shifted first.
         shifted = self.op("peak_relative_to_row", "LogSoftmax", peak, axis=3)
@@ -156,8 +158,10 @@ class _Body:
         zero = self.number("zero", 0)
         if self.signature.zero_masked_rows:
             shares = self.op("zero_masked_rows", "Where", empty, zero, shares)
-        outputs = self.op("zero_masked_parts", "Where", b.unsqueeze(empty, [4]), zero, outputs)
-        weighted = self.op("weigh_parts", "Mul", outputs, b.unsqueeze(shares, [4]))
+        outputs = self.op(
+            "zero_masked_parts", "Where", self.named("masked_parts", b.unsqueeze(empty, [4])), zero, outputs
+        )
+        weighted = self.op("weigh_parts", "Mul", outputs, self.named("weights", b.unsqueeze(shares, [4])))
         merged = self.named("merge_parts", b.reduce("ReduceSum", weighted, [3], keepdims=False))
         return [self.cast("narrow_output", merged, self.work, dtype), *total]
 
@@ -169,33 +173,18 @@ class _Body:
             length = self.op("part_length", "Div", count, parts)
         else:
             last = self.op("last_key", "Sub", count, one)
-            length = self.op("part_length", "Add", b.op("Div", last, parts), one)
-            parts = self.op("part_count", "Add", b.op("Div", last, length), one)
-            missing = self.op("padding_length", "Sub", b.op("Mul", parts, length), count)
-            scores = self.padded("pad_scores", scores, 3, missing, self.minus_infinity(), self.work)
-            dtype = self.signature.dtype
-            values = self.padded("pad_values", values, 2, missing, self.number("zero", 0, dtype), dtype)
+            length = self.op("part_length", "Add", self.op("last_place_in_part", "Div", last, parts), one)
+            parts = self.op("part_count", "Add", self.op("last_part", "Div", last, length), one)
+            missing = self.op("padding_length", "Sub", self.op("padded_length", "Mul", parts, length), count)
+            scores = self.named("pad_scores", pad_end(b, scores, 4, 3, missing, self.minus_infinity()))
+            zero = self.number("zero", 0, self.signature.dtype)
+            values = self.named("pad_values", pad_end(b, values, 4, 2, missing, zero))
         score_shape = self.named("shape_of_score_parts", b.concat([b.ints([0, 0, 0]), parts, length]))
         value_shape = b.concat([b.ints([0, 0]), parts, length, self.size("value_size", self.value, 3)])
         return (
             self.op("split_scores", "Reshape", scores, score_shape),
             self.op("split_values", "Reshape", values, self.named("shape_of_value_parts", value_shape)),
         )
-
-    def padded(
-        self, name: str, x: ir.Value, axis: int, count: ir.Value, fill: ir.Value, dtype: ir.DataType
-    ) -> ir.Value:
-        b, after = self.b, [3] if axis == 2 else []
-        if b.opset >= 11 and dtype != ir.DataType.BFLOAT16:  # which CUDA's Pad does not take
-            pads = b.concat([b.ints([0] * (4 + axis)), count, *(b.ints([0]) for _ in after)])
-            return self.op(name, "Pad", x, pads, fill)
-        shape = b.op("Shape", x)
-        sizes = [
-            b.op("Gather", shape, b.ints(range(axis))),
-            count,
-            *(b.op("Gather", shape, b.ints([a])) for a in after),
-        ]
-        return self.op(name, "Concat", x, b.expand(fill, b.concat(sizes)), axis=axis)
 
     def top(self, of: str, scores: ir.Value, weights: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
         """The largest score and the logarithm of its probability. Their difference is the log-sum-exp."""
@@ -210,7 +199,9 @@ class _Body:
     def log_sum_exp(self, scores: ir.Value, weights: ir.Value) -> ir.Value:
         peak, log_top = self.top("row", scores, weights, axis=3)
         empty = self.op("row_has_no_key", "Less", peak, self.number("lowest", self.lowest))
-        total = self.op("log_sum_exp", "Where", empty, peak, self.b.op("Sub", peak, log_top))
+        total = self.op(
+            "log_sum_exp", "Where", empty, peak, self.op("peak_minus_log_top", "Sub", peak, log_top)
+        )
         return self.cast("narrow_log_sum_exp", total, self.work, self.signature.dtype)
 
     def with_heads(self, name: str, x: ir.Value, of_key: bool) -> ir.Value:
@@ -228,7 +219,9 @@ class _Body:
 
     def size(self, name: str, x: ir.Value, axis: int) -> ir.Value:
         if name not in self._made:
-            self._made[name] = self.op(name, "Gather", self.b.op("Shape", x), self.b.ints([axis]))
+            self._made[name] = self.op(
+                name, "Gather", self.op(f"shape_for_{name}", "Shape", x), self.b.ints([axis])
+            )
         return self._made[name]
 
     def minus_infinity(self) -> ir.Value:

@@ -148,7 +148,9 @@ def _function(name: str, signature: Signature, opset: int) -> ir.Function:
         scale = given.outputs[0]
         given.name = scale.name = names.fresh("scale")
         if signature.product_type != ir.DataType.FLOAT:
-            scale = b.cast(scale, signature.product_type)
+            cast = b.node("Cast", scale, to=int(signature.product_type))
+            scale = cast.outputs[0]
+            cast.name = scale.name = names.fresh("typed_scale")
     else:
         scale = b.constant(signature.scale, signature.product_type)
     graph.outputs.extend(write_body(b, names.fresh, signature, inputs, scale))

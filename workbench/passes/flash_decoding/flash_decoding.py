@@ -106,7 +106,7 @@ def _match(node: ir.Node, edit: Edit) -> Rewrite | None:
             raise Declined("The types of its inputs are unknown, so its body cannot be written again.")
         return lambda edit, built: node
     if fused.is_fused(node):
-        return fused.match(node, facts, edit.opset)
+        return fused.read(node, facts, edit.opset).rewrite
     softmax = read_softmax(node, facts, edit.opset)
     if softmax is None:
         return None

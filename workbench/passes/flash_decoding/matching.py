@@ -201,7 +201,9 @@ def _second_product(
     if product.factor != 1:
         raise Declined(f"{label(node)} scales its result.")
     layout, features = [], []
-    for name, size in zip(product.operands[1 - position], scores.shape(values), strict=True):
+    for name, size in zip(
+        product.operands[1 - position], operators.shape_of(values, scores.facts), strict=True
+    ):
         if name not in axes:
             features.append(axes.setdefault(name, new_axis(size)))
         elif name in product.result:

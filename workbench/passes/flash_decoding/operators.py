@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.graph.facts import Facts
+from workbench.graph.facts import Facts, Shape
 
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 FLOATS = (*HALVES, ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -17,6 +17,12 @@ CASTS = ("Cast", "CastLike")
 
 class Declined(Exception):
     """The reason to leave an attention alone."""
+
+
+def shape_of(value: ir.Value, facts: Facts) -> Shape:
+    if (shape := facts.shape(value)) is None:
+        raise Declined(f"The rank of {value.name} is unknown. Declare the shapes of the model's inputs.")
+    return shape
 
 
 def label(node: ir.Node) -> str:
@@ -62,17 +68,28 @@ def scalar(value: ir.Value, facts: Facts) -> float | None:
     return None if array is None else float(array.astype(np.float64).item())
 
 
-def uniform(value: ir.Value, facts: Facts) -> float | None:
-    """The number that fills a tensor of any shape."""
+def uniform(value: ir.Value, facts: Facts, products: int = 2) -> float | None:
+    """The number that fills a tensor of any shape, seen through that many levels of Mul."""
     while (number := scalar(value, facts)) is None:
         node = value.producer()
-        if node is not None and walk.is_op(node, "ConstantOfShape"):
+        if node is None or node.domain:
+            return None
+        if node.op_type == "ConstantOfShape":
             fill = node.attributes.get_tensor("value")
             return 0.0 if fill is None else float(fill.numpy().astype(np.float64).item())
-        if node is None or not (walk.is_op(node, "Expand", *RESHAPES) or copies(node, facts)):
+        if node.op_type == "Mul" and products:
+            a, b = (uniform(walk.required_input(node, index), facts, products - 1) for index in (0, 1))
+            return a * b if a is not None and b is not None and {a, b} & {0, 1} else None
+        if not (node.op_type in ("Expand", *RESHAPES) or copies(node, facts)):
             return None
         value = first(node)
     return number
+
+
+def changes_nothing(term: ir.Value, facts: Facts) -> bool:
+    """Whether a call's term is a constant that keeps every score, or adds 0 to each."""
+    array = facts.constant(term) if facts.dtype(term) != ir.DataType.INT32 else None
+    return array is not None and bool(array.all() if array.dtype == bool else not array.any())
 
 
 def permutation(node: ir.Node, rank: int) -> list[int]:
@@ -96,12 +113,7 @@ def is_product(node: ir.Node | None) -> bool:
 
 
 def read_product(node: ir.Node, facts: Facts) -> Product:
-    ranks = []
-    for value in node.inputs[:2]:
-        assert value is not None
-        if (shape := facts.shape(value)) is None:
-            raise Declined(f"The rank of {value.name} is unknown. Declare the shapes of the model's inputs.")
-        ranks.append(len(shape))
+    ranks = [len(shape_of(walk.required_input(node, index), facts)) for index in (0, 1)]
     if node.op_type == "Einsum":
         return _read_einsum(node, ranks)
     operands = []

@@ -1,5 +1,6 @@
 """Sorting an attention's indices into the call's batch, heads and rows, at the least cost in views."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
@@ -7,7 +8,7 @@ from itertools import combinations_with_replacement
 import onnx_ir as ir
 
 from workbench.graph.facts import Facts
-from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, meaning
+from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, meaning, new_axis
 from workbench.passes.flash_decoding.matching import Attention
 from workbench.passes.flash_decoding.moving import Move, Ruler, plan_moves
 from workbench.passes.flash_decoding.operators import Declined
@@ -49,57 +50,89 @@ def cheapest_route(
     facts: Facts,
     at_hand: Sequence[ir.Value] = (),
 ) -> Route | None:
-    routes = []
-    for depth, source in enumerate(sources):
+    best = None
+    for depth, source in reversed(list(enumerate(sources))):
+        if best is not None and -source.saves > best.cost:
+            break  # a later form saves less than this even with no move at all
         ruler = Ruler([*(earlier.value for earlier in sources[depth:]), *at_hand], facts)
-        # Only a term may leave out leading axes, and only a term may broadcast along the last.
-        implied = [()] * (len(target) - len(source.layout)) if all(may_broadcast) else []
-        if implied and plan_moves((*implied, *source.layout), target, may_broadcast, ruler) == []:
+        layout = (*[()] * (len(target) - len(source.layout)), *source.layout)
+        # A term may leave out leading axes.
+        if (
+            all(may_broadcast)
+            and layout != source.layout
+            and plan_moves(layout, target, ANY_AXIS, ruler) == []
+        ):
             moves: list[Move] | None = []
         else:
             moves = plan_moves(source.layout, target, may_broadcast, ruler)
         if moves is not None:
-            routes.append(Route(source, moves, [later.value for later in sources[:depth]]))
-    return min(routes, key=lambda route: route.cost, default=None)
+            route = Route(source, moves, [later.value for later in sources[:depth]])
+            best = route if best is None or route.cost <= best.cost else best
+    return best
+
+
+def without_repeated_heads(key: ir.Value, value: ir.Value, facts: Facts) -> list[Route] | None:
+    """K and V, each [B, heads, N, size], from before their heads were repeated."""
+    shapes = [facts.shape(x) or () for x in (key, value)]
+    if [len(shape) for shape in shapes] != [4, 4] or shapes[0][1] != shapes[1][1]:
+        return None
+    heads = new_axis(shapes[0][1])
+    layouts = [(new_axis(shape[0]), heads, *map(new_axis, shape[2:])) for shape in shapes]
+    traces = [trace(x, layout, facts) for x, layout in zip((key, value), layouts, strict=True)]
+    for kept in (finest(heads)[:count] for count in range(len(finest(heads)))):
+        found = [
+            cheapest_route(sources, (layout[0], kept, *layout[2:]), EXACT, facts)
+            for sources, layout in zip(traces, layouts, strict=True)
+        ]
+        if found[0] and found[1]:
+            return [found[0], found[1]]
+    return None
 
 
 def plan(attention: Attention, facts: Facts) -> Plan:
-    key = trace(*attention.key, facts, through_scales=True)
-    value = trace(*attention.value, facts)
+    # K and V come first, so that it is their repeats that cut the heads into groups.
+    key, value = trace(*attention.key, facts, through_scales=True), trace(*attention.value, facts)
     terms = [trace(term.value, term.layout, facts) for term in attention.scores.terms]
-    query = trace(*attention.query, facts, through_scales=True)
-    at_hand = [sources[-1].value for sources in (query, key, value, *terms)]
-    keys, key_features, value_features = map(
-        finest, (attention.keys, attention.key_features, attention.value_features)
-    )
+    traces = [trace(*attention.query, facts, through_scales=True), key, value, *terms]
     varying = set(meaning(flat((*key[-1].layout, *value[-1].layout))))
-    plans = []
-    for batch, kv_heads, group, rows in _divisions(finest(attention.rows), varying):
-        heads = (*kv_heads, *group)
-        found = [
-            cheapest_route(query, (batch, heads, rows, key_features), EXACT, facts, at_hand),
-            cheapest_route(key, (batch, kv_heads, keys, key_features), ANY_BATCH, facts, at_hand),
-            cheapest_route(value, (batch, kv_heads, keys, value_features), ANY_BATCH, facts, at_hand),
-            *(cheapest_route(term, (batch, heads, rows, keys), ANY_AXIS, facts, at_hand) for term in terms),
-        ]
-        routes = [route for route in found if route is not None]
-        if len(routes) < len(found):
-            continue
-        ruler = Ruler([*(route.source.value for route in routes), *at_hand], facts)
-        outputs = [
-            (value_features, attention.output[1]),
-            *(((), layout) for _, layout in attention.log_sum_exps),
-        ]
-        moves = [plan_moves((batch, heads, rows, last), to, [False] * len(to), ruler) for last, to in outputs]
-        results = [found for found in moves if found is not None]
-        if len(results) == len(moves):
-            cost = sum(route.cost for route in routes) + sum(move.cost for found in results for move in found)
-            plans.append(Plan(attention, routes[0], routes[1], routes[2], routes[3:], results, cost))
-    if not plans:
+    best: Plan | None = None
+    for division in _divisions(finest(attention.rows), varying):
+        best = _cheaper_plan(attention, traces, division, math.inf if best is None else best.cost) or best
+        if best and not any(route.moves for route in (best.query, best.key, best.value, *best.terms)):
+            break
+    if best is None:
         raise Declined(
             "Its axes cannot be sorted into batch, heads and rows. fix-dims may settle their sizes."
         )
-    return min(plans, key=lambda found: found.cost)
+    return best
+
+
+def _cheaper_plan(
+    attention: Attention, traces: list[list[Source]], division: Layout, than: float
+) -> Plan | None:
+    facts, at_hand = attention.scores.facts, [sources[-1].value for sources in traces]
+    batch, kv_heads, group, rows = division
+    heads = (*kv_heads, *group)
+    targets = [
+        ((batch, heads, rows, attention.key_features), EXACT),
+        ((batch, kv_heads, attention.keys, attention.key_features), ANY_BATCH),
+        ((batch, kv_heads, attention.keys, attention.value_features), ANY_BATCH),
+        *[((batch, heads, rows, attention.keys), ANY_AXIS)] * (len(traces) - 3),
+    ]
+    cost, routes, results = -sum(sources[-1].saves for sources in traces), [], []  # at the very least
+    for sources, (target, may_broadcast) in zip(traces, targets, strict=True):
+        route = cheapest_route(sources, target, may_broadcast, facts, at_hand)
+        if route is None or (cost := cost + sources[-1].saves + route.cost) >= than:
+            return None
+        routes.append(route)
+    ruler = Ruler([*(route.source.value for route in routes), *at_hand], facts)
+    for result in (attention.output, *attention.log_sum_exps):
+        last = attention.value_features if result is attention.output else ()
+        moves = plan_moves((batch, heads, rows, last), result[1], [False] * len(result[1]), ruler)
+        if moves is None or (cost := cost + sum(move.cost for move in moves)) >= than:
+            return None
+        results.append(moves)
+    return Plan(attention, routes[0], routes[1], routes[2], routes[3:], results, cost)
 
 
 def _divisions(rows: Axis, varying: set[object]) -> Iterator[tuple[Axis, Axis, Axis, Axis]]:

@@ -67,6 +67,7 @@ def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
         upcast_scores=dtype in HALVES and facts.dtype(attention.query[0]) != dtype,
         log_sum_exp=bool(attention.log_sum_exps),
     )
+    terms = [term for term in terms if not operators.changes_nothing(term, facts)]
     call = write_call(b, [query, key, value, *terms], settings)
     results = (attention.output, *attention.log_sum_exps)
     for position, ((old, _), moves) in enumerate(zip(results, found.results, strict=True)):
@@ -84,15 +85,10 @@ def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
 def _as_input(b: SharingBuilder, term: Term, tensor: ir.Value, dtype: ir.DataType, fill: float) -> ir.Value:
     own = b.facts.dtype(tensor) or dtype
     if term.kind == "add":
-        wanted = (
-            own if own == dtype or (own == FLOAT and dtype in HALVES) else FLOAT if dtype in HALVES else dtype
-        )
-        if term.number == 1:
-            return b.as_type(tensor, wanted)
-        wanted = (
-            b.facts.dtype(term.value) if b.facts.dtype(term.value) == FLOAT != dtype != DOUBLE else wanted
-        )
-        return b.op("Mul", b.as_type(tensor, wanted or dtype), b.constant(term.number, wanted))
+        if term.number != 1:  # in the type that the graph did it in, where nothing overflows that did not
+            own = b.facts.dtype(term.value) or own
+            tensor = b.op("Mul", b.as_type(tensor, own), b.constant(term.number, own))
+        return tensor if own == dtype else b.as_type(tensor, FLOAT if dtype in HALVES else dtype)
     if term.kind == "floor":
         return b.op("Greater", tensor, b.constant(term.number, own))
     keep = b.negated(tensor) if term.kind == "hide" else b.as_type(tensor, BOOL)

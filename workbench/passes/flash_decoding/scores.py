@@ -58,14 +58,8 @@ class Scores:
             if isinstance(size, Size) and size != size_of(axis) and size == Size.named(min(size.symbols)):
                 self._same_sizes.setdefault(min(size.symbols), size_of(axis))
 
-    def shape(self, value: ir.Value) -> Shape:
-        shape = self.facts.shape(value)
-        if shape is None:
-            raise Declined(f"The rank of {value.name} is unknown. Declare the shapes of the model's inputs.")
-        return shape
-
     def reshape(self, layout: Layout, value: ir.Value) -> Layout:
-        shape = self.shape(value)
+        shape = operators.shape_of(value, self.facts)
         sizes = tuple(
             size.substituted(self._same_sizes) if isinstance(size, Size) else size for size in shape
         )
@@ -162,7 +156,7 @@ class Scores:
 
     def _meet(self, operand: ir.Value) -> Layout:
         """The layout of a tensor that is broadcast against the scores, which may gain axes by it."""
-        shape = self.shape(operand)
+        shape = operators.shape_of(operand, self.facts)
         layout = [*[()] * (len(shape) - len(self.layout)), *self.layout]
         start = len(layout) - len(shape)
         for position, size in enumerate(shape, start):

@@ -1,0 +1,35 @@
+"""Attention that is already one operator, taken apart into views, its cache and a call."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.facts import Facts
+from workbench.passes.flash_decoding.fused.common import Fused
+from workbench.passes.flash_decoding.fused.group_query import GroupQueryAttention
+from workbench.passes.flash_decoding.fused.multi_head import MultiHeadAttention, PackedAttention
+from workbench.passes.flash_decoding.fused.standard import StandardAttention
+from workbench.passes.flash_decoding.operators import Declined
+
+_READERS: dict[tuple[str, str], Callable[[ir.Node, Facts, int], Fused]] = {
+    ("", "Attention"): StandardAttention,
+    ("com.microsoft", "Attention"): PackedAttention,
+    ("com.microsoft", "GroupQueryAttention"): GroupQueryAttention,
+    ("com.microsoft", "MultiHeadAttention"): MultiHeadAttention,
+}
+OP_TYPES = frozenset(op_type for _, op_type in _READERS)
+
+
+def is_fused(node: ir.Node) -> bool:
+    return walk.is_op(node, "Attention") or (
+        node.domain == "com.microsoft" and node.op_type.endswith("Attention")
+    )
+
+
+def read(node: ir.Node, facts: Facts, opset: int) -> Fused:
+    if (node.domain, node.op_type) not in _READERS:
+        raise Declined(
+            f"{node.op_type} is a fused kernel of its own, which a FlashDecode call cannot stand for."
+        )
+    return _READERS[node.domain, node.op_type](node, facts, opset)
