@@ -84,7 +84,8 @@ def test_sixteen_million_indices_take_under_a_second_and_irregular_ones_no_time(
     found, seconds = cpu_seconds(indices)
     assert found == Lattice(0, (Loop(4096, 1), Loop(4096, 4096)))
     assert seconds < 1
-    indices[:] = np.random.default_rng(0).permutation(4096)[:, None] + np.arange(4096) ** 2 % 4093
-    found, seconds = cpu_seconds(indices)
-    assert found is None
-    assert seconds < 0.02
+    irregular = np.random.default_rng(0).integers(4096, size=1 << 24, dtype=np.int32)
+    for shape in [(-1,), (4096, 4096), (-1, 4)]:
+        found, seconds = cpu_seconds(irregular.reshape(shape))
+        assert found is None
+        assert seconds < 0.02

@@ -98,9 +98,10 @@ def test_a_layer_larger_than_one_chunk():
 def test_gemm(bias):
     for trans_a, trans_b, (alpha, beta) in itertools.product([0, 1], [0, 1], [(1.0, 1.0), (0.5, -2.0)]):
         x, w = normal(*(3, 40)[:: 1 - 2 * trans_a]), normal(*(40, 5)[:: 1 - 2 * trans_b])
+        inputs = "x, w" if bias is None else "x, w, c"
         call = f"Gemm<transA={trans_a}, transB={trans_b}, alpha={alpha}, beta={beta}>"
         model = parse(
-            f"g (float{list(x.shape)} x) => (float[3,5] y) {{ y = {call}(x, w{'' if bias is None else ', c'}) }}",
+            f"g (float{list(x.shape)} x) => (float[3,5] y) {{ y = {call}({inputs}) }}",
             w=w,
             c=np.asarray(9 * normal(*bias or ()), np.float32),
         )
@@ -200,3 +201,10 @@ def test_the_result_takes_every_zero_point_type_and_is_not_quantised_twice(dtype
     tuned = quantised.apply(wb.ZeroPoint(dtype=dtype), "quantize")
     assert (tuned.steps[2].rewritten, tuned.steps[2].declined) == ((), ())
     np.testing.assert_allclose(run(tuned, x=x), run(quantised, x=x), rtol=0, atol=2e-5)
+
+
+def test_verification_allows_for_the_loss():
+    model = matmul(normal(64, 16))
+    accuracy = wb.compare(model, model.apply("quantize"), provider="cpu", seconds=0).accuracy
+    assert accuracy.verdict == "pass"
+    assert 0.02 < accuracy.worst_rel_l2 < 0.2

@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -158,7 +159,7 @@ def test_lossy_is_claimed_only_where_something_was_lost():
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("g_idx", [None, "uneven"])
-@pytest.mark.parametrize(("activations", "dtype"), itertools.product(["float32", "float16"], repeat=2))
+@pytest.mark.parametrize(("activations", "dtype"), list(itertools.product(DTYPES[3:], repeat=2)))
 def test_fractional_zero_points_stay_exact_in_floats(bits, g_idx, activations, dtype):
     points = np.arange(-1, 17).reshape(6, 3) * 2**bits / 16 + 0.375 * (1 + (bits == 8))
     made = layer("float32", bits, points=points, g_idx=g_idx, dtype=activations, bias=True)
@@ -258,6 +259,15 @@ def test_branches_and_functions_share_one_converted_tensor(dtype, flag):
     assert len(tuned.steps[0].rewritten) == 2
     assert [array.dtype for name, array in stored(tuned).items() if "zero" in name] == [dtype]
     made.assert_result(both_runs(tuned, x=made.x, flag=np.array(flag)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_bfloat16_layers_convert_though_no_cpu_kernel_runs_them(dtype):
+    made = layer("int32", g_idx="uneven", dtype=ml_dtypes.bfloat16)
+    tuned = convert(made.model(), dtype)
+    onnx.checker.check_model(tuned.to_proto(), full_check=True)
+    assert not convert(tuned, dtype).steps[1].rewritten
+    assert outline(convert(tuned, "uint8")) == outline(convert(made.model(), "uint8"))
 
 
 def test_a_model_that_names_no_standard_opset():

@@ -59,7 +59,8 @@ def test_every_opset_and_the_ends_of_the_range(opset, point):
         ),
         ("q = QuantizeLinear(x, s, z)  t = Transpose(q)  y = DequantizeLinear(t, s, z)", {}, "int8"),
         (
-            "q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  b = DequantizeLinear(q, s)  y = Add(a, b)",
+            "q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)"
+            "  b = DequantizeLinear(q, s)  y = Add(a, b)",
             {},
             "int8",
         ),
@@ -94,7 +95,8 @@ def test_spellings(body, constants, dtype):
 
 def test_recorded_types_follow():
     model = parse(
-        "g (float[4,6] x) => (float[4,6] y) <uint8[4,6] q> { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }",
+        "g (float[4,6] x) => (float[4,6] y) <uint8[4,6] q>"
+        " { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }",
         s=SCALE,
     )
     there_and_back(model, "int8")
@@ -105,15 +107,18 @@ def test_recorded_types_follow():
     [
         ("g (uint8[4] q) => (float[4] y) { y = DequantizeLinear(q, s) }", "is an input"),
         (
-            "g (float[4] x) => (float[4] y, uint8[4] q) { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }",
+            "g (float[4] x) => (float[4] y, uint8[4] q)"
+            " { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }",
             "is an output",
         ),
         (
-            "g (float[4] x, uint8 z) => (float[4] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }",
+            "g (float[4] x, uint8 z) => (float[4] y)"
+            " { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }",
             "not a constant",
         ),
         (
-            "g (float[4] x) => (float[4] y) { q, a, b = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, a, b) }",
+            "g (float[4] x) => (float[4] y)"
+            " { q, a, b = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, a, b) }",
             "DynamicQuantizeLinear",
         ),
         (
@@ -150,7 +155,9 @@ def test_a_quantised_layer_stays_on_the_integer_kernel(dtype, tmp_path):
         w=np.arange(-18, 18, dtype=np.int8).reshape(6, 6),
     )
     tuned = model.apply(wb.ZeroPoint(dtype=dtype))
-    assert len(tuned.steps[0].rewritten) == {"uint8": 1, "int8": 2}[dtype]
+    assert len(tuned.steps[0].rewritten) == {"uint8": 0, "int8": 2}[dtype]
+    assert len(tuned.steps[0].declined) == (dtype == "uint8")  # the weights are best as they are
     assert "QLinearMatMul" in optimised_ops(tuned, tmp_path)
+    assert "QLinearMatMul" in optimised_ops(tuned.apply("zero-point:dtype=uint8"), tmp_path)
     for got, want in zip(both_runs(tuned, x=X), both_runs(model, x=X), strict=True):
         np.testing.assert_array_equal(got, want)

@@ -86,6 +86,10 @@ class Quantize(Pass):
     block_size: Literal[16, 32, 64, 128, 256] = option(32, "How many weights share one scale.")
     symmetric: bool = option(False, "Store no zero points: smaller, and a little less accurate.")
 
+    def expected_loss(self) -> float:
+        """Above what real models lose at 4 and 8 bits, and below 1, which all zeros would score."""
+        return {8: 0.15, 4: 0.5, 2: 0.9}[self.bits]
+
     def run(self, edit: Edit) -> None:
         done: dict[tuple[ir.Value, bool], tuple[Quantized, list[ir.Value]]] = {}
 

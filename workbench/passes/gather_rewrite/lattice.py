@@ -180,7 +180,11 @@ def _analyse(indices: Indices, length: int | None, allowance: int) -> Pattern | 
     if allowance < 2 or not indices.size:
         return None
     for view, axis in _ways_to_cut(indices, length):
-        line = view[tuple(slice(None) if a == axis else 0 for a in range(view.ndim))]
+        first_line = tuple(slice(None) if a == axis else slice(1) for a in range(view.ndim))
+        steps = np.diff(_resolved(view[(slice(8),) * view.ndim], length), axis=axis)
+        if (steps != steps[first_line]).any():  # the lines differ already in one corner
+            continue
+        line = view[first_line].reshape(-1)
         ends = list(itertools.islice(_run_ends(line, length), allowance))
         if len(ends) > 1 and ends[-1] == line.size:
             parts = [

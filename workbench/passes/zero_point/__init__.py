@@ -30,6 +30,10 @@ class ZeroPoint(Pass):
     )
     lossy: bool = option(False, "Round zero points that the type cannot hold, and report the error.")
 
+    def expected_loss(self) -> float | None:
+        """Rounding a zero point moves its block by up to half a step, as much as quantising moved it."""
+        return 0.5 if self.lossy else None
+
     def run(self, edit: Edit) -> None:
         nodes = [node for node in walk.nodes(edit.model.graph) if any(map(walk.is_used, node.outputs))]
         if not nodes:

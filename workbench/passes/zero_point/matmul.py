@@ -17,8 +17,8 @@ _FOLDED = (
     "that once on loading (in every run if its optimisations are off), and the speed is that of uint8."
 )
 _NO_INT8_COMPUTE = (
-    "accuracy_level=4 is gone, since its CPU kernel silently ignores zero points that the graph computes. Those "
-    "layers now compute in floating point: more exactly, and on the CPU more slowly. uint8 keeps it."
+    "accuracy_level=4 is gone, since its CPU kernel silently ignores zero points that the graph computes. "
+    "Those layers now compute in floating point: more exactly, and on the CPU more slowly."
 )
 _SLOW_KERNEL = (
     "Float zero points take MatMulNBits off its fast kernels, on CPU and CUDA: every run dequantises all the "

@@ -20,10 +20,10 @@ _MOVERS = (
     *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 _COSTS = {
-    DT.UINT8: "QuantizeLinear and DequantizeLinear now use uint8. TensorRT wants int8, and on x86 int8 "
-    "weights beside uint8 activations are often faster: compare, and list the weights in skip to keep them.",
-    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime turns a pair back "
-    "into uint8 to fuse it into an integer kernel, and computes in float where it cannot: compare.",
+    DT.UINT8: "QuantizeLinear and DequantizeLinear now use uint8, which TensorRT does not take. On x86, "
+    "listing the weights in skip keeps them int8, which is often faster: compare.",
+    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime leaves its integer "
+    "kernels and computes in float around an int8 tensor that has several readers: compare.",
 }
 _MIXED = (
     "Some quantised tensors kept their type. ONNX Runtime fuses an operator only if its tensors' types agree."
@@ -101,6 +101,8 @@ def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
     constant = None
     if not is_quantize(head):
         source = walk.required_input(head, 0)
+        if dtype == DT.INT8 and edit.facts.is_constant(source) and _meets_uint8(head, edit):
+            return "int8 weights beside uint8 activations are the fastest form on x86, so they stay."
         if (constant := edit.facts.constant(source)) is None:
             maker = source.producer()
             origin = f"comes from {maker.op_type}" if maker else "is an input"
@@ -130,6 +132,15 @@ def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
                 elif not walk.is_op(reader, "Shape", "Size"):
                     return f"{reader.name} ({reader.op_type}) reads the integers, so their type must stay."
     return Region(values, zero_points, constant)
+
+
+def _meets_uint8(weights: ir.Node, edit: Edit) -> bool:
+    for reader in weights.outputs[0].consumers():
+        if walk.is_op(reader, "Conv", "Gemm", "MatMul"):
+            source = walk.required_input(reader, 0).producer()
+            if source and is_dequantize(source) and _type(source, edit) == DT.UINT8:
+                return True
+    return False
 
 
 def _zero_points(node: ir.Node, dtype: ir.DataType, edit: Edit) -> Array | None:
