@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="small tensors, to try the script on a CPU")
     arguments = parser.parse_args()
     rows, fallbacks, method = [], 0, ""
-    for name, shape, axis, gathers in patterns(*((16, 64) if arguments.quick else (256, 256))):
+    for name, shape, axis, gathers in patterns(*((16, 64) if arguments.quick else (128, 256))):
         before = build(shape, axis, gathers)
         after = before.apply(wb.GatherRewrite())
         report = wb.compare(before, after, provider=arguments.provider, seconds=0.3)
