@@ -41,7 +41,8 @@ def needing_digits(root: ir.Graph, facts: Facts) -> set[ir.Value]:
     found: set[ir.Value | None] = set()
     for node in reversed(list(walk.nodes(root))):
         to = facts.dtype(node.outputs[0]) if walk.is_op(node, "Cast") else None
-        if node.op_type in NEED_DIGITS or (to is not None and to.is_integer()) or (not found.isdisjoint(node.outputs) and (is_cheap(node, facts) or to is not None)):
+        passes_on = not found.isdisjoint(node.outputs) and (to is not None or is_cheap(node, facts))
+        if passes_on or node.op_type in NEED_DIGITS or (to is not None and to.is_integer()):
             found.update(node.inputs)
         elif walk.is_op(node, "Resize", "Upsample"):
             found.update(node.inputs[1:])

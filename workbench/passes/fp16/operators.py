@@ -22,8 +22,8 @@ MOVES = _names(
 )
 # These cost about as much as a Cast, and their results can be as large as their operands.
 CHEAP = MOVES | _names(
-    "Abs Add AveragePool CastLike Ceil Clip CumSum Div Exp Floor GlobalAveragePool GlobalMaxPool LeakyRelu Max "
-    "MaxPool Min Mod Mul Neg Pow Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd "
+    "Abs Add AveragePool CastLike Ceil Clip CumSum Div Exp Floor GlobalAveragePool GlobalMaxPool LeakyRelu "
+    "Max MaxPool Min Mod Mul Neg Pow Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare Relu Resize Round Sqrt Sub Sum TopK Upsample"
 )
 # These give results of a modest size, whatever they are given.
@@ -33,15 +33,15 @@ BOUNDED = _names(
     "SkipLayerNormalization SkipSimplifiedLayerNormalization Softmax Softsign Tanh"
 )
 
-# The operators with a float16 kernel in the CUDA provider of ONNX Runtime 1.30, and the opset from which they
-# have it. Random and quantising ones are left out: their results would change by more than rounding.
+# The operators with a float16 kernel in the CUDA provider of ONNX Runtime 1.30, and the opset it starts at.
+# Random and quantising ones are left out: their results would change by more than rounding.
 STANDARD = {
     **dict.fromkeys(CHEAP | BOUNDED, 1),
     **dict.fromkeys(
         _names(
-            "ArgMax ArgMin Attention ConstantOfShape Conv ConvTranspose DeformConv Einsum Elu Equal GRU Gelu Gemm "
-            "Greater GreaterOrEqual HardSwish IsNaN LRN LSTM Less LessOrEqual LogSoftmax MatMul NonZero PRelu "
-            "RNN RotaryEmbedding Selu Shrink Softplus ThresholdedRelu"
+            "ArgMax ArgMin Attention ConstantOfShape Conv ConvTranspose DeformConv Einsum Elu Equal GRU "
+            "Gelu Gemm Greater GreaterOrEqual HardSwish IsNaN LRN LSTM Less LessOrEqual LogSoftmax "
+            "MatMul NonZero PRelu RNN RotaryEmbedding Selu Shrink Softplus ThresholdedRelu"
         ),
         1,
     ),
@@ -100,6 +100,7 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
 @functools.cache
 def _takes_half(domain: str, op_type: str, opset: int) -> tuple[list[bool], list[bool]] | None:
     """For each formal input and output, whether it may be float16. The last one may be variadic."""
+    schema: Any
     try:
         schema = onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:

@@ -76,7 +76,7 @@ class Plan:
                 self._decide(node)
 
     def _floats(self, values: Iterable[ir.Value | None]) -> list[ir.Value]:
-        return [v for v in values if v is not None and self._facts.dtype(v) == FLOAT]
+        return [v for v in values if v is not None and v.name and self._facts.dtype(v) == FLOAT]
 
     def _follow_cast(self, node: ir.Node) -> None:
         """A Cast is neither halved nor kept: each reader gets the type that it needs."""

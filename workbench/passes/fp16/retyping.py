@@ -68,7 +68,7 @@ class Retyping:
         return walk.is_op(node, "Cast", "Shape", "Size")
 
     def _convert_subgraphs(self, node: ir.Node) -> None:
-        """What a loop carries stays float32, as it may be a sum. An If gives float16 where both branches do."""
+        """What a loop carries stays float32, as it may be a sum. An If gives float16 if both branches do."""
         subgraphs = list(walk.subgraphs(node))
         for subgraph in subgraphs:
             self._convert_nodes(subgraph)
@@ -138,7 +138,7 @@ class Retyping:
         )
 
 
-def _rounded(tensor: ir.TensorProtocol, limit: float) -> ir.Tensor:
+def _rounded(tensor: ir.TensorProtocol, limit: float) -> ir.TensorProtocol:
     """In float16, with finite numbers beyond its range as ±`limit`."""
     array = tensor.numpy()
     with np.errstate(over="ignore"):

@@ -71,7 +71,7 @@ def _match(node: ir.Node, fusing: Fusing) -> Fusion | str | None:
             if close(reading.argument, argument) and close(reading.formula, formula):
                 return _obstacle(reading, dtype) or _gelu(reading, approximate, fusing)
         if reading.argument.keys() == {(1, 0)} and close(reading.formula, _GATE):
-            if node.op_type == "Sigmoid":
+            if node.op_type == "Sigmoid" and fusing.contrib:
                 return _obstacle(reading, dtype) or _swish(reading, fusing)
             slope = reading.argument[1, 0] * node.attributes.get_float("alpha", 0.2)
             is_hard = node.op_type == "HardSigmoid" and node.attributes.get_float("beta", 0.5) == 0.5
@@ -168,12 +168,9 @@ def _biased(
     return Fusion(f"Fused into {op_type}, with its bias", [add, *nodes], result, write)
 
 
-def _swish(reading: _Reading, fusing: Fusing) -> Fusion | None:
-    """ONNX Runtime has no kernel for the standard Swish, so its own QuickGelu is preferred."""
-    alpha = float(reading.argument[1, 0])
-    if fusing.contrib:
-        return _contrib(reading, "QuickGelu", fusing, alpha=alpha)
-    return _standard(reading, "Swish", alpha=alpha) if fusing.opset >= 24 else None
+def _swish(reading: _Reading, fusing: Fusing) -> Fusion:
+    """x * sigmoid(alpha * x). The standard Swish is never written: ONNX Runtime cannot load it."""
+    return _contrib(reading, "QuickGelu", fusing, alpha=float(reading.argument[1, 0]))
 
 
 def _standard(reading: _Reading, op_type: str, **attributes: float | str) -> Fusion:
