@@ -12,38 +12,41 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.files import write_text
+from workbench.jobs.compare import compare_each
 from workbench.measure.recorded import effective_passes
+from workbench.recipes import expand_sweep
 from workbench.reports import sentences, tables
 
 SPLITS = "flash-decoding:splits=" + "/".join(map(str, wb.FlashDecoding.options()["splits"].stops))
 ZERO_POINTS = "zero-point:dtype=int8/int32/float16/float32"
-# For each sample, the sweeps to run at each size; {} is the sample's own.
+# For each sample and size ({} is its own), the sweeps to run.
 PLAN = {
-    "attention": [
-        ({}, [SPLITS]),
-        ({"total_sequence_length": 1024}, [SPLITS]),
-        ({"total_sequence_length": 131072}, [SPLITS]),
-    ],
+    "attention": [({}, [[SPLITS]]), ({"total_sequence_length": 1024}, [[SPLITS]])],
     "decoder": [
-        ({}, [SPLITS, "gather-rewrite", "zero-point"]),
-        ({}, ["flash-decoding", "gather-rewrite", ZERO_POINTS]),
-        ({}, ["flash-decoding", "zero-point"]),
-        ({}, ["flash-decoding", "gather-rewrite"]),
-        ({}, ["gather-rewrite", "zero-point"]),
-        ({"past_sequence_length": 8191}, [SPLITS, "gather-rewrite", "zero-point"]),
+        (
+            {},
+            [
+                [SPLITS, "gather-rewrite", "zero-point"],
+                ["flash-decoding", "gather-rewrite", ZERO_POINTS],
+                ["flash-decoding", "zero-point"],
+                ["flash-decoding", "gather-rewrite"],
+                ["gather-rewrite", "zero-point"],
+            ],
+        )
     ],
-    "detector": [({}, ["gather-rewrite"]), ({"batch_size": 32}, ["gather-rewrite"])],
+    "detector": [({}, [["gather-rewrite"]])],
 }
 
 
 def record(name, provider, seconds):
     model = wb.load(f"sample:{name}")
-    for dims, passes in PLAN[name]:
-        sweep = wb.sweep(model, passes, provider=provider, dims=dims, seconds=seconds)
-        print(f"\n{name}: {sentences.method_sentence(sweep.trials[0])}")
-        print(tables.sweep_table(sweep).to_markdown())
-        for trial in sweep.trials:
-            yield replace(trial, passes=effective_passes(model.apply(*trial.passes)), recorded=True)
+    for dims, sweeps in PLAN[name]:
+        candidates = [model.apply(*passes) for texts in sweeps for passes in expand_sweep(texts)]
+        trials = tuple(compare_each(model, candidates, provider=provider, dims=dims, seconds=seconds))
+        print(f"\n{name}: {sentences.method_sentence(trials[0])}")
+        print(tables.sweep_table(wb.Sweep(trials)).to_markdown())
+        for candidate, trial in zip(candidates, trials, strict=True):
+            yield replace(trial, passes=effective_passes(candidate), recorded=True)
 
 
 def main():

@@ -10,8 +10,10 @@ import pytest
 
 import workbench as wb
 from tests.helpers import parse
+from workbench.measure import runs
 from workbench.runtime import host, providers
 from workbench.runtime.sessions import Target
+from workbench.runtime.stored import Stored
 from workbench.runtime.worker import Worker
 
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
@@ -52,7 +54,8 @@ def test_a_model_that_the_runtime_refuses():
 @pytest.fixture
 def endless(tmp_path):
     path = parse(ENDLESS, forever=2**62, yes=True).save(tmp_path / "endless.onnx")
-    return Target(path), {"x": np.ones(2, np.float32)}
+    (feed := Stored(tmp_path / "feed")).write({"x": np.ones(2, np.float32)})
+    return Target(path), feed, feed
 
 
 def new_children(before):
@@ -66,7 +69,7 @@ def test_a_crash_is_reported_and_the_next_call_works(endless):
         (child,) = new_children(others)
         threading.Timer(0.3, os.kill, (child.pid, signal.SIGSEGV)).start()
         with pytest.raises(wb.RunError, match="died of SIGSEGV"):
-            worker.call(host.run, wb.Progress(), *endless)
+            worker.call(runs.errors, wb.Progress(), *endless)
         assert worker.call(host.start, wb.Progress(), "cpu", 0)[0].provider == "cpu"
     assert not new_children(others)
 
@@ -78,6 +81,6 @@ def test_cancel_ends_a_run_that_never_would(endless):
         threading.Timer(0.3, progress.cancel).start()
         began = time.monotonic()
         with pytest.raises(wb.Cancelled):
-            worker.call(host.run, progress, *endless)
+            worker.call(runs.errors, progress, *endless)
         assert time.monotonic() - began < 5
         assert not new_children(others)

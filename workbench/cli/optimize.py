@@ -29,7 +29,7 @@ def optimize(
     from workbench.cli import terminal
     from workbench.reports import sentences
 
-    chosen = [*([wb.Recipe.load(recipe)] if recipe else []), *(passes or [])]
+    chosen: list[str | wb.Recipe] = [*([wb.Recipe.load(recipe)] if recipe else []), *(passes or [])]
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         result = wb.optimize(model, output, chosen or None, verify=verify, progress=progress, **settings)

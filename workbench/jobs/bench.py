@@ -13,10 +13,12 @@ import onnx_ir as ir
 from workbench import kernels
 from workbench.errors import RunError
 from workbench.graph import writing
+from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import host, providers
 from workbench.runtime.sessions import Target, as_options, device_id, kernel_library, kernel_variants
+from workbench.runtime.stored import Stored
 from workbench.runtime.worker import Worker
 
 
@@ -38,6 +40,7 @@ class Bench:
         self._options = as_options(provider_options)
         self._numbers = itertools.count()
         self._paths: dict[ir.Model, Path] = {}
+        self._feeds: dict[object, Stored] = {}
         self.notes: list[str] = []
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
@@ -76,6 +79,16 @@ class Bench:
             self._paths[model] = path
         return self._paths[model]
 
+    def new_store(self) -> Stored:
+        return Stored(self._folder / f"{next(self._numbers)}.arrays")
+
+    def feed(self, inputs: InputSet, model: Model) -> Stored:
+        key = (inputs, tuple((value.name, value.dtype) for value in model.ir.graph.inputs))
+        if key not in self._feeds:
+            self._feeds[key] = self.new_store()
+            self._feeds[key].write(inputs.for_model(model))
+        return self._feeds[key]
+
     def stage(self, model: Model, progress: Progress) -> Staged:
         stock = Target(self.file(model.ir), self.provider, self._options)
         library = None
@@ -85,7 +98,7 @@ class Bench:
                 library = self.worker.call(_build_kernel, progress, variants, self._options)
             except kernels.KernelUnavailable as error:
                 self.note(f"{error} The portable body ran in its place.")
-        return Staged(model, stock, library and replace(stock, library=library))
+        return Staged(model, stock, replace(stock, library=library) if library else None)
 
     def exact(self, target: Target) -> Target:
         """The target without TF32, which alone costs about 1e-3, unless the user chose."""

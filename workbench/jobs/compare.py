@@ -14,7 +14,7 @@ from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance, default_tolerance
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
-from workbench.runtime import host
+from workbench.runtime import host, tensors
 
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
 DEFAULT_SECONDS = 2.0
@@ -47,7 +47,7 @@ def compare(
         provider_options=provider_options,
         tolerance=tolerance,
         seconds=seconds,
-        progress=progress or Progress(),
+        progress=progress,
     )
     return result
 
@@ -56,15 +56,16 @@ def compare_each(
     before: Model,
     candidates: Sequence[Model],
     *,
-    provider: str,
-    dims: Mapping[str, int] | None,
-    inputs: UserInputs | None,
-    provider_options: Mapping[str, Any] | None,
-    tolerance: float | None,
-    seconds: float,
-    progress: Progress,
+    provider: str = "auto",
+    dims: Mapping[str, int] | None = None,
+    inputs: UserInputs | None = None,
+    provider_options: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    progress: Progress | None = None,
 ) -> Iterator[Comparison]:
     """Compare each candidate with one original, on the same inputs. A crash costs only its own result."""
+    progress = progress or Progress()
     for name, number in (("tolerance", tolerance), ("time to spend", seconds)):
         if number is not None and not 0 <= number < math.inf:
             raise WorkbenchError(f"The {name} must be 0 or more, not {number}.")
@@ -131,27 +132,33 @@ def _time(
     original, candidate = bench.stage(before, progress), bench.stage(after, progress)
     fewest_nodes = min(sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, after))
     events = host.has_events(bench.provider) and fewest_nodes <= SINGLE_LAYER_NODES
-    feed = inputs.for_model(after)
-    runs = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
-    method = _method(bench.provider, events, dict(candidate.stock.provider_options).get("use_tf32") != "0")
-
-    def timed(runs: list[tuple[Any, Any]]) -> list[host.Timing]:
-        return bench.worker.call(host.time_in_turns, progress, runs, seconds, events)
-
-    first, notes = None, []
-    try:
-        first, *timings = timed([(original.best, inputs.for_model(before)), *runs])
-    except RunError as refusal:
+    events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
+    feed = bench.feed(inputs, after)
+    alone = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
+    both = [(original.best, bench.feed(inputs, before)), *alone]
+    tf32 = dict(candidate.stock.provider_options).get("use_tf32") != "0"
+    refusal = None
+    for runs, by_events in [*[(both, True)] * events, (both, False), (alone, False)]:
         try:
-            timings, notes = timed(runs), [f"The original has no latency here. {refusal}"]
+            timings = bench.worker.call(host.time_in_turns, progress, runs, seconds, by_events)
         except RunError as error:
-            return None, [f"The second model has no latency. {error}"]
-    latency = summarize(first, timings[0], timings[1] if candidate.fused else None, method)
-    return latency, notes
+            refusal = error
+            if by_events:
+                bench.worker.stop()  # a capture that failed may have left its sessions in any state
+            continue
+        first = timings.pop(0) if runs is both else None
+        stock = timings[1] if candidate.fused else None
+        notes = [] if first else [f"The original has no latency here. {refusal}"]
+        return summarize(first, timings[0], stock, _method(bench.provider, by_events, tf32)), notes
+    return None, [f"The second model has no latency. {refusal}"]
 
 
 def _method(provider: str, events: bool, tf32: bool) -> str:
     if provider == "cpu":
         return "wall time"
-    clock = "GPU time by CUDA events, L2 cache evicted" if events else "wall time, inputs bound on the device"
+    clock = (
+        "a CUDA graph timed by events, L2 cache evicted"
+        if events
+        else "wall time, inputs bound on the device"
+    )
     return f"{clock}; TF32 on for timing, off for accuracy" if provider == "cuda" and tf32 else clock

@@ -3,27 +3,24 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from workbench.errors import LoadError, RunError
 from workbench.graph import nbits, walk
 from workbench.jobs.bench import Bench, Staged
-from workbench.measure import accuracy, probes, stand_ins
+from workbench.measure import accuracy, probes, runs, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
 from workbench.measure.inputs import InputSet
 from workbench.measure.tolerance import Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
-from workbench.runtime import host
 from workbench.runtime.sessions import Target
-
-Outputs = dict[str, Any]
+from workbench.runtime.stored import Stored
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     inputs: InputSet
-    reference: Outputs
+    reference: Stored
     own_error: dict[str, Difference]  # the original's, on the provider; empty where it does not run there
 
 
@@ -40,19 +37,19 @@ class Verifier:
         self._in_numpy = False
         for position, inputs in enumerate(input_sets):
             progress.report("Running the reference", position / len(input_sets))
+            reference = bench.new_store()
             try:
-                reference = self._run_reference(inputs, progress, is_first=position == 0)
+                run = self._run_reference if position else self._find_reference
+                is_usable = run(inputs, reference, progress)
             except RunError as error:
                 if position == 0:
                     self.failure = f"The original gives no reference. {error}"
                     return
                 continue  # we chose these sizes, and not every model takes them
-            if not any(map(accuracy.is_all_nan, reference.values())):
+            if is_usable:
                 self._cases.append(Case(inputs, reference, self._own_error(inputs, reference, progress)))
             elif position == 0:
-                self.failure = (
-                    "The original gives only NaN on these inputs. Give it real ones in an .npz file."
-                )
+                self.failure = "The original gives only NaN on these inputs. Give it others in an .npz file."
                 return
 
     def verify(self, model: Model, tolerance: Tolerance, progress: Progress) -> Accuracy:
@@ -89,51 +86,52 @@ class Verifier:
         )
         return Model(fixed, model.origin)
 
-    def _run_reference(self, inputs: InputSet, progress: Progress, is_first: bool) -> Outputs:
-        call, model = self._bench.worker.call, self._original.model
-        feed = inputs.for_model(model)
-        if not is_first:
-            if self._in_numpy:
-                return call(host.run_in_numpy, progress, self._reference.path, feed)
-            return call(host.run, progress, self._reference, feed)
-        layers = [node for node in walk.nodes(model.ir.graph) if nbits.is_nbits(node)]
-        refusal = None
+    def _run_reference(self, inputs: InputSet, into: Stored, progress: Progress) -> bool:
+        feed = self._bench.feed(inputs, self._original.model)
+        return self._bench.worker.call(
+            runs.make_reference, progress, self._reference, feed, into, self._in_numpy
+        )
+
+    def _find_reference(self, inputs: InputSet, into: Stored, progress: Progress) -> bool:
+        """The first run, which settles on the original as it is, with dense layers, or in NumPy."""
+        model, refusal = self._original.model.ir, None
+        layers = [node for node in walk.nodes(model.graph) if nbits.is_nbits(node)]
         if not any(map(nbits.runtime_misreads, layers)):
             try:
-                return call(host.run, progress, self._reference, feed)
+                return self._run_reference(inputs, into, progress)
             except RunError as error:
                 refusal = error
         if layers:
             self._reference = replace(
-                self._reference, path=self._bench.file(stand_ins.with_dense_layers(model.ir))
+                self._reference, path=self._bench.file(stand_ins.with_dense_layers(model))
             )
             with contextlib.suppress(RunError):
-                outputs = call(host.run, progress, self._reference, feed)
+                is_usable = self._run_reference(inputs, into, progress)
                 self._bench.note(
-                    "ONNX Runtime refuses or misreads the original's MatMulNBits: NumPy's is the reference."
+                    "The CPU provider refuses or misreads a MatMulNBits: NumPy's is the reference."
                 )
-                return outputs
+                return is_usable
         if refusal and not isinstance(refusal, LoadError):
             raise refusal
+        self._in_numpy = True
         try:
-            outputs = call(host.run_in_numpy, progress, self._reference.path, feed)
+            is_usable = self._run_reference(inputs, into, progress)
         except RunError as error:
             raise refusal or error from None
-        self._in_numpy = True
         self._bench.note("The CPU provider cannot load the original: ONNX's evaluator is the reference.")
-        return outputs
+        return is_usable
 
-    def _own_error(self, inputs: InputSet, reference: Outputs, progress: Progress) -> dict[str, Difference]:
+    def _own_error(self, inputs: InputSet, reference: Stored, progress: Progress) -> dict[str, Difference]:
         try:
             return self._errors(self._original.best, self._original.model, inputs, reference, progress)
         except RunError:
             return {}
 
     def _errors(
-        self, target: Target, model: Model, inputs: InputSet, reference: Outputs, progress: Progress
+        self, target: Target, model: Model, inputs: InputSet, reference: Stored, progress: Progress
     ) -> dict[str, Difference]:
-        got = self._bench.worker.call(host.run, progress, self._bench.exact(target), inputs.for_model(model))
-        return {name: accuracy.difference(got.get(name), want) for name, want in reference.items()}
+        exact, feed = self._bench.exact(target), self._bench.feed(inputs, model)
+        return self._bench.worker.call(runs.errors, progress, exact, feed, reference)
 
     def _judge(
         self, candidate: Staged, case: Case, tolerance: Tolerance, progress: Progress
@@ -142,7 +140,7 @@ class Verifier:
         stock = after = self._errors(candidate.stock, candidate.model, case.inputs, case.reference, progress)
         if candidate.fused:
             after = self._errors(candidate.fused, candidate.model, case.inputs, case.reference, progress)
-        for name in case.reference:
+        for name in after:
             yield accuracy.judge(name, after[name], stock[name], case.own_error.get(name), tolerance.rel_l2)
 
     def _original_is_as_far_off(self, result: Accuracy) -> bool:
@@ -163,11 +161,11 @@ class Verifier:
         own = max(output.before_rel_l2 or 0.0 for output in result.outputs)
         context = f"The original itself is off by {own:.1e} as this provider runs it"
         with contextlib.suppress(RunError):
-            runs = [
+            found = [
                 self._errors(plain, candidate.model, c.inputs, c.reference, progress) for c in self._cases
             ]
             if (
-                error := accuracy.worst(d for errors in runs for d in errors.values())
+                error := accuracy.worst(d for errors in found for d in errors.values())
             ).severity <= tolerance.rel_l2:
                 reason = (
                     f"{context}. Run as the reference is, the rewritten model is off by {error.rel_l2:.1e}."
@@ -183,7 +181,7 @@ class Verifier:
         if self._bench.provider != "cpu" or not (narrowed := probes.narrowed_tensors(before.ir, after.ir)):
             return result
         progress.report("Checking the range of fp16 tensors", 1.0)
-        feed = self._cases[0].inputs.for_model(after)
+        feed = self._bench.feed(self._cases[0].inputs, after)
         try:
             node = self._bench.worker.call(probes.first_overflow, progress, candidate.stock, feed, narrowed)
         except RunError as error:
@@ -197,12 +195,12 @@ class Verifier:
 
     def _locate(self, candidate: Staged, case: Case, tolerance: Tolerance, progress: Progress) -> str | None:
         before, after = self._original.model, candidate.model
-        runs = [
-            (self._reference, case.inputs.for_model(before)),
-            (self._bench.exact(candidate.best), case.inputs.for_model(after)),
+        pair = [
+            (self._reference, self._bench.feed(case.inputs, before)),
+            (self._bench.exact(candidate.best), self._bench.feed(case.inputs, after)),
         ]
         shared = probes.shared_tensors(before.ir, after.ir)
         try:
-            return self._bench.worker.call(probes.first_divergence, progress, runs, shared, tolerance.rel_l2)
+            return self._bench.worker.call(probes.first_divergence, progress, pair, shared, tolerance.rel_l2)
         except RunError:
             return None  # the verdict stands without it

@@ -11,7 +11,8 @@ from workbench.measure.tolerance import FLOAT32
 
 OUTLIER_FACTOR = 10  # one element may be off by this many tolerances, relative to the largest
 OWN_ERROR_LIMIT = 0.05  # an original that is further off than this excuses nothing
-_CHUNK = 1 << 22
+_CHUNK = 1 << 13  # stays in the cache, and too short for BLAS to wake its threads
+_FILL = 1e30
 
 
 @dataclass(frozen=True)
@@ -101,16 +102,17 @@ def _float_difference(got: np.ndarray[Any, Any], want: np.ndarray[Any, Any]) -> 
     error_squares = squares = max_abs = peak = 0.0
     for start in range(0, want.size, _CHUNK):  # a whole KV cache in float64 would not fit
         a, b = (side[start : start + _CHUNK].astype(np.float64) for side in (got, want))
-        finite = np.isfinite(b)
-        if not np.isfinite(a[finite]).all():
+        if not np.abs(b).max() < _FILL:  # which is also so for NaN
+            finite = np.isfinite(b)
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return broken("differs where the reference has NaN or Inf")
+            # Mask fills such as -3.4e38 would swamp the norm, and hide any error in the rest.
+            fills = (np.abs(b) >= _FILL) & (np.abs(a) >= 6e4) & (np.sign(a) == np.sign(b))
+            a, b = a[finite & ~fills], b[finite & ~fills]
+        error = a - b
+        if not np.isfinite(error).all():
             return broken("has NaN or Inf where the reference is finite")
-        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            return broken("differs where the reference has NaN or Inf")
-        # Mask fills such as -3.4e38 would swamp the norm, and hide any error in the rest.
-        fills = np.abs(b) >= 1e30
-        ordinary = finite & ~(fills & (np.abs(a) >= 6e4) & (np.sign(a) == np.sign(b)))
-        error, b = a[ordinary] - b[ordinary], b[ordinary]
-        error_squares, squares = error_squares + error @ error, squares + b @ b
+        error_squares, squares = error_squares + float(error @ error), squares + float(b @ b)
         max_abs, peak = max(max_abs, np.abs(error).max(initial=0)), max(peak, np.abs(b).max(initial=0))
     return Difference(float(max_abs), math.sqrt(error_squares / (squares or 1)), float(max_abs / (peak or 1)))
 
@@ -135,8 +137,8 @@ def judge(
         name=name,
         max_abs=_finite(after.max_abs),
         rel_l2=_finite(after.rel_l2),
-        before_max_abs=before and _finite(before.max_abs),
-        before_rel_l2=before and _finite(before.rel_l2),
+        before_max_abs=_finite(before.max_abs) if before else None,
+        before_rel_l2=_finite(before.rel_l2) if before else None,
         stock_rel_l2=_finite(stock.rel_l2),
         allowed=allowed,
         passed=max(after.severity, stock.severity) <= allowed,
@@ -154,12 +156,12 @@ def conclude(outputs: Iterable[OutputError], draft: Accuracy) -> Accuracy:
     if culprit.passed:
         within = f"within {max(o.allowed for o in judged.outputs):.2g} ({judged.tolerance_basis})"
         identical = not any(output.max_abs for output in judged.outputs)
-        error = (
+        outcome = (
             "identical to the reference"
             if identical
             else f"{within}; the largest error is {culprit.rel_l2:.1e}"
         )
-        return replace(judged, verdict="pass", reason=f"All outputs are {error}.")
+        return replace(judged, verdict="pass", reason=f"All outputs are {outcome}.")
     error = max(culprit.rel_l2 or 0.0, culprit.stock_rel_l2 or 0.0)
     if culprit.problem:
         what = culprit.problem

@@ -29,7 +29,7 @@ _EMPTY_CACHE = {Kind.BATCH: 1, Kind.NEW: 5, Kind.PAST: 0}
 _SHORT = {Kind.TOTAL: 16}  # for a model with a limit that does not show in its graph
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InputSet:
     dims: dict[str, int]
     arrays: dict[str, Any]

@@ -55,19 +55,19 @@ def summarize(before: Timing | None, after: Timing, stock: Timing | None, method
         interval = (min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE))
         verdict = "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "same"
     return Latency(
-        before_ms=before and median(before),
+        before_ms=median(before) if before else None,
         after_ms=median(after),
         stock_ms=median(stock or after),
         speedup=speedup,
         interval=interval,
         verdict=verdict,
-        before_interval=before and _interval(resampled(before)),
+        before_interval=_interval(resampled(before)) if before else None,
         after_interval=_interval(resampled(after)),
         stock_interval=_interval(resampled(stock or after)),
         fused=stock is not None,
         rounds=rounds,
         method=method,
-        before_cpu_nodes=before and before.cpu_nodes,
+        before_cpu_nodes=before.cpu_nodes if before else None,
         after_cpu_nodes=after.cpu_nodes,
     )
 

@@ -16,6 +16,7 @@ from workbench.measure.accuracy import difference
 from workbench.progress import Progress
 from workbench.runtime import tensors
 from workbench.runtime.sessions import Target
+from workbench.runtime.stored import Stored
 
 TENSORS_PER_RUN = 64  # bounds the memory
 FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -36,7 +37,7 @@ def shared_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str]]:
 
 def first_divergence(
     progress: Progress,
-    runs: Sequence[tuple[Target, tensors.Feed]],
+    runs: Sequence[tuple[Target, Stored]],
     shared: Sequence[tuple[str, str]],
     tolerance: float,
 ) -> str | None:
@@ -68,7 +69,7 @@ def narrowed_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str, 
 
 
 def first_overflow(
-    progress: Progress, target: Target, feed: tensors.Feed, narrowed: Sequence[tuple[str, str, bool]]
+    progress: Progress, target: Target, feed: Stored, narrowed: Sequence[tuple[str, str, bool]]
 ) -> str | None:
     """The first node whose result is beyond fp16, which the CPU provider hides by computing in fp32."""
     with _edited(target) as (model, probed):
@@ -81,7 +82,7 @@ def first_overflow(
                 )
                 model.graph.output.add(name=f"{wide}/{end}")
         onnx.save(model, probed.path)
-        results = tensors.run(probed.open(), feed)
+        results = tensors.run(probed.open(), feed.read())
     masked = False
     for index, (node, _, masks) in enumerate(narrowed):
         too_low = results[f"probe/{index}/Min"] < -FLOAT16_MAX
@@ -91,12 +92,12 @@ def first_overflow(
     return None
 
 
-def _run_exposing(target: Target, feed: tensors.Feed, names: Sequence[str]) -> dict[str, Any]:
+def _run_exposing(target: Target, feed: Stored, names: Sequence[str]) -> dict[str, Any]:
     with _edited(target) as (model, probed):
         present = {output.name for output in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in present)
         onnx.save(model, probed.path)
-        return tensors.run(probed.open(), feed)
+        return tensors.run(probed.open(), feed.read())
 
 
 @contextlib.contextmanager

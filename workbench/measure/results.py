@@ -37,7 +37,7 @@ class Comparison:
 
     @property
     def latency_ms(self) -> float | None:
-        return self.latency and self.latency.after_ms
+        return self.latency.after_ms if self.latency else None
 
     def plot(self, theme: str = "light") -> "Figure":
         """Latency before and after, and the error of each output."""

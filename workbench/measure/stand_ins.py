@@ -70,7 +70,7 @@ def _dense_weights(node: ir.Node, facts: Facts) -> nbits.Array | None:
         walk.optional_input(node, index)
         for index in (nbits.WEIGHTS, nbits.SCALES, nbits.ZERO_POINTS, nbits.G_IDX)
     ]
-    weights, scales, points, g_idx = arrays = [value and facts.constant(value) for value in stored]
+    weights, scales, points, g_idx = arrays = [facts.constant(value) if value else None for value in stored]
     if weights is None or scales is None or any(v and a is None for v, a in zip(stored, arrays, strict=True)):
         return None
     read = node.attributes.get_int

@@ -27,8 +27,11 @@ def default_tolerance(before: Model, after: Model) -> Tolerance:
     if any(map(_quantizes_activations, walk.nodes(before.ir.graph))):
         # There a difference in the last bit can move a value by a whole quantisation step.
         candidates.append(Tolerance(5e-2, "8-bit activations"))
+    lost_nothing = [step.applied for step in after.steps if not step.lossy]
     for applied in after.passes_since(before):
-        if (loss := applied.expected_loss()) is not None:
+        if applied in lost_nothing:
+            lost_nothing.remove(applied)
+        elif (loss := applied.expected_loss()) is not None:
             candidates.append(Tolerance(loss, f"{applied.name} is lossy"))
     return max(candidates, key=lambda tolerance: tolerance.rel_l2)
 

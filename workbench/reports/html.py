@@ -6,7 +6,7 @@ from html import escape
 from workbench.graph.summary import summarize
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
-from workbench.passes.record import Step
+from workbench.passes.record import Decline, Rewrite, Step
 from workbench.reports import sentences, tables
 
 # These classes keep Jupyter from reading a $ in a name as mathematics.
@@ -59,7 +59,7 @@ def table_html(table: tables.Table) -> str:
 
 def _step(step: Step) -> str:
     headline = f"<code>{escape(step.text)}</code> {sentences.step_sentence(step)}"
-    lists = {"rewritten": step.rewritten, "declined": step.declined}
+    lists: dict[str, Sequence[Rewrite | Decline]] = {"rewritten": step.rewritten, "declined": step.declined}
     details = "".join(table_html(tables.items_table(*item, most=20)) for item in lists.items() if item[1])
     return f"<details><summary>{headline}</summary>{details}</details>{_small(*step.notes)}"
 

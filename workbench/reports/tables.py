@@ -44,7 +44,7 @@ def sweep_table(sweep: Sweep) -> Table:
         [
             label,
             sentences.duration(trial.latency_ms),
-            *[sentences.duration(trial.latency and trial.latency.stock_ms)] * fused,
+            *[sentences.duration(trial.latency.stock_ms if trial.latency else None)] * fused,
             sentences.change(trial.latency) if trial.latency else "–",
             sentences.error(trial.accuracy.worst_rel_l2),
             trial.accuracy.verdict + ", fastest" * (trial is sweep.best),

@@ -1,7 +1,6 @@
-"""Timing on an NVIDIA GPU with events, for layers so short that the host's clock would hide them."""
+"""Timing on an NVIDIA GPU with events, for layers so short that the host's share would hide them."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from cuda.bindings import driver
 from workbench.errors import RunError
 from workbench.runtime.providers import chain
 
-EVICTION_BYTES = 1 << 28  # several times any card's L2 cache
+EVICTION_BYTES = 1 << 29  # several times any card's L2 cache
+MOST_EVICTIONS = 16
 
 
 def _checked(reply: tuple[Any, ...]) -> Any:
@@ -28,41 +28,67 @@ def stream(device: int) -> int:
     _checked(driver.cuInit(0))
     context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
     _checked(driver.cuCtxSetCurrent(context))
-    return int(_checked(driver.cuStreamCreate(0)))
+    return int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+class Graph:
+    """One run of a session on the shared stream, captured so that it can be replayed without the host.
+
+    A run that waits for the device, as a node on the CPU makes it do, cannot be captured.
+    """
+
+    def __init__(self, session: ort.InferenceSession, binding: ort.IOBinding, device: int) -> None:
+        self._stream, self._alive = stream(device), (session, binding)
+        for _ in range(2):  # the second run settles the memory plan
+            session.run_with_iobinding(binding)
+        queued = ort.RunOptions()
+        queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _checked(driver.cuStreamBeginCapture(self._stream, mode))
+        try:
+            session.run_with_iobinding(binding, queued)
+        finally:
+            captured = driver.cuStreamEndCapture(self._stream)
+        self._executable = _checked(driver.cuGraphInstantiate(_checked(captured), 0))
+
+    def launch(self) -> None:
+        _checked(driver.cuGraphLaunch(self._executable, self._stream))
 
 
 class EventTimer:
-    """Times the GPU's own work, from a cold L2 cache.
+    """Times a graph from a cold L2 cache.
 
     The cache is evicted by reading a large buffer; writing one would leave dirty lines for the timed run
-    to write back. That also keeps the stream busy while the host queues the run, so no launch waits for it.
+    to write back. That also keeps the stream busy while the host queues the rest.
     """
 
     def __init__(self, device: int) -> None:
         self._stream = stream(device)
         self._start, self._end = (_checked(driver.cuEventCreate(0)) for _ in range(2))
-        self.run_options = ort.RunOptions()
-        self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         reader = onnx.parser.parse_model(
             '<ir_version: 8, opset_import: ["": 17]> evict (float[n] x) => (float[1] y) { y = ReduceSum(x) }'
         )
         options = [{"device_id": str(device), "user_compute_stream": str(self._stream)}, {}]
-        self._evictor = ort.InferenceSession(reader.SerializeToString(), None, chain("cuda"), options)
-        self._buffer = self._evictor.io_binding()
-        self._buffer.bind_cpu_input("x", np.ones(EVICTION_BYTES // 4, np.float32))
-        self._buffer.bind_output("y", "cuda", device)
-        self._evictions = 2
+        session = ort.InferenceSession(reader.SerializeToString(), None, chain("cuda"), options)
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", np.ones(EVICTION_BYTES // 4, np.float32))
+        binding.bind_output("y", "cuda", device)
+        self._eviction, self._evictions = Graph(session, binding, device), 1
 
-    def milliseconds(self, enqueue: Callable[[], None]) -> float:
+    def milliseconds(self, graph: Graph) -> float:
         while True:
             for _ in range(self._evictions):
-                self._evictor.run_with_iobinding(self._buffer, self.run_options)
+                self._eviction.launch()
             _checked(driver.cuEventRecord(self._start, self._stream))
-            enqueue()
+            graph.launch()
             _checked(driver.cuEventRecord(self._end, self._stream))
             host_was_ahead = driver.cuEventQuery(self._start)[0] == driver.CUresult.CUDA_ERROR_NOT_READY
             _checked(driver.cuEventSynchronize(self._end))
-            # A run that waits for the device, to copy a size back for instance, can never be queued ahead.
-            if host_was_ahead or self._evictions >= 16:
+            if host_was_ahead or self._evictions == MOST_EVICTIONS:
                 return float(_checked(driver.cuEventElapsedTime(self._start, self._end)))
             self._evictions *= 2
+
+
+@functools.cache
+def timer(device: int) -> EventTimer:
+    return EventTimer(device)

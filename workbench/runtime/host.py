@@ -7,16 +7,14 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import onnx
 import onnxruntime as ort
-from onnx.reference import ReferenceEvaluator
 
 from workbench.errors import RunError
 from workbench.progress import Progress
 from workbench.runtime import environment, providers, tensors
 from workbench.runtime.sessions import Target, device_id
+from workbench.runtime.stored import Stored
 from workbench.runtime.tensors import Feed
 
 MIN_ROUNDS, MAX_ROUNDS, RUNS_PER_ROUND = 7, 60, 5
@@ -38,19 +36,6 @@ def start(progress: Progress, provider: str, device: int) -> tuple[environment.E
     chosen = providers.resolve(provider)
     stranded = chosen == "cpu" and providers.short_name(provider) == "auto"
     return environment.describe(chosen, device), providers.why_only_cpu() if stranded else None
-
-
-def run(progress: Progress, target: Target, feed: Feed) -> dict[str, Any]:
-    return tensors.run(opened(target), feed)
-
-
-def run_in_numpy(progress: Progress, path: Path, feed: Feed) -> dict[str, Any]:
-    """ONNX's own reference evaluator, which is slow but takes every standard operator in every type."""
-    try:
-        evaluator = ReferenceEvaluator(onnx.load(path))
-        return dict(zip(evaluator.output_names, evaluator.run(None, dict(feed)), strict=True))
-    except Exception as error:
-        raise RunError(providers.runtime_message(error)) from error
 
 
 def close(progress: Progress, paths: Collection[Path]) -> None:
@@ -80,11 +65,14 @@ def has_events(provider: str) -> bool:
 
 
 def time_in_turns(
-    progress: Progress, runs: Sequence[tuple[Target, Feed]], seconds: float, events: bool
+    progress: Progress, runs: Sequence[tuple[Target, Stored]], seconds: float, events: bool
 ) -> list[Timing]:
-    """Time the targets in rotating order, so that a drift in the machine's speed hits all alike."""
+    """Time the targets in rotating order, so that a drift in the machine's speed hits all alike.
+
+    With `events`, each is captured as a CUDA graph and timed on the device.
+    """
     with as_run_error():
-        clocks = [_clock(target, feed, events) for target, feed in runs]
+        clocks = [_clock(target, feed.read(), events) for target, feed in runs]
         progress.report("Warming up")
         slowest = max(min(clock() for _ in range(3)) for clock in clocks)
         repeats = RUNS_PER_ROUND if slowest < SHORT_RUN_MS else 1
@@ -109,19 +97,24 @@ def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     if target.provider == "cpu" or not all(map(tensors.is_plain_tensor, feed.values())):
         return lambda: _wall_ms(lambda: tensors.run(session, feed))
     binding, device = session.io_binding(), device_id(target.provider_options)
-    inputs = {name: tensors.to_value(array) for name, array in feed.items()}
+    for name, array in feed.items():
+        binding.bind_ortvalue_input(name, tensors.to_value(array))  # copied now, to the device that reads it
+    binding.synchronize_inputs()
+
+    def bind_outputs() -> None:
+        for output in session.get_outputs():
+            binding.bind_output(output.name, providers.output_device(target.provider), device)
+
+    if events:
+        from workbench.runtime import cuda
+
+        bind_outputs()
+        return functools.partial(cuda.timer(device).milliseconds, cuda.Graph(session, binding, device))
 
     def clock() -> float:
-        for output in session.get_outputs():  # anew each time, since sizes may depend on random numbers
-            binding.bind_output(output.name, providers.output_device(target.provider), device)
-        if events:
-            timer = _event_timer(device)
-            return float(timer.milliseconds(lambda: session.run_with_iobinding(binding, timer.run_options)))
+        bind_outputs()  # anew each time, since their sizes may depend on random numbers
         return _wall_ms(lambda: session.run_with_iobinding(binding))
 
-    for name, value in inputs.items():
-        binding.bind_ortvalue_input(name, value)  # copied now, to the device that reads it
-    binding.synchronize_inputs()
     return clock
 
 
@@ -129,13 +122,6 @@ def _wall_ms(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return (time.perf_counter() - began) * 1e3
-
-
-@functools.cache
-def _event_timer(device: int) -> Any:
-    from workbench.runtime.cuda import EventTimer
-
-    return EventTimer(device)
 
 
 def _placement(target: Target) -> tuple[int, int]:

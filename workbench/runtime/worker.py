@@ -85,7 +85,8 @@ class Worker:
         while True:
             progress.raise_if_cancelled()
             with contextlib.suppress(queue.Empty):
-                if (reply := self._replies.get(timeout=0.05)) is None:
+                reply: tuple[str, Any] | None = self._replies.get(timeout=0.05)
+                if reply is None:
                     raise RunError(self._cause_of_death())
                 return reply
 

@@ -1,0 +1,28 @@
+"""Large values that the worker needs again and again. They travel once, as a file in the job's own folder."""
+
+import functools
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Arrays by name. A worker that starts after a crash finds them still there."""
+
+    path: Path
+
+    def write(self, arrays: dict[str, Any]) -> None:
+        with self.path.open("wb") as file:
+            pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
+
+    def read(self) -> dict[str, Any]:
+        return _read(self.path)
+
+
+@functools.cache
+def _read(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        arrays: dict[str, Any] = pickle.load(file)
+    return arrays
