@@ -15,7 +15,7 @@ from workbench.kernels.images import images_for
 EMULATOR = Path(__file__).with_name("emulator")
 EMULATED_VARIANTS = [
     (ir.DataType.FLOAT16, 32, 32),
-    (ir.DataType.BFLOAT16, 16, 48),
+    (ir.DataType.BFLOAT16, 48, 64),
     (ir.DataType.FLOAT, 32, 32),
 ]
 CARDS = {

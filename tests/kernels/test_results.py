@@ -7,7 +7,7 @@ from tests.kernels.calls import BFLOAT16, assert_matches, random_call, spread_ca
 
 SMALL_SIZES = {
     np.float16: [(32, 32), (32, 32), (6, 6), (12, 31), (24, 8)],
-    BFLOAT16: [(16, 48), (4, 5)],
+    BFLOAT16: [(48, 64), (4, 5)],
     np.float32: [(32, 32), (7, 7), (12, 4)],
 }
 QUERIES = pytest.mark.parametrize("queries", [1, 40], ids=["decode", "prefill"])

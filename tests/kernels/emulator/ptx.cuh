@@ -40,6 +40,7 @@ inline void __syncwarp() { exchange("", 0); }
 inline void __syncthreads() { block_barrier(false); }
 inline bool __syncthreads_or(bool vote) { return block_barrier(vote); }
 inline float __shfl_xor_sync(unsigned, float value, int mask) { return bits_as<float>(exchange(&value, 4)[own_lane() ^ mask]); }
+inline int __shfl_sync(unsigned, int value, int lane) { return bits_as<int>(exchange(&value, 4)[lane]); }
 inline int __reduce_max_sync(unsigned, int value) {
   const Offer *offers = exchange(&value, 4);
   for (int lane = 0; lane < 32; lane++) value = max(value, bits_as<int>(offers[lane]));
@@ -51,12 +52,13 @@ inline char *shared_memory() { return running->shared; }
 
 // A copy spoils its target at once, and lands only when it is awaited.
 extern "C" long long copied_bytes;
-inline void copy_chunk(char *to, const char *from, int bytes = 16) {
-  if ((size_t(to) | size_t(from)) % 16 || bytes < 0 || bytes > 16) fault("a misaligned copy");
+inline void copy_start_of_chunk(char *to, const char *from, int bytes) {
+  if ((size_t(to) | size_t(from)) % 16) fault("a misaligned copy");
   memset(to, -1, 16);
   copied_bytes += bytes;
   running->copies.push_back({to, from, bytes, running->committed_groups});
 }
+inline void copy_chunk(char *to, const char *from, bool wanted) { copy_start_of_chunk(to, from, wanted ? 16 : 0); }
 inline void commit_copies() { running->committed_groups++; }
 template <int PENDING>
 void await_copies() {
@@ -128,8 +130,16 @@ inline unsigned arrive(unsigned *counter, unsigned count) {
   *counter = earlier >= count - 1 ? 0 : earlier + 1;
   return earlier;
 }
-inline void cluster_announce() { cluster_arrive(); }
-inline void cluster_publish() { cluster_arrive(); }
-inline float *in_block(float *pointer, int rank) { return (float *)(shared_memory_of(rank) + ((char *)pointer - shared_memory())); }
+inline void open_inbox(char *inbox, int bytes) { *(int *)inbox = bytes; }
+inline void send(char *inbox, int rank, float *to, float4 value) {
+  auto remote = [&](void *own) { return shared_memory_of(rank) + ((char *)own - shared_memory()); };
+  *(float4 *)remote(to) = value;
+  *(int *)remote(inbox) -= sizeof value;
+}
+inline void await_inbox(char *inbox) {
+  cluster_arrive();
+  cluster_wait();
+  if (*(int *)inbox) fault("an inbox got more or fewer bytes than it expected");
+}
 inline void start_next_kernel() {}
 inline void await_previous_kernel() {}

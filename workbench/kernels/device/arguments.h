@@ -4,49 +4,60 @@
 enum {
   MAX_TERMS = 3,
   MAX_TEAMS = 8,
-  MAX_STAGES = 6,
+  MAX_STAGES = 3,
   WARP_ROWS = 16,      // the rows of one tensor-core instruction
   CHUNK = 16,          // bytes in one asynchronous copy
-  ROW_PADDING = 16,    // bytes after each row of Q, K and V in shared memory, against bank conflicts
   RECORD_PADDING = 8,  // floats after a row's partial output; the first two are its maximum and its sum
   MERGE_THREADS = 128,
   MERGE_BATCH = 8,  // parts that a thread loads at once
 };
 
+// Between the rows of Q, K or V in shared memory.
+#define ROW_PITCH(bytes) ((bytes) % 128 ? (bytes) + CHUNK : (bytes))
+
 enum TermKind { TERM_ADD, TERM_ADD_FLOAT, TERM_KEEP, TERM_LIMIT };
 
+// For numbers below 2^31, number / value = number * multiplier >> shift.
 typedef struct {
-  const char *data, *end;
+  int value;
+  unsigned multiplier, shift;
+} Divisor;
+
+typedef struct {
+  const char *data;
   long long batch_stride, head_stride, query_stride;  // in bytes; 0 where the term broadcasts
   int key_stride;
   int kind;
-  int staged_rows;  // 1 where all the rows of a block read the same values, 0 for a limit
-  int chunks;       // in each staged row
-  int offset;       // of the staged rows inside a stage
+  int offset;        // of its rows inside a stage
+  int pitch;         // between them; 0 where one serves all the rows of a block
+  int staged_bytes;  // of each; 0 where the term is the same for every key
 } Term;
 
 // The query heads that share a KV head are folded into the rows: Q is read as [batch, kv_heads, rows, key_size].
 typedef struct {
   const char *q, *k, *v;
-  char *output, *log_sum_exp;
-  float *records;      // [output row, part, record], where there are several parts
-  unsigned *arrivals;  // zeros, left as zeros; null where a second kernel merges the parts
+  long long key_head_bytes, value_head_bytes;
+  Divisor splits;  // blocks along the keys
+  Divisor row_tiles, kv_heads, queries;
   int q_batch_heads, k_batch_heads, v_batch_heads;  // kv_heads, or 0 where the batch broadcasts
-  int kv_heads, group, queries, rows, row_tiles, keys, key_size, value_size;
+  int group, rows, keys, key_size, value_size;
+  int regular;  // Q, K and V are aligned, and their heads are as large as the image's
 
-  int splits;   // blocks along the keys: parts * cluster
-  int cluster;  // blocks that merge through shared memory, into one part
-  int parts;
-  int merge_lanes_log2;  // threads that share the parts of one piece of output
-  int output_rows;
-
-  int stages, stage_bytes;
-  int q_offset, inbox_offset, stages_offset;  // in shared memory, which starts with the terms' row table
+  // Shared memory holds Q, then the cluster's inbox, then each team's stages.
+  int teams, stages, stage_bytes, inbox_offset, stages_offset;
 
   float scale;  // already divided by the softcap, if there is one
   float softcap, fill;
   float hidden_below;  // scores this low suggest that the next keys are masked whatever K holds
   int zero_masked_rows;
+
+  int clustered;         // the splits form a cluster, and merge through shared memory
+  int merge_lanes_log2;  // threads that share the splits of one piece of output
+  int output_rows;
+  char *output, *log_sum_exp;
+  float *records;      // [output row, split, record], where several splits form no cluster
+  unsigned *arrivals;  // zeros, left as zeros; null where a second kernel merges the records
+
   int final_limits;  // a bit for each limit that no later term can undo
   int term_count;
   Term terms[MAX_TERMS];

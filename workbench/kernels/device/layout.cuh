@@ -17,9 +17,8 @@ constexpr int BLOCK_ROWS = WARP_ROWS * TEAM_WARPS;
 constexpr bool LONE_WARPS = TEAM_WARPS == 1;
 constexpr int MAX_THREADS = LONE_WARPS ? 32 * MAX_TEAMS : TEAM_THREADS;
 
-constexpr int KEY_BYTES = KEY_SIZE * ELEMENT_BYTES, KEY_PITCH = KEY_BYTES + ROW_PADDING;
-constexpr int VALUE_BYTES = VALUE_SIZE * ELEMENT_BYTES, VALUE_PITCH = VALUE_BYTES + ROW_PADDING;
-constexpr int VALUES_OFFSET = TILE_KEYS * KEY_PITCH;  // a stage holds K, then V, then the terms
+constexpr int KEY_BYTES = KEY_SIZE * ELEMENT_BYTES, VALUE_BYTES = VALUE_SIZE * ELEMENT_BYTES;
+constexpr int VALUES_OFFSET = TILE_KEYS * ROW_PITCH(KEY_BYTES);  // a stage holds K, then V, then the terms
 constexpr int RECORD = VALUE_SIZE + RECORD_PADDING;
 
 constexpr unsigned ALL_LANES = 0xffffffff;
@@ -35,6 +34,22 @@ DEVICE int team_thread() { return threadIdx.x % TEAM_THREADS; }
 DEVICE int warp_row() { return team_thread() / 32 * WARP_ROWS; }
 DEVICE int upper_row() { return warp_row() + lane() / 4; }
 DEVICE int first_column() { return lane() % 4 * 2; }
+
+// A lane's place in a tile whose rows are WIDTH bytes. The same column of eight rows must fall in different banks:
+// padded rows see to that by themselves, and the others have their chunks permuted by the row's number.
+template <int WIDTH>
+struct Place {
+  static constexpr int PITCH = ROW_PITCH(WIDTH);
+  int row_start, column;
+
+  DEVICE Place(int row, int byte) : row_start(row * PITCH), column(PITCH == WIDTH ? byte ^ (row & 7) * CHUNK : byte) {}
+
+  // Moved by a multiple of 8 rows and, from the first 32 bytes, by a multiple of 32 bytes.
+  DEVICE int offset(int rows = 0, int bytes = 0) const {
+    if (PITCH == WIDTH) return row_start + (column ^ bytes % 128) + (rows * PITCH + bytes / 128 * 128);
+    return row_start + column + (rows * PITCH + bytes);
+  }
+};
 
 template <class Visit>
 DEVICE void each_score(Scores &scores, Visit visit) {  // visit(score, 0 or 1 for the row, column - first_column())
@@ -68,22 +83,23 @@ DEVICE float weight(float score, float top) { return power_of_two((score - top) 
 // The maximum to subtract: a row with nothing but -inf so far gets weights of 0, not NaN.
 DEVICE float finite_top(float top) { return top == MINUS_INFINITY ? 0 : top; }
 
+DEVICE int divide(unsigned number, const Divisor &by) { return (unsigned long long)number * by.multiplier >> by.shift; }
+
 // The share of the work that falls to this block.
 struct Block {
   int split, index;  // `index` counts the blocks of one split
-  int batch, kv_head, first_row, rows;
-  long long output_row;
+  int batch, kv_head, first_row, rows, output_row;
 
   DEVICE Block(const Arguments &a) {
-    index = blockIdx.x / (unsigned)a.splits;
-    split = blockIdx.x - index * a.splits;
-    unsigned head = (unsigned)index / a.row_tiles;
+    index = divide(blockIdx.x, a.splits);
+    split = blockIdx.x - index * a.splits.value;
+    int head = divide(index, a.row_tiles);
     // Last rows first: under a causal mask they take longest.
-    first_row = (a.row_tiles - 1 - (index - head * a.row_tiles)) * BLOCK_ROWS;
+    first_row = ((head + 1) * a.row_tiles.value - 1 - index) * BLOCK_ROWS;
     rows = min(BLOCK_ROWS, a.rows - first_row);
-    batch = head / a.kv_heads;
-    kv_head = head - batch * a.kv_heads;
-    output_row = (long long)head * a.rows + first_row;
+    batch = divide(head, a.kv_heads);
+    kv_head = head - batch * a.kv_heads.value;
+    output_row = head * a.rows + first_row;
   }
 
   DEVICE long long head(int batch_heads) const { return batch * batch_heads + kv_head; }

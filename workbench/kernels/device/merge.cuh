@@ -1,4 +1,4 @@
-// Merging partial results: a block's teams, then a cluster's blocks, then the parts in global memory.
+// Merging partial results: first a block's teams, then the splits, in a cluster or through global memory.
 // Each level adds in a fixed order, so the result does not depend on which block finishes first.
 //
 // A partial result is a record of one row: its weighted values, not yet divided, its maximum and its sum.
@@ -36,8 +36,8 @@ struct Records {
 };
 
 // Merges the parts of each row, and calls deliver(piece, row, column). 2^lanes_log2 lanes share a piece,
-// and each has BATCH loads under way at once.
-template <int BATCH, class Deliver>
+// and each has MERGE_BATCH loads under way at once.
+template <class Deliver>
 DEVICE void merge(Records records, int lanes_log2, int thread, int threads, Deliver deliver) {
   constexpr unsigned ROW_PIECES = VALUE_SIZE / 4;
   int pieces = records.rows * ROW_PIECES, warp_pieces = 32 >> lanes_log2;
@@ -48,22 +48,23 @@ DEVICE void merge(Records records, int lanes_log2, int thread, int threads, Deli
     int row = min(wanted, pieces - 1) / ROW_PIECES, column = wanted % ROW_PIECES * 4;
     Piece piece = {{0, 0, 0, 0}, MINUS_INFINITY, 0};
 #pragma unroll 1
-    for (int part = first_part; part < records.parts; part += BATCH << lanes_log2) {
-      float4 values[BATCH];
-      float2 totals[BATCH];
+    for (int part = first_part; part < records.parts; part += MERGE_BATCH << lanes_log2) {
+      float4 values[MERGE_BATCH];
+      float2 totals[MERGE_BATCH];
       float top = piece.top;
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) {
-        int at = part + (i << lanes_log2);
-        const float *record = records.first + row * records.row_stride + at * records.part_stride;
-        values[i] = at < records.parts ? *(const float4 *)(record + column) : float4{0, 0, 0, 0};
-        totals[i] = at < records.parts ? *(const float2 *)(record + VALUE_SIZE) : float2{MINUS_INFINITY, 0};
+      for (int i = 0; i < MERGE_BATCH; i++) {
+        int at = part + (i << lanes_log2);  // past the end, the last part is read again and given no weight
+        const float *record = records.first + (row * records.row_stride + min(at, records.parts - 1) * records.part_stride);
+        values[i] = *(const float4 *)(record + column);
+        totals[i] = *(const float2 *)(record + VALUE_SIZE);
+        if (at >= records.parts) totals[i].x = MINUS_INFINITY;
       }
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) top = maximum(top, totals[i].x);
+      for (int i = 0; i < MERGE_BATCH; i++) top = maximum(top, totals[i].x);
       piece.rescale(top);
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) piece.add(values[i], totals[i].y, weight(totals[i].x, finite_top(top)));
+      for (int i = 0; i < MERGE_BATCH; i++) piece.add(values[i], totals[i].y, weight(totals[i].x, finite_top(top)));
     }
 #pragma unroll 1
     for (int distance = warp_pieces; distance < 32; distance *= 2) {
@@ -79,8 +80,8 @@ DEVICE void merge(Records records, int lanes_log2, int thread, int threads, Deli
 // A sum of 0 is a row of nothing but -inf, and 0 * (1 / 0) is the NaN that Softmax gives it.
 DEVICE float normaliser(const Arguments &a, float sum) { return sum == 0 && a.zero_masked_rows ? 0 : __fdividef(1, sum); }
 
-DEVICE void write_pair(const Arguments &a, long long row, int column, float left, float right) {
-  char *to = a.output + (row * a.value_size + column) * ELEMENT_BYTES;
+DEVICE void write_pair(const Arguments &a, int row, int column, float left, float right) {
+  char *to = a.output + ((long long)row * a.value_size + column) * ELEMENT_BYTES;
   if (column + 1 < a.value_size && (unsigned long long)to % (2 * ELEMENT_BYTES) == 0) {
     if (IS_FLOAT) *(float2 *)to = {left, right};
     else *(unsigned *)to = pack(left, right);
@@ -90,11 +91,11 @@ DEVICE void write_pair(const Arguments &a, long long row, int column, float left
   if (column + 1 < a.value_size) store_element(to + ELEMENT_BYTES, right);
 }
 
-DEVICE void write_log_sum_exp(const Arguments &a, long long row, float top, float sum) {
-  if (a.log_sum_exp) store_element(a.log_sum_exp + row * ELEMENT_BYTES, top + logf(sum));
+DEVICE void write_log_sum_exp(const Arguments &a, int row, float top, float sum) {
+  if (a.log_sum_exp) store_element(a.log_sum_exp + (long long)row * ELEMENT_BYTES, top + logf(sum));
 }
 
-DEVICE void write_output(const Arguments &a, const Piece &piece, long long row, int column) {
+DEVICE void write_output(const Arguments &a, const Piece &piece, int row, int column) {
   float factor = normaliser(a, piece.sum);
   write_pair(a, row, column, piece.values.x * factor, piece.values.y * factor);
   write_pair(a, row, column + 2, piece.values.z * factor, piece.values.w * factor);
@@ -130,51 +131,71 @@ DEVICE void write_records(float *first, int row_stride, const Block &block, cons
   }
 }
 
-DEVICE float *global_record(const Arguments &a, long long row, int part) {
-  return a.records + (row * a.parts + part) * RECORD;
+DEVICE float *global_record(const Arguments &a, int row, int split) {
+  return a.records + (row * a.splits.value + split) * RECORD;
+}
+
+// Merges the splits of some rows from global memory into the output.
+DEVICE void merge_splits(const Arguments &a, int first_row, int rows, int thread, int threads) {
+  Records records = {global_record(a, first_row, 0), rows, a.splits.value * RECORD, a.splits.value, RECORD};
+  merge(records, a.merge_lanes_log2, thread, threads,
+        [&](const Piece &piece, int row, int column) { write_output(a, piece, first_row + row, column); });
+}
+
+// In a cluster, split s answers for rows s, s + splits, and so on, and the others send it their records.
+DEVICE int rows_answered_for(const Arguments &a, const Block &block) {
+  return divide(block.rows - block.split + a.splits.value - 1, a.splits);
+}
+
+DEVICE void join_cluster(const Arguments &a, const Block &block, char *shared) {
+  int bytes = rows_answered_for(a, block) * a.splits.value * (VALUE_SIZE + 4) * sizeof(float);
+  if (threadIdx.x == 0) open_inbox(shared + a.inbox_offset, bytes);
+  cluster_arrive();
+}
+
+DEVICE void merge_teams(const Arguments &a, const Block &block, const Softmax &softmax, char *shared) {
+  // Each team leaves its records in its own stages, which it has finished with.
+  char *inbox = shared + a.inbox_offset;
+  float *stages = (float *)(shared + a.stages_offset), *received = (float *)(inbox + CHUNK);
+  int team_stride = a.stages * a.stage_bytes / 4, splits = a.splits.value;
+  write_records(stages + threadIdx.x / 32 * team_stride, RECORD, block, softmax);
+  if (a.clustered) cluster_wait();  // for every inbox to be open
+  __syncthreads();
+
+  // A cluster goes round twice, through the same code.
+  Records records = {stages, block.rows, RECORD, a.teams, team_stride};
+#pragma unroll 1
+  for (bool sending = a.clustered;; sending = false) {
+    merge(records, 0, threadIdx.x, blockDim.x, [&](const Piece &piece, int row, int column) {
+      if (sending) {
+        float *record = received + ((row & -splits) + block.split) * RECORD;
+        int owner = row & (splits - 1);
+        send(inbox, owner, record + column, piece.values);
+        if (column == 0) send(inbox, owner, record + VALUE_SIZE, {piece.top, piece.sum, 0, 0});
+      } else if (a.records) {
+        piece.store(global_record(a, block.output_row + row, block.split), column);
+      } else {
+        write_output(a, piece, block.output_row + block.split + row * splits, column);
+      }
+    });
+    if (!sending) return;
+    await_inbox(inbox);
+    records = {received, rows_answered_for(a, block), splits * RECORD, splits, RECORD};
+  }
 }
 
 // Takes a block from its warps' running softmaxes to the output, or as far towards it as this kernel goes.
-DEVICE void finish(const Arguments &a, const Block &block, Softmax &softmax) {
+DEVICE void finish(const Arguments &a, const Block &block, Softmax &softmax, char *shared) {
   softmax.total_sums();
-  // Block `rank` of a cluster answers for rows rank, rank + cluster, and so on.
-  int cluster = LONE_WARPS ? a.cluster : 1, cluster_log2 = __ffs(cluster) - 1;
-  int rank = block.split & (cluster - 1), part = block.split >> cluster_log2;
-  int own_rows = (block.rows - rank + cluster - 1) >> cluster_log2;
-  auto own_row = [&](int i) { return block.output_row + rank + i * cluster; };
-
   if constexpr (LONE_WARPS) {
-    auto hand_on = [&](const Piece &piece, int row, int column) {
-      if (a.parts == 1) write_output(a, piece, own_row(row), column);
-      else piece.store(global_record(a, own_row(row), part), column);
-    };
-    // Each team leaves its records in its own stages, which it has finished with.
-    float *stages = (float *)(shared_memory() + a.stages_offset), *inbox = (float *)(shared_memory() + a.inbox_offset);
-    int team_stride = a.stages * a.stage_bytes / 4;
-    write_records(stages + threadIdx.x / 32 * team_stride, RECORD, block, softmax);
+    merge_teams(a, block, softmax, shared);
+    if (!a.arrivals) return;
     __syncthreads();
-    if (cluster > 1) cluster_wait();  // for the other blocks to have started
-    Records teams = {stages, block.rows, RECORD, (int)blockDim.x / 32, team_stride};
-    merge<4>(teams, 0, threadIdx.x, blockDim.x, [&](const Piece &piece, int row, int column) {
-      if (cluster == 1) return hand_on(piece, row, column);
-      piece.store(in_block(inbox + ((row & -cluster) + rank) * RECORD, row & (cluster - 1)), column);
-    });
-    if (cluster > 1) {
-      cluster_publish();
-      cluster_wait();
-      merge<4>({inbox, own_rows, cluster * RECORD, cluster, RECORD}, 0, threadIdx.x, blockDim.x, hand_on);
-    }
-  } else if (a.parts == 1) {
-    write_outputs(a, block, softmax);
+    bool last = threadIdx.x == 0 && arrive(a.arrivals + block.index, a.splits.value) == a.splits.value - 1u;
+    if (__syncthreads_or(last)) merge_splits(a, block.output_row, block.rows, threadIdx.x, blockDim.x);
+  } else if (a.records) {
+    write_records(global_record(a, block.output_row, block.split), a.splits.value * RECORD, block, softmax);
   } else {
-    write_records(global_record(a, block.output_row, part), a.parts * RECORD, block, softmax);
+    write_outputs(a, block, softmax);
   }
-  if (!LONE_WARPS || !a.arrivals || own_rows == 0) return;
-
-  __syncthreads();
-  bool last = threadIdx.x == 0 && arrive(a.arrivals + block.index * cluster + rank, a.parts) == a.parts - 1u;
-  if (!__syncthreads_or(last)) return;
-  Records parts = {global_record(a, own_row(0), 0), own_rows, cluster * a.parts * RECORD, a.parts, RECORD};
-  merge<MERGE_BATCH>(parts, a.merge_lanes_log2, threadIdx.x, blockDim.x,
-           [&](const Piece &piece, int row, int column) { write_output(a, piece, own_row(row), column); });
 }

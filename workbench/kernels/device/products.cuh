@@ -45,30 +45,41 @@ struct Queries {
   static constexpr int STEPS = KEY_BYTES / 32;
   static constexpr int UNROLLED = PRECISE ? 4 : STEPS;
   static constexpr bool HELD = !LONE_WARPS && !PRECISE && STEPS <= 8;
-  const char *row;
+  const char *tile;
+  Place<KEY_BYTES> place;
   Operand<4> held[HELD ? STEPS : 1];
 
-  DEVICE Queries(const char *tile) : row(tile + (warp_row() + lane() % 16) * KEY_PITCH + lane() / 16 * 16) {
+  DEVICE Queries(const char *tile) : tile(tile), place(warp_row() + lane() % 16, lane() / 16 * 16) {
 #pragma unroll
-    for (int step = 0; step < (HELD ? STEPS : 0); step++) held[step].load(row + 32 * step);
+    for (int step = 0; step < (HELD ? STEPS : 0); step++) held[step].load(tile + place.offset(0, 32 * step));
   }
 
   // scores = Q Kᵀ
   DEVICE void multiply(Scores &scores, const char *keys) const {
-    each_score(scores, [](float &score, int, int) { score = 0; });
-    const char *key_row = keys + (lane() % 8 + lane() / 16 * 8) * KEY_PITCH + lane() / 8 % 2 * 16;
+    // A product waits for the one before it into the same sum, so a short tile keeps two sums going.
+#ifdef SINGLE
+    constexpr int CHAINS = 1;
+#else
+    constexpr int CHAINS = TILE_KEYS == 16 && !PRECISE ? 2 : 1;
+#endif
+    Scores sums[CHAINS] = {};
+    const Place<KEY_BYTES> key(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 16);
 #pragma unroll UNROLLED
     for (int step = 0; step < STEPS; step++) {
       Operand<4> q, k;
       if constexpr (HELD) q = held[step];
-      else q.load(row + 32 * step);
+      else q.load(tile + place.offset(0, 32 * step));
 #pragma unroll
       for (int piece = 0; piece < TILE_KEYS / 8; piece += 2) {
-        k.load(key_row + 8 * piece * KEY_PITCH + 32 * step);
-        multiply_add(scores[piece], q, k, 0);
-        multiply_add(scores[piece + 1], q, k, 2);
+        k.load(keys + key.offset(8 * piece, 32 * step));
+        multiply_add(sums[step % CHAINS][piece], q, k, 0);
+        multiply_add(sums[step % CHAINS][piece + 1], q, k, 2);
       }
     }
+#pragma unroll
+    for (int piece = 0; piece < TILE_KEYS / 8; piece++)
+#pragma unroll
+      for (int i = 0; i < 4; i++) scores[piece][i] = CHAINS == 1 ? sums[0][piece][i] : sums[0][piece][i] + sums[CHAINS - 1][piece][i];
   }
 };
 
@@ -78,7 +89,7 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
   if constexpr (IS_FLOAT) {
     // A lane holds the weights of keys 2i and 2i + 1, where the instruction expects i and i + 4.
     // The sum does not care, so long as V is read in the same order.
-    const char *column = values + first_column() * VALUE_PITCH + lane() / 4 * 4;
+    const Place<VALUE_BYTES> places[2] = {{first_column(), lane() / 4 * 4}, {first_column() + 1, lane() / 4 * 4}};
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 8; step++) {
 #pragma unroll
@@ -87,12 +98,12 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
       for (int piece = 0; piece < VALUE_SIZE / 8; piece++) {
         Operand<2> v;
 #pragma unroll
-        for (int i = 0; i < 2; i++) v.set(i, *(const unsigned *)(column + (8 * step + i) * VALUE_PITCH + 32 * piece));
+        for (int i = 0; i < 2; i++) v.set(i, *(const unsigned *)(values + places[i].offset(8 * step, 32 * piece)));
         multiply_add(outputs[piece], p, v, 0);
       }
     }
   } else {
-    const char *row = values + lane() % 16 * VALUE_PITCH + lane() / 16 * 16;
+    const Place<VALUE_BYTES> place(lane() % 16, lane() / 16 * 16);
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 16; step++) {
 #pragma unroll
@@ -101,7 +112,7 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
 #pragma unroll
       for (int piece = 0; piece < VALUE_SIZE / 8; piece += 2) {
         Operand<4> v;
-        load_matrices_transposed(v.high, row + 16 * step * VALUE_PITCH + 16 * piece);
+        load_matrices_transposed(v.high, values + place.offset(16 * step, 16 * piece));
         multiply_add(outputs[piece], p, v, 0);
         multiply_add(outputs[piece + 1], p, v, 2);
       }

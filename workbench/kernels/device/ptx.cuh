@@ -2,23 +2,27 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)  // 1: take the registers needed
 
 DEVICE char *shared_memory() {
   extern __shared__ __align__(128) char bytes[];
-  return bytes;
+  // Through a shuffle, the address is kept. Otherwise it is worked out from a slow register at every use.
+  return (char *)__cvta_shared_to_generic(__shfl_sync(0xffffffff, (unsigned)__cvta_generic_to_shared(bytes), 0));
 }
 
 DEVICE unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Copies from global to shared memory, without passing through registers.
 
-DEVICE void copy_chunk(char *to, const char *from) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from));
+// Unless `wanted`, it reads nothing and writes zeros.
+DEVICE void copy_chunk(char *to, const char *from, bool wanted) {
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip; }"
+               :
+               : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted));
 }
 
-// Reads `bytes` bytes, and fills the rest of the chunk with zeros.
-DEVICE void copy_chunk(char *to, const char *from, int bytes) {
+// Reads `bytes` bytes, from 0 to 16, and writes zeros after them.
+DEVICE void copy_start_of_chunk(char *to, const char *from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes));
 }
 
@@ -78,7 +82,11 @@ DEVICE float widen_float16(unsigned short bits) {
 
 DEVICE unsigned round_to_tf32(float value) {
   unsigned bits;
-#if __CUDA_ARCH__ >= 900
+#if ROUND == 1
+  bits = __float_as_uint(value) + 0x1000;
+#elif ROUND == 2
+  bits = __float_as_uint(value);
+#elif __CUDA_ARCH__ >= 900
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
 #else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
@@ -113,24 +121,42 @@ DEVICE unsigned arrive(unsigned *counter, unsigned count) {
 }
 
 #if __CUDA_ARCH__ >= 900
-DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;"); }
-DEVICE void cluster_publish() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
-DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
-
-// The same place in the shared memory of another block of the cluster.
-DEVICE float *in_block(float *pointer, int rank) {
-  float *mapped;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(pointer), "r"(rank));
-  return mapped;
+// A block's inbox starts with a barrier that counts the bytes that the cluster sends to it.
+DEVICE void open_inbox(char *inbox, int bytes) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+               "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox)), "r"(bytes) : "memory");
 }
 
+DEVICE void await_inbox(char *inbox) {
+  asm volatile("{ .reg .pred full; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 full, [%0], 0;"
+               "@!full bra again; }" ::"r"(shared_address(inbox)) : "memory");
+}
+
+DEVICE unsigned address_in_block(const void *pointer, int rank) {
+  unsigned address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));
+  return address;
+}
+
+// Writes to `to` in the inbox of block `rank`.
+DEVICE void send(char *inbox, int rank, float *to, float4 value) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+               :
+               : "r"(address_in_block(to, rank)), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w),
+                 "r"(address_in_block(inbox, rank))
+               : "memory");
+}
+
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 DEVICE void start_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 #else  // The launcher asks for neither clusters nor overlapping launches before Hopper.
-DEVICE void cluster_announce() {}
-DEVICE void cluster_publish() {}
+DEVICE void open_inbox(char *, int) {}
+DEVICE void await_inbox(char *) {}
+DEVICE void send(char *, int, float *, float4) {}
+DEVICE void cluster_arrive() {}
 DEVICE void cluster_wait() {}
-DEVICE float *in_block(float *pointer, int) { return pointer; }
 DEVICE void start_next_kernel() {}
 DEVICE void await_previous_kernel() {}
 #endif

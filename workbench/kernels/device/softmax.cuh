@@ -2,7 +2,7 @@
 #pragma once
 #include "layout.cuh"
 
-// For each of the lane's two rows: the highest score so far, the sum of exp(score - top), and the values
+// For each of the lane's two rows: a score near the highest so far, the sum of exp(score - top), and the values
 // under the same weights.
 struct Softmax {
   float top[2] = {MINUS_INFINITY, MINUS_INFINITY};
@@ -18,20 +18,24 @@ struct Softmax {
     return __any_sync(ALL_LANES, moved);
   }
 
-  // Turns the scores into weights, and rescales what came before to the new maximum.
+  // Turns the scores into weights. Any `top` near the maximum serves, so it is raised only when it falls well short.
   DEVICE void weigh(Scores &scores, const float (&tile_top)[2]) {
-    float base[2], shrink[2];
+    constexpr float SLACK = 4;
+    if (__any_sync(ALL_LANES, !(tile_top[0] <= top[0] + SLACK && tile_top[1] <= top[1] + SLACK))) raise_top(tile_top);
+    each_score(scores, [&](float &score, int row, int) { sum[row] += score = weight(score, finite_top(top[row])); });
+  }
+
+  DEVICE void raise_top(const float (&tile_top)[2]) {
+    float shrink[2];
 #pragma unroll
     for (int row = 0; row < 2; row++) {
       float highest = maximum(top[row], tile_top[row]);
       highest = maximum(highest, __shfl_xor_sync(ALL_LANES, highest, 1));
       highest = maximum(highest, __shfl_xor_sync(ALL_LANES, highest, 2));
-      base[row] = finite_top(highest);
-      shrink[row] = weight(top[row], base[row]);
+      shrink[row] = weight(top[row], finite_top(highest));
       top[row] = highest;
       sum[row] *= shrink[row];
     }
-    each_score(scores, [&](float &score, int row, int) { sum[row] += score = weight(score, base[row]); });
 #pragma unroll
     for (int piece = 0; piece < VALUE_SIZE / 8; piece++)
 #pragma unroll

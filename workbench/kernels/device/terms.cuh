@@ -2,83 +2,109 @@
 #pragma once
 #include "layout.cuh"
 
-// For each term and row of the block: the address of the row's first value or, for a limit, the limit itself.
-DEVICE long long *row_table(int term) { return (long long *)shared_memory() + term * BLOCK_ROWS; }
+constexpr int NO_LIMIT = 0x7fffffff;
 
-DEVICE void fill_row_table(const Arguments &a, const Block &block) {
-  if (threadIdx.x >= BLOCK_ROWS) return;
+// A term in one row: where its values are or, if it is the same for every key, what it does.
+union TermRow {
+  unsigned long long address;
+  struct {
+    int limit;  // keys from here on are replaced
+    float added;
+  };
+};
+
+DEVICE const char *term_row(const Arguments &a, const Block &block, const Term &term, int row_in_block) {
   // Rows past the end repeat the last, as they do in Q, so they never keep a tile from being skipped.
-  unsigned row = block.first_row + min((int)threadIdx.x, block.rows - 1);
-  unsigned head = row / a.queries, query = row - head * a.queries;
+  int row = block.first_row + min(row_in_block, block.rows - 1);
+  int head = divide(row, a.queries), query = row - head * a.queries.value;
   head += block.kv_head * a.group;
-#pragma unroll 1
-  for (int t = 0; t < a.term_count; t++) {
-    const Term &term = a.terms[t];
-    const char *first = term.data + block.batch * term.batch_stride + head * term.head_stride + query * term.query_stride;
-    row_table(t)[threadIdx.x] = term.kind == TERM_LIMIT ? *(const int *)first : (long long)first;
-  }
+  return term.data + block.batch * term.batch_stride + head * term.head_stride + query * term.query_stride;
 }
 
 // The limits hide every key from this one on, from every row of the block.
-DEVICE int visible_keys(const Arguments &a) {
+DEVICE int visible_keys(const Arguments &a, const Block &block) {
   int keys = a.keys;
 #pragma unroll 1
   for (int t = 0; a.final_limits >> t; t++) {
     if (!(a.final_limits >> t & 1)) continue;
     int highest = 0;
-    for (int row = lane(); row < BLOCK_ROWS; row += 32) highest = max(highest, (int)row_table(t)[row]);
+#pragma unroll
+    for (int first = 0; first < BLOCK_ROWS; first += 32)
+      highest = max(highest, *(const int *)term_row(a, block, a.terms[t], first + lane()));
     keys = min(keys, __reduce_max_sync(ALL_LANES, highest));
   }
   return keys;
 }
 
-// A row may start anywhere, so this copies the aligned chunks around it. A tile spans whole chunks,
-// so the row starts at the same place inside its first chunk in every tile.
-DEVICE void copy_terms(const Arguments &a, char *stage, int key) {
-#pragma unroll 1
-  for (int t = 0; t < a.term_count; t++) {
-    const Term &term = a.terms[t];
-    float per_chunk = __fdividef(1, term.chunks);
-#pragma unroll 1
-    for (int i = team_thread(); i < term.staged_rows * term.chunks; i += TEAM_THREADS) {
-      int row = (i + 0.5f) * per_chunk;
-      const char *first = (const char *)(row_table(t)[row] & -CHUNK);
-      const char *from = first + (long long)key * term.key_stride + (i - row * term.chunks) * CHUNK;
-      long long left = term.end - from;
-      copy_chunk(stage + term.offset + i * CHUNK, left > 0 ? from : first, left > CHUNK ? CHUNK : max((int)left, 0));
+// The terms of the lane's two rows. The four lanes that share those rows also copy them.
+template <int MOST>
+struct Terms {
+  TermRow rows[MOST][2];
+
+  // Unrolled, so that the rows stay in registers.
+  template <int T = 0, class Visit>
+  static DEVICE void each(const Arguments &a, Visit visit) {
+    if constexpr (T < MOST) {
+      if (T >= a.term_count) return;
+      visit(a.terms[T], T);
+      each<T + 1>(a, visit);
     }
   }
-}
 
-template <int BYTES, class Apply>
-DEVICE void apply_staged(Scores &scores, const char *(&rows)[2], int key_stride, Apply apply) {
-  if (key_stride) each_score(scores, [&](float &score, int row, int column) { apply(score, rows[row] + column * BYTES); });
-  else each_score(scores, [&](float &score, int row, int) { apply(score, rows[row]); });
-}
-
-DEVICE void hide_from(Scores &scores, int upper_limit, int lower_limit, int key) {
-  int visible[2] = {max(upper_limit, 0) - key - first_column(), max(lower_limit, 0) - key - first_column()};
-  each_score(scores, [&](float &score, int row, int column) { score = column < visible[row] ? score : MINUS_INFINITY; });
-}
-
-DEVICE void apply_terms(const Arguments &a, Scores &scores, const char *stage, int key) {
-#pragma unroll 1
-  for (int t = 0; t < a.term_count; t++) {
-    const Term &term = a.terms[t];
-    int entries[2] = {(int)row_table(t)[upper_row()], (int)row_table(t)[upper_row() + 8]};
-    if (term.kind == TERM_LIMIT) {
-      hide_from(scores, entries[0], entries[1], key);
-      continue;
-    }
-    int pitch = term.staged_rows > 1 ? term.chunks * CHUNK : 0;
-    const char *upper = stage + term.offset + upper_row() * pitch + first_column() * term.key_stride;
-    const char *rows[2] = {upper + (entries[0] & (CHUNK - 1)), upper + 8 * pitch + (entries[1] & (CHUNK - 1))};
-    if (term.kind == TERM_KEEP)
-      apply_staged<1>(scores, rows, term.key_stride, [&](float &score, const char *at) { score = *at ? score : a.fill; });
-    else if (IS_FLOAT || term.kind == TERM_ADD_FLOAT)
-      apply_staged<4>(scores, rows, term.key_stride, [](float &score, const char *at) { score += *(const float *)at; });
-    else
-      apply_staged<2>(scores, rows, term.key_stride, [](float &score, const char *at) { score += load_element(at); });
+  DEVICE Terms(const Arguments &a, const Block &block) {
+    each(a, [&](const Term &term, int t) {
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        TermRow &row = rows[t][half];
+        const char *first = term_row(a, block, term, upper_row() + 8 * half);
+        row.address = (unsigned long long)first;
+        if (term.key_stride) continue;
+        row.limit = term.kind == TERM_LIMIT ? max(*(const int *)first, 0) : term.kind == TERM_KEEP && !*first ? 0 : NO_LIMIT;
+        row.added = term.kind == TERM_ADD ? load_element(first) : term.kind == TERM_ADD_FLOAT ? *(const float *)first : 0;
+      }
+    });
   }
-  if (a.keys - key < TILE_KEYS) hide_from(scores, a.keys, a.keys, key);
-}
+
+  // A row may start anywhere, so this copies the aligned chunks around it. A tile spans whole chunks,
+  // so the row starts at the same place inside its first chunk in every tile.
+  DEVICE void copy(const Arguments &a, char *stage, int key) const {
+    each(a, [&](const Term &term, int t) {
+      char *upper = stage + term.offset + upper_row() * term.pitch;
+      int start = key * term.key_stride, left = (a.keys - key) * term.key_stride;
+      int bytes = term.pitch || upper_row() == 0 ? term.staged_bytes : 0;
+#pragma unroll 1
+      for (int at = lane() % 4 * CHUNK; at < bytes; at += 4 * CHUNK) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+          unsigned long long address = rows[t][half].address;
+          const char *from = (const char *)(address & -CHUNK) + unsigned(start + at);
+          int in_row = min(max(left + int(address % CHUNK) - at, 0), (int)CHUNK);
+          if (half == 0 || term.pitch) copy_start_of_chunk(upper + 8 * half * term.pitch + at, from, in_row);
+        }
+      }
+    });
+  }
+
+  DEVICE void apply(const Arguments &a, Scores &scores, const char *stage, int key) const {
+    each(a, [&](const Term &term, int t) {
+      const TermRow(&own)[2] = rows[t];
+      const char *upper = stage + term.offset + upper_row() * term.pitch + first_column() * term.key_stride;
+      const char *staged[2] = {upper + own[0].address % CHUNK, upper + 8 * term.pitch + own[1].address % CHUNK};
+      if (term.key_stride == ELEMENT_BYTES) {
+        each_score(scores, [&](float &score, int row, int column) { score += load_element(staged[row] + ELEMENT_BYTES * column); });
+      } else if (term.key_stride == 1) {
+        each_score(scores, [&](float &score, int row, int column) { score = staged[row][column] ? score : a.fill; });
+      } else if (!IS_FLOAT && term.key_stride == 4) {
+        each_score(scores, [&](float &score, int row, int column) { score += ((const float *)staged[row])[column]; });
+      } else {
+        float replacement = term.kind == TERM_KEEP ? a.fill : MINUS_INFINITY;
+        int kept[2] = {own[0].limit - key - first_column(), own[1].limit - key - first_column()};
+        each_score(scores, [&](float &score, int row, int column) { score = column < kept[row] ? score + own[row].added : replacement; });
+      }
+    });
+    if (a.keys - key < TILE_KEYS) {
+      int kept = a.keys - key - first_column();
+      each_score(scores, [&](float &score, int, int column) { score = column < kept ? score : MINUS_INFINITY; });
+    }
+  }
+};

@@ -4,18 +4,18 @@
 
 // Any shape: `rows` rows of `bytes` bytes, padded with zeros to WIDTH. Past `rows`, it writes zeros or,
 // if REPEAT, the last row again.
-template <int ROWS, int WIDTH, bool REPEAT>
+template <int ROWS, int WIDTH, bool REPEAT, bool ALIGNED = false>
 DEVICE void copy_ragged(char *to, const char *from, int rows, int bytes, int thread, int threads) {
   constexpr int CHUNKS = WIDTH / CHUNK;
-  bool aligned = ((unsigned long long)from | bytes) % CHUNK == 0;
+  bool aligned = ALIGNED || ((unsigned long long)from | bytes) % CHUNK == 0;
 #pragma unroll 1
   for (unsigned i = thread; i < ROWS * CHUNKS; i += threads) {
     int row = i / CHUNKS, column = i % CHUNKS * CHUNK;
-    char *target = to + row * (WIDTH + ROW_PADDING) + column;
-    const char *source = from + min(row, rows - 1) * bytes + column;
+    char *target = to + Place<WIDTH>(row, column).offset();
+    const char *source = from + (min(row, rows - 1) * bytes + column);
     int left = REPEAT || row < rows ? bytes - column : 0;
     if (aligned) {
-      copy_chunk(target, left > 0 ? source : from, left > 0 ? CHUNK : 0);
+      copy_chunk(target, source, left > 0);
     } else {
 #pragma unroll 1
       for (int at = 0; at < CHUNK; at += 2) *(short *)(target + at) = at < left ? *(const short *)(source + at) : 0;
@@ -23,37 +23,51 @@ DEVICE void copy_ragged(char *to, const char *from, int rows, int bytes, int thr
   }
 }
 
-// One head of K or of V.
+// Aligned rows of exactly WIDTH bytes: every offset is a constant, and a copy is one instruction.
 template <int WIDTH>
-struct TileSource {
-  const char *head;
-  int bytes, keys;
-
-  DEVICE TileSource(const char *tensor, long long head_index, int keys, int size)
-      : head(tensor + head_index * keys * size * ELEMENT_BYTES), bytes(size * ELEMENT_BYTES), keys(keys) {}
-
-  DEVICE void copy_any(char *to, int key) const {
-    copy_ragged<TILE_KEYS, WIDTH, false>(to, head + (long long)key * bytes, keys - key, bytes, team_thread(),
-                                         TEAM_THREADS);
-  }
-
-  DEVICE void copy(char *to, int key) const {
-    if (bytes != WIDTH || keys - key < TILE_KEYS || (unsigned long long)head % CHUNK) return copy_any(to, key);
-    constexpr int CHUNKS = WIDTH / CHUNK, COUNT = TILE_KEYS * CHUNKS;
-    const char *from = head + (long long)key * WIDTH + team_thread() * CHUNK;
+DEVICE void copy_regular(char *to, const char *from, int rows) {
+  constexpr int CHUNKS = WIDTH / CHUNK, COUNT = TILE_KEYS * CHUNKS;
+  unsigned thread = team_thread();
+  int left = min(rows, TILE_KEYS) * CHUNKS - thread;
+  from += thread * CHUNK;
 #pragma unroll
-    for (int first = 0; first < COUNT; first += TEAM_THREADS) {
-      unsigned thread = team_thread(), i = first + thread;
-      int row = TEAM_THREADS % CHUNKS ? i / CHUNKS : first / CHUNKS + thread / CHUNKS;
-      if (COUNT % TEAM_THREADS == 0 || i < COUNT) copy_chunk(to + i * CHUNK + row * ROW_PADDING, from + first * CHUNK);
+  for (int first = 0; first < COUNT; first += TEAM_THREADS) {
+    unsigned i = first % (8 * CHUNKS) + thread;
+    int offset = Place<WIDTH>(i / CHUNKS, i % CHUNKS * CHUNK).offset(first / (8 * CHUNKS) * 8);
+    if (first + TEAM_THREADS <= COUNT || first + thread < COUNT)
+      copy_chunk(to + offset, from + first * CHUNK, first < left);
+  }
+}
+
+// The block's head of K and of V.
+template <bool PLAIN>
+struct KeysAndValues {
+  const char *keys, *values;
+
+  DEVICE KeysAndValues(const Arguments &a, const Block &block)
+      : keys(a.k + block.head(a.k_batch_heads) * a.key_head_bytes),
+        values(a.v + block.head(a.v_batch_heads) * a.value_head_bytes) {}
+
+  DEVICE void copy(const Arguments &a, char *stage, int key, bool with_keys, bool with_values) const {
+    int rows = a.keys - key;
+    if (PLAIN || a.regular) {
+      if (with_keys) copy_regular<KEY_BYTES>(stage, keys + (long long)key * KEY_BYTES, rows);
+      if (with_values) copy_regular<VALUE_BYTES>(stage + VALUES_OFFSET, values + (long long)key * VALUE_BYTES, rows);
+      return;
     }
+    int key_bytes = a.key_size * ELEMENT_BYTES, value_bytes = a.value_size * ELEMENT_BYTES;
+    if (with_keys)
+      copy_ragged<TILE_KEYS, KEY_BYTES, false>(stage, keys + (long long)key * key_bytes, rows, key_bytes, team_thread(), TEAM_THREADS);
+    if (with_values)
+      copy_ragged<TILE_KEYS, VALUE_BYTES, false>(stage + VALUES_OFFSET, values + (long long)key * value_bytes, rows, value_bytes,
+                                                 team_thread(), TEAM_THREADS);
   }
 };
 
 // Waits until only the newest `stages - 1` groups of copies are under way.
-template <int STAGES = MAX_STAGES>
 DEVICE void await_oldest_stage(int stages) {
-  if constexpr (STAGES == 1) await_copies<0>();
-  else if (stages == STAGES) await_copies<STAGES - 1>();
-  else await_oldest_stage<STAGES - 1>(stages);
+  static_assert(MAX_STAGES == 3);
+  await_copies<2>();
+  if (stages <= 2) await_copies<1>();
+  if (stages <= 1) await_copies<0>();
 }

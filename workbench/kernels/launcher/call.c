@@ -5,7 +5,7 @@
 
 #include "launcher.h"
 
-enum { MAX_HEAD_SIZE = 256, MAX_COUNT = 1 << 30 };  // the kernels count keys, rows and heads in 32 bits
+enum { MAX_HEAD_SIZE = 256, MAX_KEYS = 1 << 28, MAX_ROWS = 1 << 30 };  // the kernels count in 32 bits
 
 #define SHAPE "[%lld, %lld, %lld, %lld]"
 #define SIZES(shape) (long long)(shape)[0], (long long)(shape)[1], (long long)(shape)[2], (long long)(shape)[3]
@@ -20,6 +20,12 @@ bool fail(Error *error, const char *format, ...) {
 }
 
 int type_bytes(int type) { return type == BOOL ? 1 : type == FLOAT16 || type == BFLOAT16 ? 2 : 4; }
+
+Divisor divisor(int value) {
+  unsigned shift = 31;
+  while (1u << (shift - 31) < (unsigned)value) shift++;
+  return (Divisor){value, value ? (((uint64_t)1 << shift) + value - 1) / value : 0, shift};
+}
 
 static bool read_term(const Tensor *tensor, int index, const int64_t scores[4], int type, Term *term, Error *error) {
   if (tensor->type == type) term->kind = TERM_ADD;
@@ -41,7 +47,6 @@ static bool read_term(const Tensor *tensor, int index, const int64_t scores[4], 
     bytes *= size;
   }
   term->data = tensor->data;
-  term->end = tensor->data + bytes;
   term->batch_stride = strides[0];
   term->head_stride = strides[1];
   term->query_stride = strides[2];
@@ -75,11 +80,11 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
   else if (k[1] ? q[1] % k[1] : q[1]) fault = "Q's heads must be a multiple of K's";
   else if (q[3] != k[3]) fault = "Q and K must have the same head size";
   else if (k[3] > MAX_HEAD_SIZE || v[3] > MAX_HEAD_SIZE) fault = "the kernel takes head sizes up to 256";
-  else if (k[2] > MAX_COUNT || (double)batch * q[1] * q[2] > MAX_COUNT) fault = "the kernel takes up to 2^30 keys and 2^30 rows";
+  else if (k[2] > MAX_KEYS || (double)batch * q[1] * q[2] > MAX_ROWS) fault = "the kernel takes up to 2^28 keys and 2^30 rows";
   if (fault) return fail(error, "Q is " SHAPE ", K " SHAPE " and V " SHAPE ": %s.", SIZES(q), SIZES(k), SIZES(v), fault);
   if (attributes->splits < 0) return fail(error, "splits is %lld. It must be 0 or more.", (long long)attributes->splits);
 
-  int group = k[1] ? q[1] / k[1] : 0;
+  int group = k[1] ? q[1] / k[1] : 0, element = type_bytes(inputs[0].type);
   *call = (Call){
       .type = inputs[0].type,
       .batch = batch,
@@ -88,8 +93,9 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
           .q = inputs[0].data, .q_batch_heads = q[0] == 1 ? 0 : k[1],
           .k = inputs[1].data, .k_batch_heads = k[0] == 1 ? 0 : k[1],
           .v = inputs[2].data, .v_batch_heads = v[0] == 1 ? 0 : k[1],
-          .kv_heads = k[1], .group = group, .queries = q[2], .rows = group * q[2], .output_rows = batch * q[1] * q[2],
+          .kv_heads = divisor(k[1]), .group = group, .queries = divisor(q[2]), .rows = group * q[2], .output_rows = batch * q[1] * q[2],
           .keys = k[2], .key_size = k[3], .value_size = v[3],
+          .key_head_bytes = k[2] * k[3] * element, .value_head_bytes = v[2] * v[3] * element,
           .scale = attributes->softcap != 0 ? attributes->scale / attributes->softcap : attributes->scale,
           .softcap = attributes->softcap,
           .fill = attributes->fill,

@@ -38,9 +38,12 @@ typedef struct {
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 DRIVER_FUNCTIONS(DECLARE)
 
+enum { ATTEND, ATTEND_PLAIN, MERGE_ALL };
+static const char *const ENTRIES[] = {"attend", "attend_plain", "merge_all"};
+
 // An image's kernels belong to no context: the driver takes the stream's.
 typedef struct {
-  void *library, *attend, *merge_parts;
+  void *library, *handles[COUNT(ENTRIES)];
   uint64_t ready_cards;
 } Kernels;
 
@@ -84,11 +87,11 @@ static bool load(const Image *image, const Card *card, Kernels *kernels, Error *
   if (kernels->ready_cards & bit) return true;
   if (!kernels->library && !CUDA(cuLibraryLoadData, &kernels->library, image->cubin, NULL, NULL, 0, NULL, NULL, 0))
     return false;
-  if (!kernels->attend && !(CUDA(cuLibraryGetKernel, &kernels->merge_parts, kernels->library, "merge_parts") &&
-                            CUDA(cuLibraryGetKernel, &kernels->attend, kernels->library, "attend")))
-    return false;
-  if (!CUDA(cuKernelSetAttribute, MAX_DYNAMIC_SHARED_MEMORY, card->shared_bytes, kernels->attend, card->ordinal))
-    return false;
+  for (int i = 0; i < COUNT(ENTRIES); i++) {
+    if (!kernels->handles[i] && !CUDA(cuLibraryGetKernel, &kernels->handles[i], kernels->library, ENTRIES[i])) return false;
+    if (!CUDA(cuKernelSetAttribute, MAX_DYNAMIC_SHARED_MEMORY, card->shared_bytes, kernels->handles[i], card->ordinal))
+      return false;
+  }
   kernels->ready_cards |= bit;
   return true;
 }
@@ -100,17 +103,16 @@ bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
   pthread_mutex_unlock(&lock);
   if (!ready) return false;
 
-  int cluster_size = plan->arguments.cluster;
   void *arguments[] = {&plan->arguments};
-  LaunchAttribute cluster = {CLUSTER_DIMENSION, {cluster_size, 1, 1}};
-  LaunchConfig attend = {{plan->blocks, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, stream, &cluster, cluster_size > 1};
-  if (!CUDA(cuLaunchKernelEx, &attend, kernels->attend, arguments, NULL)) return false;
+  LaunchAttribute cluster = {CLUSTER_DIMENSION, {plan->arguments.splits.value, 1, 1}};
+  LaunchConfig attend = {{plan->blocks, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, stream, &cluster, plan->arguments.clustered};
+  if (!CUDA(cuLaunchKernelEx, &attend, kernels->handles[plan->plain ? ATTEND_PLAIN : ATTEND], arguments, NULL)) return false;
   if (!plan->merge_blocks || plan->arguments.arrivals) return true;
 
   // From Hopper on, the second kernel starts beside the first and waits for it on the card.
   LaunchAttribute overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
   LaunchConfig merge = {{plan->merge_blocks, 1, 1}, {MERGE_THREADS, 1, 1}, 0, stream, &overlap, card->architecture >= 90};
-  return CUDA(cuLaunchKernelEx, &merge, kernels->merge_parts, arguments, NULL);
+  return CUDA(cuLaunchKernelEx, &merge, kernels->handles[MERGE_ALL], arguments, NULL);
 }
 
 bool is_capturing(void *stream) {

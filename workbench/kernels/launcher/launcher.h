@@ -42,6 +42,7 @@ typedef struct {
 
 bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Call *call, Error *error);
 int type_bytes(int type);
+Divisor divisor(int value);
 
 // One compiled form of the kernels. The build writes the table, smallest heads first.
 typedef struct {
@@ -60,9 +61,11 @@ enum { ARRIVAL_COUNTERS = 1024 };
 typedef struct {
   Arguments arguments;
   const Image *image;
+  bool plain;  // the image's shorter kernel can run it
+  bool clusters;  // the card and the image have them
   int blocks, threads, shared_bytes;
   size_t record_bytes;
-  bool last_block_merges;  // the parts, given ARRIVAL_COUNTERS zeros
+  bool last_block_merges;  // the records, given ARRIVAL_COUNTERS zeros
   int merge_blocks;        // of the second kernel, which merges them otherwise
 } Plan;
 

@@ -119,7 +119,7 @@ static OrtStatus *make_outputs(OrtKernelContext *context, Call *call) {
   size_t count;
   TRY(ort.KernelContext_GetOutputCount(context, &count));
   for (size_t index = 0; index < count && index < 2; index++) {
-    int64_t shape[] = {call->batch, a->kv_heads * a->group, a->queries, index ? 1 : a->value_size};
+    int64_t shape[] = {call->batch, a->kv_heads.value * a->group, a->queries.value, index ? 1 : a->value_size};
     OrtValue *value;
     TRY(ort.KernelContext_GetOutput(context, index, shape, 4, &value));
     if (value) TRY(ort.GetTensorMutableData(value, (void **)pointers[index]));

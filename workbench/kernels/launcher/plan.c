@@ -5,13 +5,17 @@ enum {
   MAX_SPLITS = 1 << 16,
   MAX_RECORD_BYTES = 64 << 20,  // a larger split count is lowered to fit
   MAX_CLUSTER = 8,
-  LAST_BLOCK_BYTES = 40 << 10,  // of records that one block merges sooner than a second kernel would
 };
+
+// Times, as the bytes that one multiprocessor of an H200 reads meanwhile: about 64 KiB in a microsecond.
+enum { BLOCK_START_COST = 32 << 10, CLUSTER_MERGE_COST = 24 << 10, GLOBAL_MERGE_COST = 90 << 10 };
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static int round_up(int bytes, int unit) { return divide_up(bytes, unit) * unit; }
 
+static bool has_lone_warps(const Image *image) { return image->team_warps == 1; }
 static int record_bytes(const Image *image) { return (image->value_size + RECORD_PADDING) * sizeof(float); }
 
 // The smallest image that holds the heads, with teams of one warp or of several.
@@ -21,97 +25,125 @@ static const Image *find_image(const Call *call, const Card *card, bool lone_war
     bool holds = image->key_size >= call->arguments.key_size && image->value_size >= call->arguments.value_size;
     // Lone warps wait for memory, not for arithmetic, so their only float32 form is the precise one.
     bool rounds_as_asked = call->type != FLOAT || lone_warps || image->precise == call->precise;
-    if (runs && holds && rounds_as_asked && image->type == call->type && (image->team_warps == 1) == lone_warps)
+    if (runs && holds && rounds_as_asked && image->type == call->type && has_lone_warps(image) == lone_warps)
       return image;
   }
   return NULL;
 }
 
-// Shared memory holds the terms' row table, Q, the cluster's inbox, then each team's stages.
-static void lay_out(Plan *plan, int teams, int stages, int cluster) {
+// Returns the bytes of shared memory that a block takes.
+static int lay_out(Plan *plan, int teams, int stages) {
   Arguments *a = &plan->arguments;
   const Image *image = plan->image;
   int block_rows = image->team_warps * WARP_ROWS, element = type_bytes(image->type);
-  int key_pitch = image->key_size * element + ROW_PADDING, value_pitch = image->value_size * element + ROW_PADDING;
+  int key_pitch = ROW_PITCH(image->key_size * element), value_pitch = ROW_PITCH(image->value_size * element);
 
-  a->stage_bytes = image->tile_keys * (key_pitch + value_pitch);
+  int stage_bytes = image->tile_keys * (key_pitch + value_pitch);
   for (Term *term = a->terms; term < a->terms + a->term_count; term++) {
     bool rows_differ = term->query_stride || (term->head_stride && a->group > 1);
-    term->staged_rows = term->kind == TERM_LIMIT ? 0 : rows_differ ? block_rows : 1;
-    term->chunks = image->tile_keys * term->key_stride / CHUNK + 1;
-    term->offset = a->stage_bytes;
-    a->stage_bytes += term->staged_rows * term->chunks * CHUNK;
+    bool aligned = ((uintptr_t)term->data | term->batch_stride | term->head_stride | term->query_stride) % CHUNK == 0;
+    int tile_bytes = image->tile_keys * term->key_stride;
+    term->staged_bytes = tile_bytes && !aligned ? tile_bytes + CHUNK : tile_bytes;
+    term->pitch = tile_bytes && rows_differ ? tile_bytes + CHUNK : 0;
+    term->offset = stage_bytes;
+    stage_bytes += larger(term->staged_bytes, block_rows * term->pitch);
   }
-  if (image->team_warps == 1)  // a lone warp's stages end up holding its records
-    a->stage_bytes = larger(a->stage_bytes, divide_up(WARP_ROWS * record_bytes(image), stages * CHUNK) * CHUNK);
-  a->stage_bytes = divide_up(a->stage_bytes, 128) * 128;
-
-  int inbox_records = cluster > 1 ? divide_up(smaller(a->rows, block_rows), cluster) * cluster : 0;
+  int inbox_bytes = 0;
+  if (has_lone_warps(image)) {
+    stage_bytes = larger(stage_bytes, divide_up(WARP_ROWS * record_bytes(image), stages));  // they end up there
+    if (plan->clusters) inbox_bytes = CHUNK + round_up(smaller(a->rows, WARP_ROWS), MAX_CLUSTER) * record_bytes(image);
+  }
+  a->teams = teams;
   a->stages = stages;
-  a->cluster = cluster;
-  a->row_tiles = divide_up(a->rows, block_rows);
-  a->q_offset = MAX_TERMS * block_rows * sizeof(long long);
-  a->inbox_offset = a->q_offset + block_rows * key_pitch;
-  a->stages_offset = divide_up(a->inbox_offset + inbox_records * record_bytes(image), 128) * 128;
+  a->stage_bytes = round_up(stage_bytes, 128);
+  a->inbox_offset = block_rows * key_pitch;
+  a->stages_offset = round_up(a->inbox_offset + inbox_bytes, 128);
   plan->threads = teams * image->team_warps * 32;
-  plan->shared_bytes = a->stages_offset + teams * stages * a->stage_bytes;
+  return plan->shared_bytes = a->stages_offset + teams * stages * a->stage_bytes;
 }
 
-// Gives each piece of output more lanes, until a lane has one batch of loads or the last block has no more.
-static void plan_merge(Plan *plan) {
-  Arguments *a = &plan->arguments;
-  int row_pieces = plan->image->value_size / 4;
-  int block_pieces = divide_up(smaller(a->rows, WARP_ROWS), a->cluster) * row_pieces;
-  int lanes_log2 = 0;
-  while (lanes_log2 < 4 && MERGE_BATCH << lanes_log2 < a->parts &&
-         (!plan->last_block_merges || block_pieces << lanes_log2 < plan->threads))
-    lanes_log2++;
-  a->merge_lanes_log2 = lanes_log2;
-  plan->merge_blocks = a->parts > 1 ? divide_up((int64_t)a->output_rows * row_pieces << lanes_log2, MERGE_THREADS) : 0;
+// Chooses the teams and stages for a grid of `blocks`. Where blocks have to share a multiprocessor, they take
+// less, so that two fit and each works while the other starts, waits or merges.
+static bool fit(Plan *plan, const Card *card, int64_t blocks) {
+  bool crowded = blocks > card->multiprocessors;
+  int half = card->shared_bytes / 2 - 1024;  // the driver keeps 1 KiB for each block
+  if (!has_lone_warps(plan->image))
+    return lay_out(plan, 1, 2) <= (crowded ? half : card->shared_bytes) || lay_out(plan, 1, 1) <= card->shared_bytes;
+
+  int teams = crowded ? MAX_TEAMS / 2 : MAX_TEAMS;
+  teams = larger(1, smaller(teams, divide_up(plan->arguments.keys, plan->image->tile_keys)));
+  if (crowded && lay_out(plan, teams, 3) <= half) return true;
+  for (; teams > 0; teams--)
+    if (lay_out(plan, teams, 2) <= card->shared_bytes) return true;
+  return lay_out(plan, 1, 1) <= card->shared_bytes;
 }
 
-static void split(Plan *plan, int64_t row_blocks, int parts) {
-  Arguments *a = &plan->arguments;
-  a->parts = parts;
-  a->splits = parts * a->cluster;
-  plan->blocks = row_blocks * a->splits;
-  plan->record_bytes = parts > 1 ? (size_t)a->output_rows * parts * record_bytes(plan->image) : 0;
-  int64_t merged_bytes = divide_up(smaller(a->rows, WARP_ROWS), a->cluster) * parts * record_bytes(plan->image);
-  plan->last_block_merges = parts > 1 && plan->image->team_warps == 1 && merged_bytes <= LAST_BLOCK_BYTES &&
-                            row_blocks * a->cluster <= ARRIVAL_COUNTERS;
-  plan_merge(plan);
+// A cluster needs its multiprocessors in one group, so large ones cannot fill the whole card at once.
+static bool fits_a_cluster(const Plan *plan, const Card *card, int64_t row_blocks, int64_t splits) {
+  bool size_exists = splits > 1 && splits <= MAX_CLUSTER && (splits & (splits - 1)) == 0;
+  return plan->clusters && size_exists && (splits == 2 || row_blocks * splits <= card->multiprocessors * 3 / 4);
 }
 
-static int64_t count_splits(const Call *call, const Card *card, const Plan *plan, int64_t row_blocks) {
+// The time that a count of splits takes, less what is the same for all. A round is one tile for each team.
+static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t splits) {
   const Image *image = plan->image;
-  int teams = plan->threads / 32 / image->team_warps;
-  int64_t tiles = divide_up(call->arguments.keys, teams * image->tile_keys);
-  int64_t splits = call->splits;
-  if (!splits) {
-    splits = card->multiprocessors * (image->team_warps == 1 ? 1 : 2) / row_blocks;
-    splits = smaller(splits, tiles / (image->team_warps == 1 ? 2 : 4));
+  int64_t tile = image->tile_keys * (image->key_size + image->value_size) * type_bytes(image->type);
+  int64_t merge = splits == 1 ? 0 : fits_a_cluster(plan, card, row_blocks, splits) ? CLUSTER_MERGE_COST : GLOBAL_MERGE_COST;
+  if (has_lone_warps(image)) {
+    int64_t waves = divide_up(row_blocks * splits, card->multiprocessors);
+    return waves * (BLOCK_START_COST + divide_up(rounds, splits) * plan->arguments.teams * tile) + merge;
   }
-  splits = smaller(splits, MAX_RECORD_BYTES / ((int64_t)call->arguments.output_rows * record_bytes(image)));
-  return larger(1, smaller(splits, smaller(tiles, MAX_SPLITS)));
+  // Arithmetic sets the pace here, two blocks run side by side, and a block's start and end take about a tile's time.
+  int64_t waves = divide_up(row_blocks * splits, 2 * card->multiprocessors);
+  return waves * (1 + divide_up(rounds, splits)) * tile * (image->precise ? 8 : 4) + merge;
 }
 
-// The deepest pipeline that fits the card, if any does.
-static bool plan_image(const Call *call, const Card *card, const Image *image, Plan *plan) {
-  bool lone_warps = image->team_warps == 1;
-  *plan = (Plan){.arguments = call->arguments, .image = image};
-  int teams = lone_warps ? 4 : 1, stages = lone_warps ? 3 : 2;
-  int largest_cluster = lone_warps && card->architecture >= 90 ? MAX_CLUSTER : 1;
-  for (lay_out(plan, teams, stages, largest_cluster); plan->shared_bytes > card->shared_bytes;
-       lay_out(plan, teams, stages, largest_cluster)) {
-    if (stages > 2) stages--;
-    else if (teams > 1) teams--;
-    else return false;
+// Tries the small counts, and those that just fill the card a few times. A larger count has to gain 5%.
+static int64_t choose_splits(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t most) {
+  int64_t best = 1, least = cost(plan, card, row_blocks, rounds, 1);
+  for (int i = 2; i <= 2 * MAX_CLUSTER; i++) {
+    int64_t splits = smaller(most, i <= MAX_CLUSTER ? i : (i - MAX_CLUSTER) * card->multiprocessors / row_blocks);
+    if (splits <= best) continue;
+    if (splits > MAX_CLUSTER) splits = divide_up(rounds, divide_up(rounds, splits));  // the fewest that are as quick
+    int64_t time = cost(plan, card, row_blocks, rounds, splits);
+    if (time < least * 0.95) best = splits, least = time;
   }
-  int64_t row_blocks = call->batch * call->arguments.kv_heads * plan->arguments.row_tiles;
-  int splits = count_splits(call, card, plan, row_blocks);
-  int cluster = splits <= largest_cluster && (splits & (splits - 1)) == 0 ? splits : 1;
-  lay_out(plan, teams, stages, cluster);
-  split(plan, row_blocks, splits / cluster);
+  return best;
+}
+
+// Splits merge in a cluster, or else through records in global memory: by the last block to finish, if it can
+// load them all at once, and otherwise by a second kernel.
+static void plan_merge(Plan *plan, const Card *card, int64_t row_blocks, int splits) {
+  Arguments *a = &plan->arguments;
+  a->splits = divisor(splits);
+  plan->blocks = row_blocks * splits;
+  a->clustered = fits_a_cluster(plan, card, row_blocks, splits);
+  if (splits == 1 || a->clustered) return;
+
+  while (a->merge_lanes_log2 < 5 && MERGE_BATCH << a->merge_lanes_log2 < splits) a->merge_lanes_log2++;
+  int64_t row_threads = plan->image->value_size / 4 << a->merge_lanes_log2;
+  plan->record_bytes = (size_t)a->output_rows * splits * record_bytes(plan->image);
+  plan->merge_blocks = divide_up(a->output_rows * row_threads, MERGE_THREADS);
+  plan->last_block_merges = has_lone_warps(plan->image) && smaller(a->rows, WARP_ROWS) * row_threads <= plan->threads &&
+                            row_blocks <= ARRIVAL_COUNTERS;
+}
+
+static bool plan_image(const Call *call, const Card *card, const Image *image, Plan *plan) {
+  *plan = (Plan){.arguments = call->arguments, .image = image, .clusters = has_lone_warps(image) && card->architecture == 90};
+  Arguments *a = &plan->arguments;
+  a->regular = a->key_size == image->key_size && a->value_size == image->value_size &&
+               ((uintptr_t)a->q | (uintptr_t)a->k | (uintptr_t)a->v) % CHUNK == 0;
+  plan->plain = a->regular && a->softcap == 0 && a->term_count <= 1;
+  a->row_tiles = divisor(divide_up(a->rows, image->team_warps * WARP_ROWS));
+  int64_t row_blocks = call->batch * a->kv_heads.value * a->row_tiles.value;
+  if (!fit(plan, card, row_blocks * smaller(larger(1, call->splits), MAX_SPLITS))) return false;
+
+  int64_t rounds = divide_up(a->keys, a->teams * image->tile_keys);
+  int64_t records_fit = MAX_RECORD_BYTES / ((int64_t)a->output_rows * record_bytes(image));
+  int64_t most = larger(1, smaller(smaller(rounds, records_fit), MAX_SPLITS));
+  int splits = call->splits ? smaller(call->splits, most) : choose_splits(plan, card, row_blocks, rounds, most);
+  fit(plan, card, row_blocks * splits);
+  plan_merge(plan, card, row_blocks, splits);
   return true;
 }
 
