@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import onnx_ir as ir
 
 from workbench.graph.builder import Builder
@@ -67,7 +66,7 @@ class _Body:
         wide = signature.splits > 1 or signature.log_sum_exp or FLOAT in signature.terms
         wide = wide or (dtype == ir.DataType.BFLOAT16 and b.opset < 16)
         self.work = FLOAT if wide and dtype in HALVES else signature.product_type
-        self.lowest = float(ml_dtypes.finfo(self.work.numpy()).min)
+        self.lowest = float(self.work.min)
         self._made: dict[object, ir.Value] = {}
 
     def write(self, scale: ir.Value) -> list[ir.Value]:
@@ -144,7 +143,7 @@ class _Body:
             self.named("log_tops", b.squeeze(log_top, [4])),
         )
         empty = self.op("part_is_masked", "Less", peak, self.number("lowest", self.lowest))
-        # Beside a peak of -3e38 the rest of a log-sum-exp would be rounded away, so the peaks are shifted first.
+        # Beside a peak of -3e38 the rest of a log-sum-exp would be rounded away: shift the peaks first.
         shifted = self.op("peak_relative_to_row", "LogSoftmax", peak, axis=3)
         totals = self.op("log_sum_exp_of_part", "Sub", shifted, log_top)
         totals = self.op("ignore_masked_parts", "Where", empty, self.minus_infinity(), totals)
@@ -166,7 +165,7 @@ class _Body:
         return [self.cast("narrow_output", merged, self.work, dtype), *total]
 
     def cut(self, scores: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """K is never padded: its scores are, with -inf. No part is all padding, however many are asked for."""
+        """K is never padded: its scores are, with -inf. Parts that would be all padding are left out."""
         b, count, one = self.b, self.key_count(), self.b.ints([1])
         values, parts = self.value, b.ints([min(self.signature.splits, 2**31)])
         if self.signature.even:
@@ -208,11 +207,17 @@ class _Body:
         """`x` with the head count of K or of Q. Only the rows change with it, so nothing moves."""
         if self.signature.heads is None:
             return x
-        b, heads = self.b, self.signature.heads[of_key]
-        if heads is not None:
-            return self.op(name, "Reshape", x, b.ints([0, heads, -1, 0]))
-        count = self.size("kv_heads", self.key, 1) if of_key else self.size("query_heads", self.query, 1)
-        return self.op(name, "Reshape", x, b.concat([b.ints([0]), count, b.ints([-1, 0])]))
+        which = "shape_by_kv_head" if of_key else "shape_by_query_head"
+        if which not in self._made:  # a -1 for the rows would fail on an empty batch
+            b, (query_heads, kv_heads) = self.b, self.signature.heads
+            heads = b.ints([query_heads]) if query_heads else self.size("query_heads", self.query, 1)
+            rows = self.size("query_count", self.query, 2)
+            if of_key:
+                everyone = self.op("rows_of_all_heads", "Mul", heads, rows)
+                heads = b.ints([kv_heads]) if kv_heads else self.size("kv_heads", self.key, 1)
+                rows = self.op("rows_of_kv_head", "Div", everyone, heads)
+            self._made[which] = self.named(which, b.concat([b.ints([0]), heads, rows, b.ints([0])]))
+        return self.op(name, "Reshape", x, self._made[which])
 
     def key_count(self) -> ir.Value:
         return self.size("key_count", self.key, 2)

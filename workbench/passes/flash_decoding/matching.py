@@ -2,16 +2,17 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.flash_decoding import operators, softmaxes
-from workbench.passes.flash_decoding.layouts import Axis, Layout, flat, matched, meaning, new_axis
+from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, matched, meaning, new_axis
 from workbench.passes.flash_decoding.operators import FLOATS, Declined, first, is_product, label
 from workbench.passes.flash_decoding.scores import AFTER_SOFTMAX, BEFORE_SOFTMAX, VIEWS, Scores
-from workbench.passes.flash_decoding.softmaxes import Softmax
+from workbench.passes.flash_decoding.softmaxes import Axes, Softmax
 
 MOST_NODES = 96  # that are searched on either side of a softmax
 NEAR = 10  # steps from a softmax to a product, for it to look like attention
@@ -71,7 +72,7 @@ def find_attentions(softmax: Softmax, facts: Facts) -> list[Attention]:
 
 
 def _paths_from_products(scores: ir.Value) -> Iterator[Path]:
-    pending, seen, obstacles, any_found = [[scores]], set(), [], False
+    pending, seen, obstacles, any_found = [[scores]], set[ir.Node](), [], False
     while pending and len(seen) < MOST_NODES:
         path = pending.pop(0)
         node = path[0].producer()
@@ -122,7 +123,7 @@ def _read(before: Path, softmax: Softmax, after: Path, facts: Facts) -> Attentio
         raise Declined(f"The type of {before[0].name} is unknown, or not floating-point.")
     scores, operands, key_features = _first_product(_producer(before[0]), facts)
     scores.reach(before[0])
-    for earlier, value in zip(before, before[1:], strict=False):
+    for earlier, value in pairwise(before):
         scores.before_softmax(_producer(value), earlier)
         scores.reach(value)
     if softmax.axes is None:
@@ -131,21 +132,9 @@ def _read(before: Path, softmax: Softmax, after: Path, facts: Facts) -> Attentio
         )
     keys = flat(scores.layout[axis] for axis in softmax.axes)
     at_softmax = scores.layout
-    key, query = sorted(operands[::-1], key=lambda operand: not set(keys) <= set(meaning(flat(operand[1]))))
-    mixed = set(keys) & set(meaning(flat(query[1]))) or not set(keys) <= set(flat(key[1]))
-    if mixed or any(set(flat([along])) != set(keys) for along in scores.shifted_along):
-        raise Declined(
-            f"It normalises over {'axes' if softmax.axes[1:] else 'axis'} {', '.join(map(str, softmax.axes))}, "
-            "not over the keys alone."
-            + " Before opset 13, Softmax takes every axis from its own on."
-            * bool(softmax.axes[1:])
-        )
-    for term in scores.terms:
-        if term.kind in ("times", "over") and set(meaning(flat(term.layout))) & set(keys):
-            raise Declined(f"The scores are scaled key by key, by {term.value.name}.")
-
+    query, key = _query_and_key(operands, keys, scores, softmax.axes)
     scores.layouts[after[0]] = scores.layout
-    for earlier, value in zip(after, after[1:-1], strict=False):
+    for earlier, value in pairwise(after[:-1]):
         scores.after_softmax(_producer(value), earlier)
         scores.layouts[value] = scores.layout
     values, output, value_features = _second_product(_producer(after[-1]), after[-2], scores, keys)
@@ -167,6 +156,22 @@ def _read(before: Path, softmax: Softmax, after: Path, facts: Facts) -> Attentio
     )
     _check_readers(attention, before, after)
     return attention
+
+
+def _query_and_key(operands: list[Placed], keys: Axis, scores: Scores, axes: Axes) -> list[Placed]:
+    """K is the operand that the softmax runs along."""
+    along = [set(keys) & set(meaning(flat(layout))) for _, layout in operands]
+    query, key = (1, 0) if along[0] else (0, 1)
+    if along[query] or along[key] != set(keys):
+        hint = " Before opset 13, Softmax takes every axis from its own on." if axes[1:] else ""
+        listed = f"{'axes' if axes[1:] else 'axis'} {', '.join(map(str, axes))}"
+        raise Declined(f"It normalises over {listed}, not over the keys alone.{hint}")
+    if any(set(finest(shifted)) != set(keys) for shifted in scores.shifted_along):
+        raise Declined("A maximum is subtracted from the scores that is not taken over the keys.")
+    for term in scores.terms:
+        if term.kind in ("times", "over") and set(meaning(flat(term.layout))) & set(keys):
+            raise Declined(f"The scores are scaled key by key, by {term.value.name}.")
+    return [operands[query], operands[key]]
 
 
 def _first_product(node: ir.Node, facts: Facts) -> tuple[Scores, list[Placed], Axis]:
@@ -196,7 +201,7 @@ def _second_product(
     values = walk.required_input(node, 1 - position)
     axes = dict(zip(product.operands[position], scores.layout, strict=True))
     summed = flat(axis for name, axis in axes.items() if name not in product.result)
-    if set(summed) != set(flat([keys])):
+    if set(summed) != set(finest(keys)):
         raise Declined(f"{label(node)} sums over another axis than the one that the softmax normalises.")
     if product.factor != 1:
         raise Declined(f"{label(node)} scales its result.")
@@ -235,7 +240,7 @@ def _log_sum_exps(scores: Scores, keys: Axis, values: ir.Value) -> Iterator[Plac
         layout = scores.layouts[value]
         for form in softmaxes.with_casts(value):
             for total, axes in softmaxes.log_sum_exps(form, scores.facts):
-                if set(flat(layout[axis] for axis in axes)) == set(flat([keys])) and total not in seen:
+                if set(flat(layout[axis] for axis in axes)) == set(finest(keys)) and total not in seen:
                     seen.add(total)
                     if not _feeds(total, values):
                         rest = tuple(axis for position, axis in enumerate(layout) if position not in axes)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import onnx_ir as ir
 
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Dim, Facts, exact_quotient
-from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, meaning, size_of
+from workbench.passes.flash_decoding.layouts import Axis, Index, Layout, finest, flat, meaning, size_of
 from workbench.passes.flash_decoding.sources import COPY, REPEAT, VIEW
 
 
@@ -46,7 +47,8 @@ class Ruler:
         for place, dim in sorted(shown, key=lambda item: item[1] != size):
             if isinstance(over := exact_quotient(dim, size), int) and over > 0:
                 return Measured((place,), over=over)
-        places, rest = [], size
+        places: list[tuple[ir.Value, int]] = []
+        rest: Dim = size
         for place, dim in shown:
             while (quotient := exact_quotient(rest, dim)) is not None:
                 if isinstance(quotient, int):
@@ -117,7 +119,7 @@ def plan_moves(
         return None
 
 
-def _moves(source: Layout, wanted: Layout, lacking: frozenset[object], ruler: Ruler) -> list[Move]:
+def _moves(source: Layout, wanted: Layout, lacking: frozenset[Index], ruler: Ruler) -> list[Move]:
     runs = _runs(wanted, source, lacking)
     present = tuple(run for run in runs if run[0] in flat(source))
     moves = []
@@ -142,11 +144,9 @@ def _moves(source: Layout, wanted: Layout, lacking: frozenset[object], ruler: Ru
     return moves + _reshape(source, wanted, ruler)
 
 
-def _runs(wanted: Layout, source: Layout, alone: frozenset[object]) -> Layout:
+def _runs(wanted: Layout, source: Layout, alone: frozenset[Index]) -> Layout:
     """`wanted`, cut into the longest pieces that lie together in one axis of `source`."""
-    neighbours = {
-        pair for axis in source for pair in zip(axis, axis[1:], strict=False) if not alone & set(pair)
-    }
+    neighbours = {pair for axis in source for pair in pairwise(axis) if not alone & set(pair)}
     runs: list[Axis] = []
     for axis in wanted:
         for position, index in enumerate(axis):

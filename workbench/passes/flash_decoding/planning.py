@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import onnx_ir as ir
 
 from workbench.graph.facts import Facts
-from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, meaning, new_axis
+from workbench.passes.flash_decoding.layouts import Axis, Index, Layout, finest, flat, meaning, new_axis
 from workbench.passes.flash_decoding.matching import Attention
 from workbench.passes.flash_decoding.moving import Move, Ruler, plan_moves
 from workbench.passes.flash_decoding.operators import Declined
@@ -135,7 +135,7 @@ def _cheaper_plan(
     return Plan(attention, routes[0], routes[1], routes[2], routes[3:], results, cost)
 
 
-def _divisions(rows: Axis, varying: set[object]) -> Iterator[tuple[Axis, Axis, Axis, Axis]]:
+def _divisions(rows: Axis, varying: set[Index]) -> Iterator[tuple[Axis, Axis, Axis, Axis]]:
     """Batch, KV heads, the query heads of one KV head, and rows. K and V vary along the first two alone."""
     for order in dict.fromkeys((rows, tuple(sorted(rows, key=lambda index: index not in varying)))):
         needed = max((position + 1 for position, index in enumerate(order) if index in varying), default=0)

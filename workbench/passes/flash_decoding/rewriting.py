@@ -107,7 +107,7 @@ def release_bypassed(route: Route, b: SharingBuilder, edit: Edit) -> None:
 
 
 def _release(value: ir.Value, shape: Sequence[Dim], ruler: Ruler, b: SharingBuilder, edit: Edit) -> None:
-    """Serve those who read only the shape or type of `value` from elsewhere, or it would still be computed."""
+    """Serve readers of the mere shape or type of `value` from elsewhere, so that it need not be computed."""
     for node, index in list(value.uses()):
         if (
             not operators.only_looks(node, index)

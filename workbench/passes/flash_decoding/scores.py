@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.graph.facts import Dim, Facts, Shape, Size
+from workbench.graph.facts import Dim, Facts, Size
 from workbench.passes.flash_decoding import operators, softmaxes
 from workbench.passes.flash_decoding.layouts import Axis, Layout, flat, matched, new_axis, reshaped, size_of
 from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label, made_by

@@ -48,7 +48,7 @@ class SharingBuilder(Builder):
             names=edit.names,
             stem=named_after.name or "",
             before=before,
-            constant_nodes=edit.model.ir_version < 4 and before.graph is not edit.model.graph,
+            constant_nodes=edit.model.ir_version < 4,
         )
         self.facts = edit.facts
         self._built: Built = built.setdefault(before.graph, {})
@@ -92,7 +92,7 @@ class SharingBuilder(Builder):
         return self.op("Not", condition) if node is None else operators.first(node)
 
     def narrowed(self, value: ir.Value, depth: int = DEEPEST) -> ir.Value:
-        """A mask that broadcasts to `value`: without the Expands that went into it, and one for all layers."""
+        """A mask that broadcasts to `value`, without the Expands that went into it. Layers share it."""
         if ("narrowed", value) not in self._built:
             self._built["narrowed", value] = self._narrowed(value, depth)
         found: ir.Value = self._built["narrowed", value]

@@ -75,7 +75,7 @@ class GroupQueryAttention(Fused):
         ends = b.op("Max", common.limits_ending_at(b, query, lengths), common.causal_limits(b, query, None))
         positions = b.cast(b.op("Sub", ends, one), INT64)
         if attributes.get_int("do_rotary"):
-            ids = self.given.get("position_ids") or b.squeeze(positions, [1, 3])
+            ids = self._given_ids(b, query) if "position_ids" in self.given else b.squeeze(positions, [1, 3])
             query, key = self._rotate(b, query, ids, self.heads), self._rotate(b, key, ids, self.kv_heads)
         if self.has_past():
             key, value = (
@@ -101,6 +101,18 @@ class GroupQueryAttention(Fused):
         call = write_call(b, [query, key, value, *terms], settings)
         return call, [common.merge_heads(b, call.outputs[0], self.heads * self.size), key, value]
 
+    def _total(self, b: SharingBuilder) -> ir.Value:
+        return b.reshape(b.cast(self.given["total_length"], INT64), [])
+
+    def _given_ids(self, b: SharingBuilder, query: ir.Value) -> ir.Value:
+        """In a first prompt only the first id is read, and the others count on from it."""
+        ids, rows = self.given["position_ids"], b.size(query, 2)
+        past = common.counting(b, b.op("Sub", self._total(b), rows), b.constant(1, INT64))
+        counted = b.op(
+            "Add", b.slice(ids, [0, 0], [1, 1], [0, 1]), b.cast(common.counting(b, 0, rows), INT64)
+        )
+        return b.op("Where", b.op("Equal", past, b.constant(0, INT32)), counted, ids)
+
     def _rotate(self, b: SharingBuilder, x: ir.Value, ids: ir.Value, heads: int) -> ir.Value:
         return b.op(
             "RotaryEmbedding",
@@ -115,7 +127,7 @@ class GroupQueryAttention(Fused):
         """Each row's past, then its new tokens, then zeros. A buffer with room left keeps its length."""
         past, zero = self.given[name], b.constant(0, self.dtype)
         held = b.size(past, 2)
-        length = b.op("Max", held, b.reshape(b.cast(self.given["total_length"], INT64), []))
+        length = b.op("Max", held, self._total(b))
         grown = pad_end(b, past, 4, 2, b.unsqueeze(b.op("Sub", length, held), [0]), zero)
         slots = b.unsqueeze(common.counting(b, 0, length), [1])
         filled = b.op("Less", slots, b.cast(b.slice(positions, [0], [1], [2]), INT32))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import onnx_ir as ir
 
 from workbench.passes.edit import Edit
@@ -91,7 +90,7 @@ class StandardAttention(Fused):
         if dtype == BOOL or self.opset > 24:
             return [mask]
         # For these opsets ONNX Runtime has a kernel, which takes the lowest finite number for -inf.
-        lowest = b.constant(ml_dtypes.finfo(dtype.numpy()).min, dtype)
+        lowest = b.constant(float(dtype.min), dtype)
         return [b.op("Where", b.op("Greater", mask, lowest), mask, b.constant(-math.inf, dtype))]
 
     def _by_position(self, b: SharingBuilder, query: ir.Value, key: ir.Value) -> list[ir.Value]:
