@@ -1,0 +1,115 @@
+"""The runs made so far, one JSON file each: they outlive the process, and many can write at once."""
+
+import datetime
+import json
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, user_path, write_text
+from workbench.graph.writing import weight_bytes
+from workbench.measure.latency import SESSION_NOISE
+from workbench.measure.results import Comparison
+from workbench.model import Model
+
+HISTORY_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str  # sorts by time
+    when: datetime.datetime
+    source: str  # what `load` takes to open the model again
+    weight_bytes: tuple[int, int]  # before and after
+    comparison: Comparison
+    settings: dict[str, Any]  # the arguments that `compare` was given
+
+
+class History:
+    """The folder is by default $WORKBENCH_HISTORY, or onnx-workbench/history in the user's data folder."""
+
+    def __init__(self, folder: PathLike | None = None) -> None:
+        data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "onnx-workbench", "history")
+        self.folder = user_path(folder or os.environ.get("WORKBENCH_HISTORY") or data).absolute()
+
+    def add(self, tuned: Model, comparison: Comparison, **settings: Any) -> Run:
+        now = datetime.datetime.now(datetime.UTC)
+        run = Run(
+            id=f"{now:%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}",
+            when=now,
+            source=address(tuned),
+            weight_bytes=(weight_bytes(tuned.original.ir), weight_bytes(tuned.ir)),
+            comparison=comparison,
+            settings=settings,
+        )
+        stored = {
+            "version": HISTORY_VERSION,
+            "when": now.isoformat(),
+            "source": run.source,
+            "weight_bytes": run.weight_bytes,
+            "comparison": comparison.to_dict(),
+            "settings": settings,
+        }
+        write_text(self._file(run), json.dumps(stored))
+        return run
+
+    def runs(self, limit: int | None = None) -> list[Run]:
+        """Newest first. A file that is damaged, or of another version, is passed over and left as it is."""
+        found: list[Run] = []
+        for path in sorted(self.folder.glob("*.json"), reverse=True):
+            if len(found) == limit:
+                break
+            try:
+                found.append(_read(path))
+            except (OSError, ValueError, LookupError, TypeError, AttributeError, WorkbenchError):
+                continue
+        return found
+
+    def remove(self, run: Run) -> None:
+        try:
+            self._file(run).unlink(missing_ok=True)
+        except OSError as error:
+            raise WorkbenchError(f"Cannot remove {self._file(run)}: {error.strerror}.") from error
+
+    def _file(self, run: Run) -> Path:
+        return self.folder / f"{run.id}.json"
+
+
+def address(model: Model) -> str:
+    """What loads the model's original from any folder. One that came as a message has only its kind."""
+    origin = model.origin
+    return str(origin.path) if origin.path and not origin.source.startswith("hf://") else origin.source
+
+
+def _read(path: Path) -> Run:
+    stored = json.loads(path.read_text(encoding="utf-8"))
+    if stored["version"] != HISTORY_VERSION:
+        raise WorkbenchError(f"{path} has format version {stored['version']}.")
+    before, after = map(int, stored["weight_bytes"])
+    when = datetime.datetime.fromisoformat(stored["when"])
+    comparison = Comparison.from_dict(stored["comparison"])
+    return Run(path.stem, when, stored["source"], (before, after), comparison, dict(stored["settings"]))
+
+
+def contrast(older: Run, newer: Run) -> str:
+    """How the latency of two runs differs, or why it cannot be compared."""
+    one, other = older.comparison, newer.comparison
+    if not (one.latency and other.latency):
+        return "One of these runs has no latency."
+    unlike = {
+        "models": one.fingerprint != other.fingerprint,
+        "sizes": one.dims != other.dims,
+        "devices": (one.provider, one.environment.device) != (other.provider, other.environment.device),
+    }
+    ratio = one.latency.after_ms / other.latency.after_ms
+    (low, high), (other_low, other_high) = one.latency.after_interval, other.latency.after_interval
+    if low <= other_high * (1 + SESSION_NOISE) and other_low <= high * (1 + SESSION_NOISE):
+        said = "The two latencies are the same, within their intervals"
+    else:
+        said = f"The newer run is {max(ratio, 1 / ratio):.2f}× {'faster' if ratio > 1 else 'slower'}"
+    if differing := [what for what, differs in unlike.items() if differs]:
+        return f"{said}, but the {' and the '.join(differing)} differ, so the passes alone do not explain it."
+    return f"{said}."
