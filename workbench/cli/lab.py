@@ -55,7 +55,7 @@ def copy_notebooks(folder: Path) -> None:
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
-    """The model is the first argument, or a later one that cannot be the value of one of Jupyter's options."""
+    """The model is the first argument, or a later one that is plainly no value of Jupyter's options."""
     for index, word in enumerate(arguments):
         named = word.startswith(("sample:", "hf://")) or word.lower().endswith(".onnx")
         if not word.startswith("-") and (index == 0 or named):

@@ -1,0 +1,73 @@
+"""The widget and the notebook, as a user's hands and eyes meet them."""
+
+import re
+
+import nbformat
+from playwright.sync_api import expect
+
+
+class Widget:
+    def __init__(self, root, folder):
+        self.root, self.page, self.folder = root, root.page, folder
+        self.status = root.locator(".wb-status")
+        self.passes = root.locator(".wb-card-head .widget-checkbox")
+
+    def button(self, name):
+        return self.root.get_by_role("button", name=name, exact=True)
+
+    def card(self, name):
+        return self.root.locator(f".wb-pass-{name}")
+
+    def pane(self, side):
+        return self.root.locator(f".wb-pane[data-side={side}]")
+
+    def graph(self, side):
+        return self.pane(side).frame_locator("iframe")
+
+    def chosen(self, side):
+        return self.graph(side).locator(".chosen")
+
+    def plot(self, name):
+        return self.root.locator(f"[data-plot={name}] img")
+
+    def expect_drawn(self):
+        expect(self.root.locator(".wb-pane[data-state=drawn]")).to_have_count(2)
+
+    def expect_in_sight(self, side, name):
+        """The node is selected, and inside its pane's window."""
+        expect(self.chosen(side)).to_have_attribute("data-name", name)
+        expect(self.chosen(side)).to_be_in_viewport(ratio=0.9)
+
+    def enter(self, label, value):
+        field = self.root.get_by_label(label, exact=True)
+        field.fill(str(value))
+        field.press("Enter")
+
+    def open(self, source):
+        self.root.locator(".wb-model-name").click()
+        self.enter("Path or address", source)
+
+    def add_pass(self, name):
+        menu = self.root.get_by_label("Add a pass")
+        menu.select_option(label=menu.locator("option", has_text=re.compile(f"^{name}:")).text_content())
+
+    def run(self):
+        self.button("Run").click()
+        expect(self.button("Cancel")).to_be_visible()
+        expect(self.button("Run")).to_be_visible()
+
+
+def run_notebook(page, server, name, *cells):
+    """Open a new notebook in JupyterLab and run all its cells."""
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
+    nbformat.write(notebook, server.folder / name)
+    page.goto(f"{server.address}/lab/tree/{name}?token={server.token}&reset")
+    expect(page.get_by_text("| Idle")).to_be_visible()
+    choose(page, "Run", "Run All Cells")
+
+
+def choose(page, menu, *items):
+    page.get_by_role("menuitem", name=menu, exact=True).click()
+    for item in items:
+        page.locator(".lm-Menu-itemLabel").get_by_text(item, exact=True).click()

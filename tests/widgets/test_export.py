@@ -1,0 +1,111 @@
+import shlex
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from tests.widgets.fakes import words
+from workbench.cli import main
+
+
+def test_it_reflects_the_controls_at_that_moment(ui):
+    for count in (2, 5):
+        ui.control("flash-decoding", "splits").value = count
+        export = ui.export("tuned.onnx")
+        assert wb.Recipe.load(export) == wb.Recipe.load(export.folder / "recipe.toml") == ui.recipe
+        assert wb.Recipe.load(export).passes[0].splits == count
+
+
+def test_only_the_very_result_that_passed_is_verified(ui, instant):
+    assert not ui.export("tuned.onnx").verified
+    ui.run().result(60)
+    export = ui.export("tuned.onnx")
+    assert export.verified
+    assert {"latency.png", "errors.png", "comparison.json"} <= {file.name for file in export.folder.iterdir()}
+
+    ui.control("flash-decoding", "splits").value = 2
+    export = ui.export("tuned.onnx")
+    assert not export.verified
+    assert "Not verified" in (export.folder / "summary.txt").read_text()
+    assert not [*export.folder.glob("*.png"), *export.folder.glob("*.json")]
+
+
+def test_a_failure_is_told_even_after_a_pass_at_another_size(ui, instant):
+    instant.verdict = "fail"
+    ui.configure(dims={"length": 3})
+    ui.run().result(60)
+    assert ui.export("tuned.onnx").notes[0].startswith("Failed verification")
+    instant.verdict = "pass"
+    ui.configure(dims={"length": 4})
+    ui.run().result(60)
+    assert "failed another run, at length=3" in repr(ui.export("tuned.onnx"))
+
+
+def test_a_file_that_was_loaded_again_is_not_taken_for_verified(ui, layer, instant):
+    ui.load(layer.save("layer.onnx"))
+    ui.run().result(60)
+    ui.load("layer.onnx")
+    assert not ui.export("tuned.onnx").verified
+
+
+def test_it_says_which_speed_the_user_gets(ui):
+    assert "workbench.session" in repr(ui.export("split.onnx"))
+    ui.control("flash-decoding").value = False
+    assert "needs nothing else" in repr(ui.export("plain.onnx"))
+
+
+@pytest.mark.parametrize(
+    "recipe", [[], ["flash-decoding:splits=3", wb.GatherRewrite(skip='it\'s $(odd), "x"')]]
+)
+def test_both_scripts_make_the_same_file_again(layer, recipe, monkeypatch):
+    proto = layer.to_proto()
+    proto.graph.node[5].name = 'it\'s $(odd), "x"'
+    ui = wb.Workbench(wb.load(proto).save("my 'model' $HOME.onnx"), dims={"length": 9})
+    ui.recipe = recipe
+    export = ui.export("out; x.onnx")
+    wanted = export.path.read_bytes()
+
+    export.path.unlink()
+    asked = {}
+    monkeypatch.setattr(wb, "compare", lambda *_, **settings: asked.update(settings), raising=False)
+    exec((export.folder / "reproduce.py").read_text(), {})
+    assert (export.path.read_bytes(), asked) == (wanted, {"dims": {"length": 9}})
+
+    export.path.unlink()
+    program, *arguments = shlex.split((export.folder / "reproduce.sh").read_text().replace("\\\n", ""))
+    assert main([*arguments, "--no-verify"]) == 0
+    assert (program, export.path.read_bytes()) == ("workbench", wanted)
+
+
+def test_the_button_asks_before_it_replaces_a_file(ui):
+    Path("tuned.onnx").write_text("mine")
+    ui.exporter.path.value = "tuned.onnx"
+    ui.exporter.save.click()
+    ui.wait(60)
+    assert (Path("tuned.onnx").read_text(), ui.exporter.save.description) == ("mine", "Replace")
+    ui.exporter.save.click()
+    ui.wait(60)
+    assert wb.Recipe.load("tuned.onnx") == ui.recipe
+
+
+@pytest.mark.parametrize(("name", "cause"), [("", "Name the file"), ("folder", "it is a folder")])
+def test_a_bad_name_is_a_sentence(ui, name, cause):
+    Path("folder").mkdir()
+    ui.exporter.path.value = name
+    ui.exporter.save.click()
+    ui.wait(60)
+    assert cause in words(ui.exporter.outcome)
+    assert not list(Path().glob("*-export"))
+
+
+def test_the_download_holds_the_model_and_its_folder(ui, monkeypatch):
+    sent = []
+    monkeypatch.setattr("workbench.widgets.export.PART_BYTES", 1000)
+    monkeypatch.setattr(ui.exporter.wiring, "send", lambda message, buffers=(): sent.extend(buffers))
+    ui.exporter.download.click()
+    ui.wait(60)
+    assert len(sent) > 1
+    Path("got.zip").write_bytes(b"".join(sent))
+    zipfile.ZipFile("got.zip").extractall("got")
+    assert wb.Recipe.load("got/layer-tuned.onnx") == wb.Recipe.load("got/layer-tuned-export/recipe.toml")

@@ -1,0 +1,106 @@
+"""What all panels share: the style sheet, the wiring to the page, and a few kinds of control."""
+
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+
+def static(name: str) -> str:
+    return (resources.files("workbench.widgets") / "static" / name).read_text(encoding="utf-8")
+
+
+class Wiring(anywidget.AnyWidget):
+    """Unseen. It brings the style sheet, reports the page's theme, and passes on clicks in a panel's HTML."""
+
+    _esm = static("wiring.js")
+    _css = static("base.css") + static("panels.css")
+
+    dark = traitlets.Bool(False).tag(sync=True)
+
+
+class Panel(ipywidgets.VBox):
+    """A part of the workbench that can also stand alone in a cell."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.wiring = Wiring()
+        self.actions: dict[str, Callable[..., object]] = {}  # see `markup.action`
+        self.wiring.on_msg(self._heard)
+        styled(self, f"panel {kind}")
+
+    def arrange(self, *children: ipywidgets.Widget) -> None:
+        self.children = (self.wiring, *children)
+
+    def _heard(self, _: Wiring, message: dict[str, Any], buffers: object) -> None:
+        name, *arguments = message["call"]
+        self.actions[name](*arguments)
+
+
+def styled(widget: Any, classes: str) -> Any:
+    widget._dom_classes += tuple(f"wb-{name}" for name in classes.split())
+    return widget
+
+
+def close_tree(widget: ipywidgets.Widget) -> None:
+    for child in getattr(widget, "children", ()):
+        close_tree(child)
+    ipywidgets.Widget.close(widget)
+
+
+def set_class(widget: ipywidgets.DOMWidget, name: str, on: bool) -> None:
+    (widget.add_class if on else widget.remove_class)(f"wb-{name}")
+
+
+def set_shown(widget: ipywidgets.DOMWidget, shown: bool) -> None:
+    set_class(widget, "hidden", not shown)
+
+
+def row(classes: str, *children: ipywidgets.Widget) -> Any:
+    return styled(ipywidgets.HBox(children), classes)
+
+
+def column(classes: str, *children: ipywidgets.Widget) -> Any:
+    return styled(ipywidgets.VBox(children), classes)
+
+
+def text(classes: str, markup: str = "") -> Any:
+    return styled(ipywidgets.HTML(markup), classes)
+
+
+def button(label: str, classes: str, clicked: Callable[[], object], tooltip: str | None = None) -> Any:
+    """With the class `icon`, the style sheet draws the picture and the label is for screen readers."""
+    made = ipywidgets.Button(description=label, tooltip=tooltip or label)
+    made.on_click(lambda _: clicked())
+    return styled(made, f"button {classes}")
+
+
+class Switch:
+    """Buttons that each show one panel, and hide the others."""
+
+    def __init__(self, closable: bool = False) -> None:
+        self._closable = closable  # whether a second press hides the panel again
+        self._buttons: dict[Panel, tuple[Any, Any]] = {}
+        self.shown: Panel | None = None
+
+    def add(self, label: str, classes: str, panel: Panel) -> tuple[Any, Any]:
+        """The button, and a box to hide, since the panel itself may be showing in another cell too."""
+
+        def pressed() -> None:
+            self.show(None if self._closable and self.shown is panel else panel)
+
+        self._buttons[panel] = button(label, classes, pressed), column("page hidden", panel)
+        return self._buttons[panel]
+
+    def show(self, chosen: Panel | None) -> None:
+        self.shown = chosen
+        for panel, (pressed, box) in self._buttons.items():
+            set_class(pressed, "pressed", panel is chosen)
+            set_shown(box, panel is chosen)
+
+
+def on_enter(field: ipywidgets.Text, entered: Callable[[], object]) -> None:
+    field.on_msg(lambda _, message, buffers: message.get("event") == "submit" and entered())

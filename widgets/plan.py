@@ -1,0 +1,98 @@
+"""What the pass controls say, as a value: undo keeps a list of these."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.passes import PASSES
+from workbench.passes.base import Pass
+from workbench.passes.options import OptionValue
+from workbench.recipes import Recipe, parse_pass
+
+FREE_FORM = "settings"  # the one control of a pass that takes any KEY=VALUE pairs
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One pass. Every known pass has an entry, and the panel shows those that are `listed`."""
+
+    kind: type[Pass]
+    values: Mapping[str, OptionValue]
+    on: bool = False
+    listed: bool = False
+    skip: tuple[str, ...] = ()
+    repeat: int = 0  # tells apart the entries of a pass that a recipe applies more than once
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind.name}#{self.repeat + 1}" if self.repeat else self.kind.name
+
+    @classmethod
+    def blank(cls, kind: type[Pass]) -> "Entry":
+        defaults = {name: option.default for name, option in kind.options().items()}
+        return cls(kind, {FREE_FORM: ""} if is_free_form(kind) else defaults)
+
+    @classmethod
+    def of(cls, applied: Pass, repeat: int) -> "Entry":
+        kind, values = type(applied), applied.settings()
+        if is_free_form(kind):
+            values = {FREE_FORM: str(kind.from_settings(values)).partition(":")[2]}
+        return cls(kind, values, on=True, listed=True, skip=tuple(applied.skip), repeat=repeat)
+
+    def build(self) -> Pass:
+        if not is_free_form(self.kind):
+            return self.kind.from_settings(self.values, self.skip)
+        typed = parse_pass(f"{self.kind.name}:{self.values[FREE_FORM]}")
+        return self.kind.from_settings(typed.settings(), (*typed.skip, *self.skip))
+
+
+def is_free_form(kind: type[Pass]) -> bool:
+    return not kind.options() and kind.settings is not Pass.settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    entries: tuple[Entry, ...]
+
+    @classmethod
+    def of(cls, passes: Iterable[Pass]) -> "Plan":
+        """These passes in their order, and the others unlisted, each where it is best applied."""
+        entries: list[Entry] = []
+        for applied in passes:
+            entries.append(Entry.of(applied, sum(entry.kind is type(applied) for entry in entries)))
+        position = 0
+        for kind in PASSES:
+            if all(entry.kind is not kind for entry in entries):
+                entries.insert(position, Entry.blank(kind))
+            position = max(position, *(index + 1 for index, e in enumerate(entries) if e.kind is kind))
+        return cls(tuple(entries))
+
+    @property
+    def active(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.on]
+
+    def recipe(self) -> Recipe:
+        return Recipe(entry.build() for entry in self.active)
+
+    def __getitem__(self, key: str) -> Entry:
+        return next(entry for entry in self.entries if entry.key == key)
+
+    def changed(self, key: str, **changes: Any) -> "Plan":
+        return Plan(tuple(replace(e, **changes) if e.key == key else e for e in self.entries))
+
+    def moved(self, key: str, by: int) -> "Plan":
+        """With the entry `by` places further down among those that are listed."""
+        entries = list(self.entries)
+        places = [index for index, entry in enumerate(entries) if entry.listed]
+        start = entries.index(self[key])
+        end = places[min(max(places.index(start) + by, 0), len(places) - 1)]
+        entries.insert(end, entries.pop(start))
+        return Plan(tuple(entries))
+
+    def skipping(self, key: str, node: str, left_out: bool) -> "Plan":
+        others = tuple(name for name in self[key].skip if name != node)
+        return self.changed(key, skip=(*others, node) if left_out else others)
+
+    def for_another_model(self) -> "Plan":
+        """Without the names of nodes, which belong to one model."""
+        return Plan(tuple(replace(entry, skip=()) for entry in self.entries))

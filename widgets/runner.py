@@ -1,0 +1,117 @@
+"""Running comparisons in the background, and knowing which result belongs to the controls as they are."""
+
+import functools
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import traitlets
+
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.jobs.compare import compare
+from workbench.jobs.history import History
+from workbench.measure.results import Comparison, Sweep
+from workbench.model import Model
+from workbench.progress import Progress
+from workbench.widgets.curve import swept, time_splits, wants_curve
+from workbench.widgets.state import Request, Setup, State
+
+
+@dataclass(frozen=True)
+class Result:
+    source: Model
+    setup: Setup
+    comparison: Comparison
+    curve: Sweep | None = None
+
+    def is_of(self, tuned: Model) -> bool:
+        """Passes are deterministic, so one loaded model and one recipe make one result."""
+        return self.source is tuned.original and self.comparison.passes == tuple(s.text for s in tuned.steps)
+
+
+class Runner(traitlets.HasTraits):
+    results: tuple[Result, ...] = traitlets.Tuple()  # type: ignore[assignment]  # of this model, oldest first
+    activity = traitlets.Unicode()  # empty unless a run is under way
+    fraction = traitlets.Float()
+    outcome = traitlets.Unicode()  # what the user should know of a run that ended early
+    stored = traitlets.Int()  # rises as runs go into the history
+
+    def __init__(self, state: State, history: History) -> None:
+        super().__init__()
+        self._state, self.history = state, history
+        self._heard_at = 0.0
+        state.follow(lambda: setattr(self, "results", ()), "source")
+        state.follow(lambda: self.cancel() if state.loading else None, "loading")
+        state.follow(lambda: setattr(self, "outcome", ""), "plan", "setup", "source")
+
+    def shown(self) -> tuple[Result | None, bool]:
+        """The result to show, and whether it is stale. After an undo, an earlier one is fresh again."""
+        state = self._state
+        if state.tuned and not state.rewriting:
+            for result in reversed(self.results):
+                if result.is_of(state.tuned) and result.setup.arguments() == state.setup.arguments():
+                    return result, False
+        return (self.results[-1], True) if self.results else (None, False)
+
+    def run(self) -> Future[Comparison]:
+        state = self._state
+        with state.lock:
+            state.dismiss_problem()
+            self.outcome, self.fraction, self.activity = "", 0.0, "Starting"
+            work = functools.partial(self._measure, state.request())
+            return state.background.start("run", work, lambda _: self._ended(""), self._failed, self._heard)
+
+    def _measure(self, request: Request, progress: Progress) -> Comparison:
+        """The comparison is shown as soon as it is made, while the slower curve is still being timed."""
+        tuned, setup = request.tuned(progress.part(0, 0.02)), request.setup
+        curve = self._known_curve(tuned, setup)
+        share = 0.35 if wants_curve(tuned, setup) and not curve else 1.0
+        comparison = compare(tuned.original, tuned, **setup.arguments(), progress=progress.part(0.02, share))
+        result = Result(tuned.original, setup, comparison, curve)
+        self._keep(result, progress)
+        self._store(tuned, result)
+        if share < 1 and comparison.latency:
+            stage = progress.part(share, 1, "Split counts: ")
+            self._keep(
+                replace(result, curve=time_splits(result.source, comparison.passes, setup, stage)), progress
+            )
+        return comparison
+
+    def _known_curve(self, tuned: Model, setup: Setup) -> Sweep | None:
+        """Moving the slider changes nothing in the curve but its marker."""
+        wanted = (tuned.original, setup.arguments(), swept(tuple(step.text for step in tuned.steps)))
+        alike = (
+            r for r in self.results if (r.source, r.setup.arguments(), swept(r.comparison.passes)) == wanted
+        )
+        return next((result.curve for result in alike if result.curve), None)
+
+    def cancel(self) -> None:
+        with self._state.lock:
+            if self.activity:
+                self._state.background.cancel("run")
+                self.activity = "Cancelling"
+
+    def _keep(self, result: Result, progress: Progress) -> None:
+        with self._state.lock:
+            progress.raise_if_cancelled()
+            self.results = (*(r for r in self.results if r.comparison is not result.comparison), result)
+
+    def _store(self, tuned: Model, result: Result) -> None:
+        try:
+            self.history.add(tuned, result.comparison, **result.setup.arguments())
+        except WorkbenchError as error:
+            self._state.complain(WorkbenchError(f"The run is not in the history. {error}"))
+        with self._state.lock:
+            self.stored += 1
+
+    def _heard(self, activity: str, fraction: float) -> None:
+        if activity != self.activity or time.monotonic() > self._heard_at + 0.2:
+            self._heard_at, self.fraction, self.activity = time.monotonic(), fraction, activity
+
+    def _ended(self, outcome: str) -> None:
+        self.outcome, self.activity = outcome, ""
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, Cancelled):
+            self._state.complain(error)
+        self._ended("Cancelled." if isinstance(error, Cancelled) else "")

@@ -1,0 +1,195 @@
+"""The state that the panels share: the model, the passes and their result, with undo."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import traitlets
+
+from workbench.errors import unknown
+from workbench.files import user_path
+from workbench.model import Model, ModelSource, load
+from workbench.passes.record import Step
+from workbench.progress import Progress
+from workbench.recipes import Recipe
+from workbench.runtime.providers import short_name
+from workbench.widgets.background import Background, sentence
+from workbench.widgets.plan import Plan
+
+KEPT_SNAPSHOTS = 16
+
+
+class Rewriter:
+    """Applies recipes to one model. It keeps snapshots, so a change redoes only the passes after it."""
+
+    def __init__(self, source: Model) -> None:
+        self.source = source
+        self._turn = threading.Lock()
+        self._snapshots: dict[tuple[str, ...], Model] = {}
+
+    def apply(self, recipe: Recipe, progress: Progress) -> Model:
+        model, count = self.source, len(recipe.passes)
+        with self._turn:
+            for done, one in enumerate(recipe.passes):
+                key = tuple(map(str, recipe.passes[: done + 1]))
+                if key not in self._snapshots:
+                    stage = progress.part(done / count, (done + 1) / count)
+                    self._snapshots[key] = model.apply(one, progress=stage)
+                model = self._snapshots[key] = self._snapshots.pop(key)  # now the most recent
+                if len(self._snapshots) > KEPT_SNAPSHOTS:
+                    del self._snapshots[next(iter(self._snapshots))]
+        return model
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to measure."""
+
+    provider: str = "auto"
+    dims: Mapping[str, int] = field(default_factory=dict)  # only those that the user chose
+    inputs: str | None = None
+    tolerance: float | None = None
+    curve: bool | None = None  # whether a run also times each split count; by default, for a small model
+
+    def arguments(self) -> dict[str, Any]:
+        """For `compare` and `sweep`."""
+        return {key: value for key, value in vars(self).items() if key != "curve"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The model and the controls at one moment. Later changes do not reach it."""
+
+    loading: Future[Rewriter]
+    plan: Plan
+    setup: Setup
+
+    def tuned(self, progress: Progress | None = None) -> Model:
+        progress = progress or Progress()
+        while not wait([self.loading], 0.1).done:
+            progress.raise_if_cancelled()
+        return self.loading.result().apply(self.plan.recipe(), progress)
+
+
+class State(traitlets.HasTraits):
+    source = traitlets.Instance(Model, allow_none=True)
+    tuned = traitlets.Instance(Model, allow_none=True)  # None where the passes cannot be applied
+    plan = traitlets.Instance(Plan)
+    setup = traitlets.Instance(Setup, ())
+    rewriting = traitlets.Bool(False)  # `tuned` is that of an earlier plan
+    loading = traitlets.Unicode()  # what is being loaded
+    problem = traitlets.Unicode()
+
+    def __init__(self, model: ModelSource) -> None:
+        super().__init__(plan=Plan.of(Recipe.load("default").passes))
+        self.background = Background()
+        self.lock = self.background.lock
+        self.past: list[Plan] = []
+        self.future: list[Plan] = []
+        self._loading: Future[Rewriter]
+        self._loaded: Future[Rewriter] | None = None  # the last load that succeeded
+        self.load(model)
+
+    def follow(self, show: Callable[[], None], *traits: str) -> None:
+        """Call `show` now, and whenever one of these changes."""
+        with self.lock:
+            self.observe(lambda _: show(), list(traits))
+            show()
+
+    def request(self) -> Request:
+        with self.lock:
+            return Request(self._loading, self.plan, self.setup)
+
+    def steps(self) -> dict[str, Step]:
+        """What each pass that is on did, by the key of its entry."""
+        steps = self.tuned.steps if self.tuned and not self.rewriting else ()
+        return {entry.key: step for entry, step in zip(self.plan.active, steps, strict=False)}
+
+    def load(self, model: ModelSource) -> Future[Rewriter]:
+        """Start loading. If that fails, the model that was there stays."""
+        with self.lock:
+            self.background.cancel("rewrite", quietly=True)
+            self.problem, earlier, dims = "", self.plan, self.setup.dims
+            self.loading = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
+            tuned_already = isinstance(model, Model) and model.steps
+            fitted = Plan.of(load(model).recipe.passes) if tuned_already else earlier.for_another_model()
+            self._adopt(fitted)
+            self.configure(dims={})
+
+            def failed(error: Exception) -> None:
+                self._loading, self.loading = self._loaded or self._loading, ""
+                self._adopt(earlier if self.plan is fitted else self.plan)
+                self.configure(dims=self.setup.dims or dims)
+                self.complain(error)
+
+            self._loading = self.background.start(
+                "load", lambda _: Rewriter(load(model).original), self._take, failed
+            )
+            return self._loading
+
+    def edit(self, plan: Plan) -> None:
+        with self.lock:
+            if plan != self.plan:
+                self.past.append(self.plan)
+                self.future.clear()
+                self._adopt(plan)
+
+    def configure(self, **changes: Any) -> None:
+        with self.lock:
+            for name in changes.keys() - vars(self.setup).keys():
+                raise unknown("setting", name, vars(self.setup))
+            setup = replace(self.setup, **changes)
+            dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
+            inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
+            self.dismiss_problem()
+            self.setup = replace(setup, provider=short_name(setup.provider), dims=dims, inputs=inputs)
+
+    def undo(self) -> None:
+        self._travel(self.past, self.future)
+
+    def redo(self) -> None:
+        self._travel(self.future, self.past)
+
+    def complain(self, error: Exception) -> None:
+        with self.lock:
+            self.problem = sentence(error)
+
+    def dismiss_problem(self) -> None:
+        """Unless it is the reason why there is no tuned model."""
+        if self.tuned:
+            self.problem = ""
+
+    def _travel(self, towards: list[Plan], away: list[Plan]) -> None:
+        with self.lock:
+            if towards:
+                away.append(self.plan)
+                self._adopt(towards.pop())
+
+    def _adopt(self, plan: Plan) -> None:
+        self.rewriting = True
+        self.plan = plan
+        self._rewrite()
+
+    def _rewrite(self) -> None:
+        if self.loading or not self._loaded:
+            return
+        self.problem = ""
+        self.background.start("rewrite", self.request().tuned, self._rewritten, self._not_rewritten)
+
+    def _take(self, rewriter: Rewriter) -> None:
+        self._loaded = self._loading
+        self.past[:] = map(Plan.for_another_model, self.past)
+        self.future[:] = map(Plan.for_another_model, self.future)
+        self.rewriting, self.tuned, self.source, self.loading = True, None, rewriter.source, ""
+        self._rewrite()
+
+    def _rewritten(self, tuned: Model | None) -> None:
+        self.tuned, self.rewriting = tuned, False
+
+    def _not_rewritten(self, error: Exception) -> None:
+        self.complain(error)
+        self._rewritten(None)

@@ -1,0 +1,97 @@
+// Joins a panel's plain HTML to Python, and does the little that only a page can: keys, clipboard, downloads.
+
+const SHORTCUTS = { z: ".wb-undo", Z: ".wb-redo", y: ".wb-redo", Enter: ".wb-run" };
+
+function reportTheme(model) {
+  const dark = document.body.dataset.jpThemeLight === "false";
+  if (dark === model.get("dark")) return;
+  model.set("dark", dark);
+  model.save_changes();
+}
+
+function pressShortcut(event, panel) {
+  const typing = event.target.matches("input[type=text], input[type=number]") && event.key !== "Enter";
+  const key = event.shiftKey && event.key === "z" ? "Z" : event.key;
+  const button = (event.ctrlKey || event.metaKey) && !typing && SHORTCUTS[key] && panel.querySelector(SHORTCUTS[key]);
+  if (!button) return;
+  event.preventDefault();
+  event.stopPropagation();
+  if (event.target.matches("input[type=text]")) event.target.dispatchEvent(new Event("change", { bubbles: true }));
+  button.click();
+}
+
+async function copy(button) {
+  const code = button.parentElement.querySelector("pre");
+  getSelection().selectAllChildren(code); // all that a page served over plain HTTP may do
+  await navigator.clipboard?.writeText(code.textContent).then(() => (button.textContent = "Copied"), () => {});
+}
+
+function save(name, parts) {
+  const link = Object.assign(document.createElement("a"), { download: name });
+  link.href = URL.createObjectURL(new Blob(parts));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** Keeps the list's current row in sight without moving the page. */
+function revealCurrent(panel) {
+  const list = panel.querySelector(":scope > .wb-scroll");
+  const current = list?.querySelector("[aria-current]");
+  if (!current || current.dataset.call === list.dataset.revealed) return;
+  list.dataset.revealed = current.dataset.call;
+  const [outer, inner] = [list.getBoundingClientRect(), current.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
+}
+
+function wire(model, panel, signal) {
+  const own = (event) => event.target.closest(".wb-panel") === panel;
+  let focused = null; // Python replaces the HTML whole, and with it the button that has the focus
+  let download = null; // only the page that asked takes it
+
+  panel.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes arrows and letters for the notebook
+  panel.addEventListener("keydown", (event) => pressShortcut(event, panel), { signal });
+  panel.addEventListener("focusin", (event) => (focused = own(event) ? event.target.dataset.call : null), { signal });
+  panel.addEventListener("click", (event) => {
+    const button = own(event) && event.target.closest("button");
+    if (!button) return;
+    if (button.dataset.call) model.send({ call: JSON.parse(button.dataset.call) });
+    if (button.matches(".wb-copy")) copy(button);
+    if (button.matches(".wb-download")) download = [];
+    if (button.matches(".wb-expand")) document.fullscreenElement ? document.exitFullscreen() : panel.requestFullscreen();
+  }, { signal });
+  model.on("msg:custom", ({ part, name }, buffers) => {
+    if (part === 0 && download) download = [];
+    download?.push(...buffers);
+    if (name && download) save(name, download);
+    if (name) download = null;
+  });
+
+  const changes = new MutationObserver(() => {
+    if (focused && document.activeElement === document.body) {
+      [...panel.querySelectorAll("[data-call]")].find((one) => one.dataset.call === focused)?.focus({ preventScroll: true });
+    }
+    revealCurrent(panel);
+  });
+  changes.observe(panel, { childList: true, subtree: true });
+  signal.addEventListener("abort", () => changes.disconnect());
+}
+
+function render({ model, el }) {
+  const life = new AbortController();
+  el.classList.add("wb-hidden");
+  const attach = () => {
+    if (el.parentElement) wire(model, el.parentElement, life.signal);
+    else if (!life.signal.aborted) setTimeout(attach, 20); // a view is rendered before its box takes it in
+  };
+  attach();
+
+  reportTheme(model);
+  const theme = new MutationObserver(() => reportTheme(model));
+  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+  return () => {
+    life.abort();
+    theme.disconnect();
+  };
+}
+
+export default { render };

@@ -1,0 +1,179 @@
+"""`Workbench`: the panels put together, and the handles by which Python drives them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import ipywidgets
+
+from workbench.files import PathLike
+from workbench.graph.writing import weight_bytes
+from workbench.jobs.history import History
+from workbench.measure.results import Comparison
+from workbench.model import Model, ModelSource
+from workbench.notebooks import MODEL_VARIABLE
+from workbench.passes.base import Pass
+from workbench.recipes import Recipe
+from workbench.reports.sentences import size
+from workbench.widgets.changes import ChangesPanel
+from workbench.widgets.export import ExportPanel
+from workbench.widgets.exporting import Export
+from workbench.widgets.graph import GraphView
+from workbench.widgets.history import HistoryPanel
+from workbench.widgets.markup import tag
+from workbench.widgets.panel import Panel, Switch, button, close_tree, column, row, set_class, text
+from workbench.widgets.passes import PassesPanel
+from workbench.widgets.picker import ModelPicker
+from workbench.widgets.plan import Plan
+from workbench.widgets.results import ResultsPanel
+from workbench.widgets.runner import Runner
+from workbench.widgets.setup import SetupPanel
+from workbench.widgets.state import State
+from workbench.widgets.status import StatusLine
+
+DEFAULT_MODEL = "sample:decoder"
+
+
+class Workbench(Panel):
+    """Load a model, tune passes, see the graph, run, and export.
+
+    It returns at once and loads in the background. `graph`, `passes`, `setup`, `changes`, `results`,
+    `history`, `picker` and `exporter` are its panels, and each can be shown in a cell of its own.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource | None = None,
+        *,
+        provider: str = "auto",
+        dims: Mapping[str, int] | None = None,
+        inputs: PathLike | None = None,
+    ) -> None:
+        super().__init__("workbench")
+        self._state = state = State(
+            os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL if model is None else model
+        )
+        with state.lock:  # so that loading ends only once the panels listen
+            self.configure(provider=provider, dims=dims or {}, inputs=inputs)
+            self._runner = runner = Runner(state, History())
+            self.graph = GraphView(background=state.background)
+            self.passes, self.setup = PassesPanel(state), SetupPanel(state)
+            self.changes = ChangesPanel(state, self.graph)
+            self.results, self.history = ResultsPanel(state, runner), HistoryPanel(state, runner)
+            self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner)
+            self.status = StatusLine(state, runner)
+            self._lay_out()
+            state.follow(self._show_model, "rewriting", "loading")
+            runner.observe(lambda _: self._show_running(), "activity")
+            runner.observe(lambda _: self._show_result(), "results")
+            self._show_running()
+
+    @property
+    def model(self) -> Model:
+        """The tuned model for the controls as they are now. It waits for loading and rewriting."""
+        return self._state.request().tuned()
+
+    @property
+    def recipe(self) -> Recipe:
+        """The passes that are on. Assign a `Recipe`, or a list of passes or their text forms."""
+        return self._state.plan.recipe()
+
+    @recipe.setter
+    def recipe(self, passes: Recipe | Iterable[str | Pass]) -> None:
+        self._state.edit(Plan.of((passes if isinstance(passes, Recipe) else Recipe(passes)).passes))
+
+    def control(self, name: str, option: str | None = None) -> ipywidgets.Widget:
+        """The control of a pass's option, or with no option the pass's toggle."""
+        return self.passes.control(name, option)
+
+    def load(self, model: ModelSource) -> None:
+        """Start to load another model. The passes stay."""
+        self._state.load(model)
+
+    def configure(self, **settings: Any) -> None:
+        """For the next runs, set any of `provider`, `dims`, `inputs` (a file), `tolerance` and `curve`."""
+        self._state.configure(**settings)
+
+    def run(self) -> Future[Comparison]:
+        """What the Run button does. A run that is under way is cancelled."""
+        return self._runner.run()
+
+    def cancel(self) -> None:
+        """Stop the run, whose future then raises `Cancelled`."""
+        self._runner.cancel()
+
+    def export(self, path: PathLike) -> Export:
+        """Save the model as the controls have it now, and beside it a folder that documents it."""
+        return self.exporter.export(path)
+
+    def undo(self) -> None:
+        self._state.undo()
+
+    def redo(self) -> None:
+        self._state.redo()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until nothing is loading, rewriting, running or being drawn."""
+        self._state.background.wait(timeout)
+
+    def close(self) -> None:
+        """Stop the run, take the widget off the page, and let go of its models."""
+        if self.comm and self.children:
+            self.cancel()
+            self.passes.close()
+            close_tree(self)
+
+    def __repr__(self) -> str:
+        return f"Workbench({self._state.tuned or self._state.loading!r})"
+
+    def _lay_out(self) -> None:
+        self._drawers = Switch(closable=True)
+        self._name, picker = self._drawers.add("Open a model", "quiet model-name", self.picker)
+        export, exporter = self._drawers.add("Export…", "", self.exporter)
+        self._name.on_click(lambda _: self.picker.browse(self.picker.folder))
+        self._about = text("about")
+        self._run = button("Run", "primary run", self._run_or_cancel)
+        header = row("header", self._name, self._about, export, self._run)
+
+        self._tabs = Switch()
+        panels = {"Changes": self.changes, "Results": self.results, "History": self.history}
+        tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)
+        tabs[-1].on_click(lambda _: self.history.refresh())
+        self._tabs.show(self.changes)
+        main = column("main", self.graph, row("tabs", *tabs), *pages)
+        body = row("body", column("side", self.passes, self.setup), main)
+        self.arrange(header, picker, exporter, self.status, body)
+
+    def _picked(self, source: str) -> None:
+        self._drawers.show(None)
+        self.load(source)
+
+    def _run_or_cancel(self) -> None:
+        self.cancel() if self._runner.activity else self.run()
+
+    def _show_running(self) -> None:
+        """Run and Cancel are one button, so that the keyboard's focus stays on it."""
+        running = bool(self._runner.activity)
+        self._run.description = "Cancel" if running else "Run"
+        self._run.tooltip = "Stop the run" if running else "Check accuracy and time both models (Ctrl+Enter)"
+        set_class(self._run, "primary", not running)
+
+    def _show_result(self) -> None:
+        if self._runner.results and self._tabs.shown is self.changes and not self._runner.results[-1].curve:
+            self._tabs.show(self.results)
+
+    def _show_model(self) -> None:
+        state = self._state
+        if not (source := state.source):
+            if not state.loading:
+                self._drawers.show(self.picker)
+            return
+        self._name.description = source.name
+        if state.loading or (state.rewriting and state.tuned):
+            return  # the graphs stay until there are new ones
+        notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."
+        self.graph.show(source, state.tuned, notice)
+        sizes = (size(weight_bytes(model.ir)) for model in (source, state.tuned or source))
+        about = f"{' → '.join(dict.fromkeys(sizes))} of weights"
+        self._about.value = tag("span", about, " · ", source.origin.source, title=source.origin.source)
