@@ -27,6 +27,7 @@ PREFILL_SHAPES = (
     Shape(32, 12, 12, 128, 64),
     Shape(1, 9, 3, 512, 64),
     Shape(1, 32, 8, 2048, 128),
+    Shape(1, 8, 4, 256, 256),
     Shape(1, 8, 4, 2048, 256),
 )
 MASKED_SHAPE = Shape(1, 32, 8, 32768, 128)
@@ -49,10 +50,10 @@ class Layer:
         return {name: getattr(self, name) for name in ("query", "key", "value", "mask", "output")}
 
     def ours(self, splits: int = 0) -> Run:
-        size, element = self.shape.head_size, self.dtype.replace("float32", "float")
+        size, tensor = self.shape.head_size, self.dtype.replace("float32", "float") + "[]"
         model = onnx.parser.parse_model(f"""
             <ir_version: 10, opset_import: ["": 18, "workbench": 1]>
-            layer ({element}[] query, {element}[] key, {element}[] value, {element}[] mask) => ({element}[] output) {{
+            layer ({tensor} query, {tensor} key, {tensor} value, {tensor} mask) => ({tensor} output) {{
                 output = workbench.FlashDecode<scale={size**-0.5}, splits={splits}>(query, key, value, mask)
             }}""")
         return bound_run(model, self.tensors(), kernels.library(), self.use_tf32)
@@ -75,8 +76,9 @@ class Layer:
             <ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
             layer (float16[] query, float16[] key, float16[] value, float16[] past_key, float16[] past_value,
                    int32[] lengths, int32[] total) => (float16[] output, float16[] keys, float16[] values) {{
-                output, keys, values = com.microsoft.GroupQueryAttention<num_heads={heads}, kv_num_heads={kv_heads}>(
-                    query, key, value, past_key, past_value, lengths, total)
+                output, keys, values = com.microsoft.GroupQueryAttention
+                    <num_heads={heads}, kv_num_heads={kv_heads}>
+                    (query, key, value, past_key, past_value, lengths, total)
             }}""")
         tensors = {
             "query": self.query.view(batch, 1, -1),
@@ -118,20 +120,21 @@ def decode(timer: Timer) -> None:
         }
         runs = {"exported": layer.exported(), **peers, "ours": layer.ours()}
         errors = {name: layer.error(run) for name, run in runs.items()}
-        times = timer.microseconds(runs | {str(count): layer.ours(count) for count in SPLIT_COUNTS})
-        best = min(map(str, SPLIT_COUNTS), key=times.__getitem__)
+        times = timer.microseconds(runs)
+        # Apart from the peers: a kernel that follows itself finds its code in the cache.
+        counts = timer.microseconds({str(count): layer.ours(count) for count in (*SPLIT_COUNTS, 0)})
         ratios.append(min(times[name] for name in peers) / times["ours"])
         rate = 2 * layer.key.nbytes / times["ours"] / 1e6
         figures = [
             f"{ratios[-1]:.2f}",
-            f"{times[best]:.1f} ({best})",
+            f"{counts['0'] / min(counts.values()):.2f}",
             f"{rate / copy_rate:.0%}",
             f"{errors['ours']:.1e}",
         ]
         rows.append([shape, *(f"{times[name]:.1f}" for name in runs), *figures])
     peer_names = ["as exported", "cuDNN", "PyTorch flash", "GroupQueryAttention"]
     print_table(
-        ["shape", *peer_names, "ours", "best peer / ours", "best count", "of copy rate", "error"], rows
+        ["shape", *peer_names, "ours", "best peer / ours", "auto / best count", "of copy rate", "error"], rows
     )
     print(f"Geometric mean {statistics.geometric_mean(ratios):.3f}. Copy rate {copy_rate:.2f} TB/s.\n")
 
@@ -174,8 +177,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def main() -> None:
     tables = {"decode": decode, "prefill": prefill, "masks": masks}
     torch.manual_seed(0)
-    versions = f"onnxruntime {onnxruntime.__version__}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    print(f"{torch.cuda.get_device_name()}, {versions}. Times in µs.\n")
+    versions = f"onnxruntime {onnxruntime.__version__}, PyTorch {torch.__version__}"
+    print(f"{torch.cuda.get_device_name()}, {versions}, cuDNN {torch.backends.cudnn.version()}. In µs.\n")
     timer = Timer()
     for name in sys.argv[1:] or tables:
         tables[name](timer)

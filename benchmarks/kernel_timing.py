@@ -63,7 +63,7 @@ def bound_run(
     library: Path | None = None,
     use_tf32: bool = True,
 ) -> Callable[[], None]:
-    """Queues the model in ONNX Runtime on the current stream, with its inputs and outputs bound to `tensors`."""
+    """Queues the model in ONNX Runtime on the current stream, with all its tensors bound."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1

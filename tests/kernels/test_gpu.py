@@ -74,7 +74,7 @@ def test_a_cuda_graph_replays_on_new_inputs(gpu, splits):
 
 
 def test_more_than_2_to_the_31_elements(gpu):
-    """Each head repeats its keys 6000 times, which leaves its softmax as it was. The last starts past 2^31."""
+    """Each head repeats its keys 6000 times, which changes no result. The last starts past 2^31."""
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available() or torch.cuda.mem_get_info()[0] < 16 << 30:
         pytest.skip("needs a CUDA build of PyTorch and 16 GiB on the card")

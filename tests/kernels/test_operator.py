@@ -31,7 +31,9 @@ def test_calls_inside_a_branch_and_inside_a_function(backend, flag, scale):
     model = parse(f"""
         g ({INPUTS}, bool flag) => (float[1,2,1,8] o) {{
             o = If(flag) <
-                then_branch = a () => (float[1,2,1,8] x) {{ x = workbench.FlashDecode_2<scale=0.5>(q, k, v) }},
+                then_branch = a () => (float[1,2,1,8] x) {{
+                    x = workbench.FlashDecode_2<scale=0.5>(q, k, v)
+                }},
                 else_branch = b () => (float[1,2,1,8] y) {{ y = local.Layer<factor=0.25>(q, k, v) }}>
         }}
         <domain: "local", opset_import: ["": 18, "workbench": 1]>
@@ -52,7 +54,7 @@ def test_calls_inside_a_branch_and_inside_a_function(backend, flag, scale):
 )
 def test_the_shape_of_the_output_is_inferred(emulator, q, k, v, shape):
     model = parse(
-        f"g (float[{q}] q, float[{k}] k, float[{v}] v) => (float[] o) {{ o = workbench.FlashDecode(q, k, v) }}"
+        f"g (float[{q}] q, float[{k}] k, float[{v}] v) => (float[] o) {{o = workbench.FlashDecode(q, k, v)}}"
     )
     inferred = emulator.session(model).get_outputs()[0].shape
     new_names = {size for size in inferred if str(size).startswith("flash_decode_")}

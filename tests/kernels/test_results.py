@@ -1,4 +1,4 @@
-"""What the kernel computes, against float64: on emulated cards everywhere, and on a GPU where there is one."""
+"""What the kernel computes, against float64: on emulated cards, and on a GPU where there is one."""
 
 import numpy as np
 import pytest

@@ -34,7 +34,7 @@ def library(
     variants: Collection[Variant] | None = None,
     device: int = 0,
 ) -> Path:
-    """One file for `register_custom_ops_library`, from the cache or built now. It needs only the driver to run.
+    """One file for `register_custom_ops_library`, cached or built now. It needs only the driver to run.
 
     `architectures` are compute capabilities, as in [80, 90]; None means that of the GPU `device`.
     `variants` are the (type, key head size, value head size) to compile, with None for a size that is not

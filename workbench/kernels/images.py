@@ -13,7 +13,7 @@ Variant = tuple[ir.DataType, int | None, int | None]
 
 COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, MAX_HEAD_SIZE)
 SIZES_FOR_UNKNOWN = (64, 128, MAX_HEAD_SIZE)
-PREFILL_WARPS = 4
+ROOMY_ARCHITECTURES = (90, 100, 103)  # a block may have 227 KiB of shared memory
 
 
 @dataclass(frozen=True, order=True)
@@ -34,7 +34,7 @@ class Image:
 
 
 def images_for(architectures: Iterable[int], variants: Collection[Variant] | None) -> list[Image]:
-    """The images in the order that the launcher tries them: the newest architecture, then the smallest heads."""
+    """In the order that the launcher tries them: the newest architecture, then the smallest heads."""
     if variants is None:
         variants = [(dtype, size, size) for dtype in KERNEL_TYPES for size in COMMON_HEAD_SIZES]
     images = {
@@ -64,10 +64,13 @@ def _compiled_sizes(
 
 def _layouts(architecture: int, dtype: ir.DataType, key_size: int, value_size: int) -> Iterator[Image]:
     """One image for decoding, whose warps take different keys, and the rest for prefill."""
-    key_bytes = (key_size + value_size) * int(dtype.itemsize)
+    bytes_per_key = (key_size + value_size) * int(dtype.itemsize)
     is_float = dtype == ir.DataType.FLOAT
     shape = (architecture, int(dtype), key_size, value_size)
-    yield Image(*shape, team_warps=1, tile_keys=32 if key_bytes <= 256 else 16, precise=int(is_float))
-    prefill_keys = 64 if key_bytes <= 512 else 32 if key_bytes <= 1024 else 16
+    yield Image(*shape, team_warps=1, tile_keys=32 if bytes_per_key <= 256 else 16, precise=int(is_float))
+    if bytes_per_key <= 1024:
+        warps, keys = 4, 64 if bytes_per_key <= 512 else 32
+    else:
+        warps, keys = (8, 32) if architecture in ROOMY_ARCHITECTURES else (4, 16)
     for precise in range(1 + is_float):
-        yield Image(*shape, team_warps=PREFILL_WARPS, tile_keys=prefill_keys, precise=precise)
+        yield Image(*shape, team_warps=warps, tile_keys=keys, precise=precise)

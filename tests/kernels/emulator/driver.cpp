@@ -158,7 +158,10 @@ int cuLibraryGetKernel(void **found, void *library, const char *name) { return !
 int cuLibraryLoadData(void **library, const char *path) { return !(*library = dlopen(path, RTLD_NOW)); }
 
 int cuDeviceGetAttribute(int *value, int which, int) {
-  *value = which == 16 ? multiprocessors : which == 75 ? architecture / 10 : which == 76 ? architecture % 10 : shared_bytes;
+  *value = which == 16   ? multiprocessors
+           : which == 75 ? architecture / 10
+           : which == 76 ? architecture % 10
+                         : shared_bytes;
   return 0;
 }
 

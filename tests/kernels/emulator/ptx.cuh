@@ -39,7 +39,9 @@ inline int own_lane() { return threadIdx.x % 32; }
 inline void __syncwarp() { exchange("", 0); }
 inline void __syncthreads() { block_barrier(false); }
 inline bool __syncthreads_or(bool vote) { return block_barrier(vote); }
-inline float __shfl_xor_sync(unsigned, float value, int mask) { return bits_as<float>(exchange(&value, 4)[own_lane() ^ mask]); }
+inline float __shfl_xor_sync(unsigned, float value, int mask) {
+  return bits_as<float>(exchange(&value, 4)[own_lane() ^ mask]);
+}
 inline int __shfl_sync(unsigned, int value, int lane) { return bits_as<int>(exchange(&value, 4)[lane]); }
 inline int __reduce_max_sync(unsigned, int value) {
   const Offer *offers = exchange(&value, 4);
@@ -79,11 +81,13 @@ inline void load_matrices(unsigned (&to)[4], const char *row) {
 }
 inline void load_matrices_transposed(unsigned (&to)[4], const char *row) {
   const Offer *rows = exchange_rows(row);
-  for (int i = 0; i < 8; i++) memcpy((char *)to + 2 * i, rows[i / 2 * 8 + own_lane() % 4 * 2 + i % 2].bytes + own_lane() / 4 * 2, 2);
+  for (int i = 0; i < 8; i++)
+    memcpy((char *)to + 2 * i, rows[i / 2 * 8 + own_lane() % 4 * 2 + i % 2].bytes + own_lane() / 4 * 2, 2);
 }
 
 inline float widen_float16(unsigned short bits) {
-  float magnitude = (bits & 0x7c00) == 0x7c00 ? (bits & 0x3ff ? NAN : INFINITY) : __uint_as_float((bits & 0x7fff) << 13) * 0x1p112f;
+  float magnitude =
+      (bits & 0x7c00) == 0x7c00 ? (bits & 0x3ff ? NAN : INFINITY) : __uint_as_float((bits & 0x7fff) << 13) * 0x1p112f;
   return bits >> 15 ? -magnitude : magnitude;
 }
 inline unsigned pack_float16(float low, float high) {
@@ -96,7 +100,9 @@ inline unsigned pack_bfloat16(float low, float high) {
   };
   return narrow(low) | narrow(high) << 16;
 }
-inline unsigned round_to_tf32(float value) { return std::isnan(value) ? 0x7fffe000 : (__float_as_uint(value) + 0x1000) & ~0x1fff; }
+inline unsigned round_to_tf32(float value) {
+  return std::isnan(value) ? 0x7fffe000 : (__float_as_uint(value) + 0x1000) & ~0x1fff;
+}
 inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(exponent); }
 inline float maximum(float a, float b) { return std::isnan(a) || std::isnan(b) ? NAN : max(a, b); }
 
@@ -115,7 +121,9 @@ void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot do
     }
 }
 inline void mma_float16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  mma(c, a, b0, b1, [](unsigned x, unsigned y) { return widen_float16(x) * widen_float16(y) + widen_float16(x >> 16) * widen_float16(y >> 16); });
+  mma(c, a, b0, b1, [](unsigned x, unsigned y) {
+    return widen_float16(x) * widen_float16(y) + widen_float16(x >> 16) * widen_float16(y >> 16);
+  });
 }
 inline void mma_bfloat16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   auto widen = [](unsigned bits) { return __uint_as_float(bits << 16); };
@@ -130,7 +138,8 @@ inline unsigned arrive(unsigned *counter, unsigned count) {
   *counter = earlier >= count - 1 ? 0 : earlier + 1;
   return earlier;
 }
-inline void open_inbox(char *inbox, int bytes) { *(int *)inbox = bytes; }
+inline void open_inbox(char *inbox) { *(int *)inbox = 0; }
+inline void expect_in_inbox(char *inbox, int bytes) { *(int *)inbox += bytes; }
 inline void send(char *inbox, int rank, float *to, float4 value) {
   auto remote = [&](void *own) { return shared_memory_of(rank) + ((char *)own - shared_memory()); };
   *(float4 *)remote(to) = value;

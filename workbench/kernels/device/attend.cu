@@ -48,7 +48,7 @@ DEVICE void attend_block(const Arguments &a) {
 #pragma unroll 1
   for (int slot = 0; slot < a.stages; slot++) fetch(slot, first_key + slot * stride, slot ? EVERYTHING : TERMS_ONLY);
   unsigned queue = 0xaaaaaaaa & ((1 << 2 * a.stages) - 1);  // two bits of Fetch for each stage, oldest lowest
-  if (LONE_WARPS && a.clustered) join_cluster(a, block, shared);
+  if (LONE_WARPS && a.clustered) join_cluster(a, shared);
   if (a.records && !a.arrivals) start_next_kernel();
 
   Softmax softmax;
@@ -90,7 +90,8 @@ DEVICE void attend_block(const Arguments &a) {
 
     Fetch next = EVERYTHING;
     if (!team_any(matters))
-      next = team_any(__any_sync(ALL_LANES, maximum(tile_top[0], tile_top[1]) > a.hidden_below)) ? WITH_KEYS : TERMS_ONLY;
+      next =
+          team_any(__any_sync(ALL_LANES, maximum(tile_top[0], tile_top[1]) > a.hidden_below)) ? WITH_KEYS : TERMS_ONLY;
     fetch(slot, key + a.stages * stride, next);
     queue = queue >> 2 | next << 2 * (a.stages - 1);
     key += stride;

@@ -55,7 +55,8 @@ DEVICE void merge(Records records, int lanes_log2, int thread, int threads, Deli
 #pragma unroll
       for (int i = 0; i < MERGE_BATCH; i++) {
         int at = part + (i << lanes_log2);  // past the end, the last part is read again and given no weight
-        const float *record = records.first + (row * records.row_stride + min(at, records.parts - 1) * records.part_stride);
+        const float *record =
+            records.first + (row * records.row_stride + min(at, records.parts - 1) * records.part_stride);
         values[i] = *(const float4 *)(record + column);
         totals[i] = *(const float2 *)(record + VALUE_SIZE);
         if (at >= records.parts) totals[i].x = MINUS_INFINITY;
@@ -78,7 +79,9 @@ DEVICE void merge(Records records, int lanes_log2, int thread, int threads, Deli
 }
 
 // A sum of 0 is a row of nothing but -inf, and 0 * (1 / 0) is the NaN that Softmax gives it.
-DEVICE float normaliser(const Arguments &a, float sum) { return sum == 0 && a.zero_masked_rows ? 0 : __fdividef(1, sum); }
+DEVICE float normaliser(const Arguments &a, float sum) {
+  return sum == 0 && a.zero_masked_rows ? 0 : __fdividef(1, sum);
+}
 
 DEVICE void write_pair(const Arguments &a, int row, int column, float left, float right) {
   char *to = a.output + ((long long)row * a.value_size + column) * ELEMENT_BYTES;
@@ -142,14 +145,8 @@ DEVICE void merge_splits(const Arguments &a, int first_row, int rows, int thread
         [&](const Piece &piece, int row, int column) { write_output(a, piece, first_row + row, column); });
 }
 
-// In a cluster, split s answers for rows s, s + splits, and so on, and the others send it their records.
-DEVICE int rows_answered_for(const Arguments &a, const Block &block) {
-  return divide(block.rows - block.split + a.splits.value - 1, a.splits);
-}
-
-DEVICE void join_cluster(const Arguments &a, const Block &block, char *shared) {
-  int bytes = rows_answered_for(a, block) * a.splits.value * (VALUE_SIZE + 4) * sizeof(float);
-  if (threadIdx.x == 0) open_inbox(shared + a.inbox_offset, bytes);
+DEVICE void join_cluster(const Arguments &a, char *shared) {
+  if (threadIdx.x == 0) open_inbox(shared + a.inbox_offset);
   cluster_arrive();
 }
 
@@ -162,7 +159,8 @@ DEVICE void merge_teams(const Arguments &a, const Block &block, const Softmax &s
   if (a.clustered) cluster_wait();  // for every inbox to be open
   __syncthreads();
 
-  // A cluster goes round twice, through the same code.
+  // In a cluster, split s answers for rows s, s + splits, and so on. It sends the other rows' records to
+  // their splits, then goes round again to merge those that it received.
   Records records = {stages, block.rows, RECORD, a.teams, team_stride};
 #pragma unroll 1
   for (bool sending = a.clustered;; sending = false) {
@@ -179,8 +177,9 @@ DEVICE void merge_teams(const Arguments &a, const Block &block, const Softmax &s
       }
     });
     if (!sending) return;
+    records = {received, divide(block.rows - block.split + splits - 1, a.splits), splits * RECORD, splits, RECORD};
+    if (threadIdx.x == 0) expect_in_inbox(inbox, records.rows * splits * (VALUE_SIZE + 4) * sizeof(float));
     await_inbox(inbox);
-    records = {received, rows_answered_for(a, block), splits * RECORD, splits, RECORD};
   }
 }
 

@@ -2,14 +2,19 @@
 #pragma once
 #include "layout.cuh"
 
-// An operand of N registers. For float32 it is a TF32 value and, if PRECISE, the remainder.
+// The tensor cores truncate float32 to TF32. Raising it first by half a step, on average, makes that a rounding,
+// and a multiplication takes half the time of a conversion.
+DEVICE float before_truncation(float value) { return value * (1 + 0.72f / 2048); }
+
+// An operand of N registers. If PRECISE, each float32 is split into a TF32 value and the remainder.
 template <int N>
 struct Operand {
   unsigned high[N], low[N];
 
   DEVICE void set(int i, unsigned bits) {
-    high[i] = IS_FLOAT ? round_to_tf32(__uint_as_float(bits)) : bits;
-    if (PRECISE) low[i] = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high[i]));
+    float value = __uint_as_float(bits);
+    high[i] = PRECISE ? round_to_tf32(value) : IS_FLOAT ? __float_as_uint(before_truncation(value)) : bits;
+    if (PRECISE) low[i] = __float_as_uint(value - __uint_as_float(high[i]));
   }
 
   DEVICE void load(const char *row) {
@@ -49,37 +54,36 @@ struct Queries {
   Place<KEY_BYTES> place;
   Operand<4> held[HELD ? STEPS : 1];
 
-  DEVICE Queries(const char *tile) : tile(tile), place(warp_row() + lane() % 16, lane() / 16 * 16) {
+  DEVICE Queries(char *tile) : tile(tile), place(warp_row() + lane() % 16, lane() / 16 * 16) {
+    if constexpr (HELD) {
 #pragma unroll
-    for (int step = 0; step < (HELD ? STEPS : 0); step++) held[step].load(tile + place.offset(0, 32 * step));
+      for (int step = 0; step < STEPS; step++) held[step].load(tile + place.offset(0, 32 * step));
+    } else if (IS_FLOAT && !PRECISE) {  // once here, and not for every tile
+#pragma unroll 4
+      for (int step = 0; step < STEPS; step++) {
+        float4 &q = *(float4 *)(tile + place.offset(0, 32 * step));
+        q = {before_truncation(q.x), before_truncation(q.y), before_truncation(q.z), before_truncation(q.w)};
+      }
+    }
   }
 
   // scores = Q Kᵀ
   DEVICE void multiply(Scores &scores, const char *keys) const {
-    // A product waits for the one before it into the same sum, so a short tile keeps two sums going.
-#ifdef SINGLE
-    constexpr int CHAINS = 1;
-#else
-    constexpr int CHAINS = TILE_KEYS == 16 && !PRECISE ? 2 : 1;
-#endif
-    Scores sums[CHAINS] = {};
+    each_score(scores, [](float &score, int, int) { score = 0; });
     const Place<KEY_BYTES> key(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 16);
 #pragma unroll UNROLLED
     for (int step = 0; step < STEPS; step++) {
       Operand<4> q, k;
       if constexpr (HELD) q = held[step];
-      else q.load(tile + place.offset(0, 32 * step));
+      else if (PRECISE) q.load(tile + place.offset(0, 32 * step));
+      else load_matrices(q.high, tile + place.offset(0, 32 * step));
 #pragma unroll
       for (int piece = 0; piece < TILE_KEYS / 8; piece += 2) {
         k.load(keys + key.offset(8 * piece, 32 * step));
-        multiply_add(sums[step % CHAINS][piece], q, k, 0);
-        multiply_add(sums[step % CHAINS][piece + 1], q, k, 2);
+        multiply_add(scores[piece], q, k, 0);
+        multiply_add(scores[piece + 1], q, k, 2);
       }
     }
-#pragma unroll
-    for (int piece = 0; piece < TILE_KEYS / 8; piece++)
-#pragma unroll
-      for (int i = 0; i < 4; i++) scores[piece][i] = CHAINS == 1 ? sums[0][piece][i] : sums[0][piece][i] + sums[CHAINS - 1][piece][i];
   }
 };
 

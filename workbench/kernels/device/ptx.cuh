@@ -49,12 +49,13 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const char *row) {
                : "memory");
 }
 
-#define DEFINE_MMA(name, shape, type)                                                  \
-  DEVICE void name(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {  \
-    asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                               \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));               \
+#define DEFINE_MMA(name, shape, type)                                                 \
+  DEVICE void name(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { \
+    asm("mma.sync.aligned." shape ".row.col.f32." type "." type                       \
+        ".f32 "                                                                       \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                              \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
   }
 DEFINE_MMA(mma_float16, "m16n8k16", "f16")
 DEFINE_MMA(mma_bfloat16, "m16n8k16", "bf16")
@@ -82,11 +83,7 @@ DEVICE float widen_float16(unsigned short bits) {
 
 DEVICE unsigned round_to_tf32(float value) {
   unsigned bits;
-#if ROUND == 1
-  bits = __float_as_uint(value) + 0x1000;
-#elif ROUND == 2
-  bits = __float_as_uint(value);
-#elif __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
 #else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
@@ -122,14 +119,20 @@ DEVICE unsigned arrive(unsigned *counter, unsigned count) {
 
 #if __CUDA_ARCH__ >= 900
 // A block's inbox starts with a barrier that counts the bytes that the cluster sends to it.
-DEVICE void open_inbox(char *inbox, int bytes) {
-  asm volatile("mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-               "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox)), "r"(bytes) : "memory");
+DEVICE void open_inbox(char *inbox) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(inbox))
+               : "memory");
+}
+
+DEVICE void expect_in_inbox(char *inbox, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(inbox)), "r"(bytes) : "memory");
 }
 
 DEVICE void await_inbox(char *inbox) {
-  asm volatile("{ .reg .pred full; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 full, [%0], 0;"
-               "@!full bra again; }" ::"r"(shared_address(inbox)) : "memory");
+  asm volatile(
+      "{ .reg .pred full; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 full, [%0], 0;"
+      "@!full bra again; }" ::"r"(shared_address(inbox))
+      : "memory");
 }
 
 DEVICE unsigned address_in_block(const void *pointer, int rank) {
@@ -152,7 +155,8 @@ DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory");
 DEVICE void start_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 #else  // The launcher asks for neither clusters nor overlapping launches before Hopper.
-DEVICE void open_inbox(char *, int) {}
+DEVICE void open_inbox(char *) {}
+DEVICE void expect_in_inbox(char *, int) {}
 DEVICE void await_inbox(char *) {}
 DEVICE void send(char *, int, float *, float4) {}
 DEVICE void cluster_arrive() {}

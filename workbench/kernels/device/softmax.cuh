@@ -14,7 +14,8 @@ struct Softmax {
     constexpr float UNDERFLOW = 104;  // exp(-104) is 0 in float32
     bool moved = false;
 #pragma unroll
-    for (int row = 0; row < 2; row++) moved |= tile_top[row] != MINUS_INFINITY && !(tile_top[row] < top[row] - UNDERFLOW);
+    for (int row = 0; row < 2; row++)
+      moved |= tile_top[row] != MINUS_INFINITY && !(tile_top[row] < top[row] - UNDERFLOW);
     return __any_sync(ALL_LANES, moved);
   }
 

@@ -59,8 +59,12 @@ struct Terms {
         const char *first = term_row(a, block, term, upper_row() + 8 * half);
         row.address = (unsigned long long)first;
         if (term.key_stride) continue;
-        row.limit = term.kind == TERM_LIMIT ? max(*(const int *)first, 0) : term.kind == TERM_KEEP && !*first ? 0 : NO_LIMIT;
-        row.added = term.kind == TERM_ADD ? load_element(first) : term.kind == TERM_ADD_FLOAT ? *(const float *)first : 0;
+        row.limit = term.kind == TERM_LIMIT             ? max(*(const int *)first, 0)
+                    : term.kind == TERM_KEEP && !*first ? 0
+                                                        : NO_LIMIT;
+        row.added = term.kind == TERM_ADD         ? load_element(first)
+                    : term.kind == TERM_ADD_FLOAT ? *(const float *)first
+                                                  : 0;
       }
     });
   }
@@ -91,7 +95,9 @@ struct Terms {
       const char *upper = stage + term.offset + upper_row() * term.pitch + first_column() * term.key_stride;
       const char *staged[2] = {upper + own[0].address % CHUNK, upper + 8 * term.pitch + own[1].address % CHUNK};
       if (term.key_stride == ELEMENT_BYTES) {
-        each_score(scores, [&](float &score, int row, int column) { score += load_element(staged[row] + ELEMENT_BYTES * column); });
+        each_score(scores, [&](float &score, int row, int column) {
+          score += load_element(staged[row] + ELEMENT_BYTES * column);
+        });
       } else if (term.key_stride == 1) {
         each_score(scores, [&](float &score, int row, int column) { score = staged[row][column] ? score : a.fill; });
       } else if (!IS_FLOAT && term.key_stride == 4) {
@@ -99,7 +105,9 @@ struct Terms {
       } else {
         float replacement = term.kind == TERM_KEEP ? a.fill : MINUS_INFINITY;
         int kept[2] = {own[0].limit - key - first_column(), own[1].limit - key - first_column()};
-        each_score(scores, [&](float &score, int row, int column) { score = column < kept[row] ? score + own[row].added : replacement; });
+        each_score(scores, [&](float &score, int row, int column) {
+          score = column < kept[row] ? score + own[row].added : replacement;
+        });
       }
     });
     if (a.keys - key < TILE_KEYS) {

@@ -57,10 +57,11 @@ struct KeysAndValues {
     }
     int key_bytes = a.key_size * ELEMENT_BYTES, value_bytes = a.value_size * ELEMENT_BYTES;
     if (with_keys)
-      copy_ragged<TILE_KEYS, KEY_BYTES, false>(stage, keys + (long long)key * key_bytes, rows, key_bytes, team_thread(), TEAM_THREADS);
+      copy_ragged<TILE_KEYS, KEY_BYTES, false>(stage, keys + (long long)key * key_bytes, rows, key_bytes, team_thread(),
+                                               TEAM_THREADS);
     if (with_values)
-      copy_ragged<TILE_KEYS, VALUE_BYTES, false>(stage + VALUES_OFFSET, values + (long long)key * value_bytes, rows, value_bytes,
-                                                 team_thread(), TEAM_THREADS);
+      copy_ragged<TILE_KEYS, VALUE_BYTES, false>(stage + VALUES_OFFSET, values + (long long)key * value_bytes, rows,
+                                                 value_bytes, team_thread(), TEAM_THREADS);
   }
 };
 

@@ -32,10 +32,14 @@ static bool read_term(const Tensor *tensor, int index, const int64_t scores[4], 
   else if (tensor->type == FLOAT) term->kind = TERM_ADD_FLOAT;
   else if (tensor->type == BOOL) term->kind = TERM_KEEP;
   else if (tensor->type == INT32) term->kind = TERM_LIMIT;
-  else return fail(error, "input %d has ONNX type %d. A term has Q's type, or is float32, bool or int32.", index, tensor->type);
-  if (tensor->rank > 4) return fail(error, "input %d has rank %d. A term has a rank of at most 4.", index, tensor->rank);
+  else
+    return fail(error, "input %d has ONNX type %d. A term has Q's type, or is float32, bool or int32.", index,
+                tensor->type);
+  if (tensor->rank > 4)
+    return fail(error, "input %d has rank %d. A term has a rank of at most 4.", index, tensor->rank);
   if (term->kind == TERM_LIMIT && tensor->shape[3] != 1)
-    return fail(error, "input %d is a limit of shape " SHAPE ". Its last dimension must be 1.", index, SIZES(tensor->shape));
+    return fail(error, "input %d is a limit of shape " SHAPE ". Its last dimension must be 1.", index,
+                SIZES(tensor->shape));
 
   long long strides[4], bytes = type_bytes(tensor->type);
   for (int axis = 3; axis >= 0; axis--) {
@@ -80,27 +84,39 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
   else if (k[1] ? q[1] % k[1] : q[1]) fault = "Q's heads must be a multiple of K's";
   else if (q[3] != k[3]) fault = "Q and K must have the same head size";
   else if (k[3] > MAX_HEAD_SIZE || v[3] > MAX_HEAD_SIZE) fault = "the kernel takes head sizes up to 256";
-  else if (k[2] > MAX_KEYS || (double)batch * q[1] * q[2] > MAX_ROWS) fault = "the kernel takes up to 2^28 keys and 2^30 rows";
-  if (fault) return fail(error, "Q is " SHAPE ", K " SHAPE " and V " SHAPE ": %s.", SIZES(q), SIZES(k), SIZES(v), fault);
-  if (attributes->splits < 0) return fail(error, "splits is %lld. It must be 0 or more.", (long long)attributes->splits);
+  else if (k[2] > MAX_KEYS || (double)batch * q[1] * q[2] > MAX_ROWS)
+    fault = "the kernel takes up to 2^28 keys and 2^30 rows";
+  if (fault)
+    return fail(error, "Q is " SHAPE ", K " SHAPE " and V " SHAPE ": %s.", SIZES(q), SIZES(k), SIZES(v), fault);
+  if (attributes->splits < 0)
+    return fail(error, "splits is %lld. It must be 0 or more.", (long long)attributes->splits);
 
   int group = k[1] ? q[1] / k[1] : 0, element = type_bytes(inputs[0].type);
-  *call = (Call){
-      .type = inputs[0].type,
-      .batch = batch,
-      .splits = attributes->splits,
-      .arguments = {
-          .q = inputs[0].data, .q_batch_heads = q[0] == 1 ? 0 : k[1],
-          .k = inputs[1].data, .k_batch_heads = k[0] == 1 ? 0 : k[1],
-          .v = inputs[2].data, .v_batch_heads = v[0] == 1 ? 0 : k[1],
-          .kv_heads = divisor(k[1]), .group = group, .queries = divisor(q[2]), .rows = group * q[2], .output_rows = batch * q[1] * q[2],
-          .keys = k[2], .key_size = k[3], .value_size = v[3],
-          .key_head_bytes = k[2] * k[3] * element, .value_head_bytes = v[2] * v[3] * element,
-          .scale = attributes->softcap != 0 ? attributes->scale / attributes->softcap : attributes->scale,
-          .softcap = attributes->softcap,
-          .fill = attributes->fill,
-          .zero_masked_rows = attributes->zero_masked_rows || k[2] == 0,  // a sum over no keys is 0
-          .term_count = count - 3,
-      }};
+  *call = (Call){.type = inputs[0].type,
+                 .batch = batch,
+                 .splits = attributes->splits,
+                 .arguments = {
+                     .q = inputs[0].data,
+                     .q_batch_heads = q[0] == 1 ? 0 : k[1],
+                     .k = inputs[1].data,
+                     .k_batch_heads = k[0] == 1 ? 0 : k[1],
+                     .v = inputs[2].data,
+                     .v_batch_heads = v[0] == 1 ? 0 : k[1],
+                     .kv_heads = divisor(k[1]),
+                     .group = group,
+                     .queries = divisor(q[2]),
+                     .rows = group * q[2],
+                     .output_rows = batch * q[1] * q[2],
+                     .keys = k[2],
+                     .key_size = k[3],
+                     .value_size = v[3],
+                     .key_head_bytes = k[2] * k[3] * element,
+                     .value_head_bytes = v[2] * v[3] * element,
+                     .scale = attributes->softcap != 0 ? attributes->scale / attributes->softcap : attributes->scale,
+                     .softcap = attributes->softcap,
+                     .fill = attributes->fill,
+                     .zero_masked_rows = attributes->zero_masked_rows || k[2] == 0,  // a sum over no keys is 0
+                     .term_count = count - 3,
+                 }};
   return read_terms(inputs + 3, (int64_t[]){batch, q[1], q[2], k[2]}, call->type, &call->arguments, error);
 }

@@ -25,14 +25,14 @@ typedef struct {
   unsigned attribute_count;
 } LaunchConfig;
 
-#define DRIVER_FUNCTIONS(X)                                                                                    \
-  X(cuGetErrorString, int, const char **)                                                                      \
-  X(cuDeviceGetAttribute, int *, int, int)                                                                     \
-  X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *, unsigned)              \
-  X(cuLibraryGetKernel, void **, void *, const char *)                                                         \
-  X(cuKernelSetAttribute, int, int, void *, int)                                                               \
-  X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                                          \
-  X(cuStreamIsCapturing, void *, int *)                                                                        \
+#define DRIVER_FUNCTIONS(X)                                                                       \
+  X(cuGetErrorString, int, const char **)                                                         \
+  X(cuDeviceGetAttribute, int *, int, int)                                                        \
+  X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *, unsigned) \
+  X(cuLibraryGetKernel, void **, void *, const char *)                                            \
+  X(cuKernelSetAttribute, int, int, void *, int)                                                  \
+  X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                             \
+  X(cuStreamIsCapturing, void *, int *)                                                           \
   X(cuMemsetD32Async, void *, unsigned, size_t, void *)
 
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
@@ -88,7 +88,8 @@ static bool load(const Image *image, const Card *card, Kernels *kernels, Error *
   if (!kernels->library && !CUDA(cuLibraryLoadData, &kernels->library, image->cubin, NULL, NULL, 0, NULL, NULL, 0))
     return false;
   for (int i = 0; i < COUNT(ENTRIES); i++) {
-    if (!kernels->handles[i] && !CUDA(cuLibraryGetKernel, &kernels->handles[i], kernels->library, ENTRIES[i])) return false;
+    if (!kernels->handles[i] && !CUDA(cuLibraryGetKernel, &kernels->handles[i], kernels->library, ENTRIES[i]))
+      return false;
     if (!CUDA(cuKernelSetAttribute, MAX_DYNAMIC_SHARED_MEMORY, card->shared_bytes, kernels->handles[i], card->ordinal))
       return false;
   }
@@ -105,13 +106,16 @@ bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
 
   void *arguments[] = {&plan->arguments};
   LaunchAttribute cluster = {CLUSTER_DIMENSION, {plan->arguments.splits.value, 1, 1}};
-  LaunchConfig attend = {{plan->blocks, 1, 1}, {plan->threads, 1, 1}, plan->shared_bytes, stream, &cluster, plan->arguments.clustered};
-  if (!CUDA(cuLaunchKernelEx, &attend, kernels->handles[plan->plain ? ATTEND_PLAIN : ATTEND], arguments, NULL)) return false;
+  LaunchConfig attend = {{plan->blocks, 1, 1},     {plan->threads, 1, 1}, plan->shared_bytes, stream, &cluster,
+                         plan->arguments.clustered};
+  if (!CUDA(cuLaunchKernelEx, &attend, kernels->handles[plan->plain ? ATTEND_PLAIN : ATTEND], arguments, NULL))
+    return false;
   if (!plan->merge_blocks || plan->arguments.arrivals) return true;
 
   // From Hopper on, the second kernel starts beside the first and waits for it on the card.
   LaunchAttribute overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
-  LaunchConfig merge = {{plan->merge_blocks, 1, 1}, {MERGE_THREADS, 1, 1}, 0, stream, &overlap, card->architecture >= 90};
+  LaunchConfig merge = {{plan->merge_blocks, 1, 1}, {MERGE_THREADS, 1, 1}, 0, stream, &overlap,
+                        card->architecture >= 90};
   return CUDA(cuLaunchKernelEx, &merge, kernels->handles[MERGE_ALL], arguments, NULL);
 }
 

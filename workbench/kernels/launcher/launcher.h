@@ -61,7 +61,7 @@ enum { ARRIVAL_COUNTERS = 1024 };
 typedef struct {
   Arguments arguments;
   const Image *image;
-  bool plain;  // the image's shorter kernel can run it
+  bool plain;     // the image's shorter kernel can run it
   bool clusters;  // the card and the image have them
   int blocks, threads, shared_bytes;
   size_t record_bytes;

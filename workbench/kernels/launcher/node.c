@@ -41,7 +41,8 @@ static OrtStatus *set_up(Node *node, const OrtKernelInfo *info) {
   TRY(ort.AllocatorGetInfo(node->allocator, &node->memory));
   TRY(ort.MemoryInfoGetId(node->memory, &ordinal));
   if (!describe_card(ordinal, &node->card, &error)) return ort.CreateStatus(ORT_FAIL, error.text);
-  return ort.AllocatorAlloc(node->allocator, MAX_STREAMS * ARRIVAL_COUNTERS * sizeof(unsigned), (void **)&node->counters);
+  return ort.AllocatorAlloc(node->allocator, MAX_STREAMS * ARRIVAL_COUNTERS * sizeof(unsigned),
+                            (void **)&node->counters);
 }
 
 OrtStatus *create_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **created) {
@@ -70,10 +71,10 @@ static unsigned *counters_of(Node *node, void *stream) {
   unsigned *counters = node->counters + slot * ARRIVAL_COUNTERS;
   if (slot == node->stream_count) {
     Error error;
-    if (slot < MAX_STREAMS && stream != PER_THREAD_STREAM && !is_capturing(stream) && zero_counters(counters, stream, &error))
+    if (slot < MAX_STREAMS && stream != PER_THREAD_STREAM && !is_capturing(stream) &&
+        zero_counters(counters, stream, &error))
       node->streams[node->stream_count++] = stream;
-    else
-      counters = NULL;
+    else counters = NULL;
   }
   pthread_mutex_unlock(&node->lock);
   return counters;
@@ -104,7 +105,8 @@ static OrtStatus *read_inputs(const Node *node, OrtKernelContext *context, Call 
     if (value) TRY(read_tensor(value, &inputs[count++]));
   }
   Error error;
-  if (!read_call(inputs, count, &node->attributes, call, &error)) return ort.CreateStatus(ORT_INVALID_ARGUMENT, error.text);
+  if (!read_call(inputs, count, &node->attributes, call, &error))
+    return ort.CreateStatus(ORT_INVALID_ARGUMENT, error.text);
   if (call->type == FLOAT) {
     void *use_tf32 = NULL;
     ignore(ort.KernelContext_GetResource(context, CUDA_RESOURCE_VERSION, CUDA_RESOURCE_USE_TF32, &use_tf32));
@@ -143,7 +145,8 @@ OrtStatus *run_node(void *pointer, OrtKernelContext *context) {
 
   // The provider's arena knows the stream, so the records can go back to it while the kernel is still queued.
   float **records = &plan.arguments.records;
-  if (plan.record_bytes) TRY(ort.KernelContext_GetScratchBuffer(context, node->memory, plan.record_bytes, (void **)records));
+  if (plan.record_bytes)
+    TRY(ort.KernelContext_GetScratchBuffer(context, node->memory, plan.record_bytes, (void **)records));
   bool launched = launch(&plan, &node->card, stream, &error);
   if (*records) ignore(ort.AllocatorFree(node->allocator, *records));
   return launched ? NULL : ort.CreateStatus(ORT_FAIL, error.text);

@@ -128,7 +128,8 @@ static OrtStatus *create_domain(void *const *api) {
   return NULL;
 }
 
-__attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options, const OrtApiBase *base) {
+__attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options,
+                                                                    const OrtApiBase *base) {
   void *const *api = base->GetApi(ORT_VERSION);
   if (!api) {
     OrtStatus *(*create_status)(int, const char *) = base->GetApi(1)[0];

@@ -8,7 +8,12 @@ enum {
 };
 
 // Times, as the bytes that one multiprocessor of an H200 reads meanwhile: about 64 KiB in a microsecond.
-enum { BLOCK_START_COST = 32 << 10, CLUSTER_MERGE_COST = 24 << 10, GLOBAL_MERGE_COST = 90 << 10 };
+enum {
+  BLOCK_START_COST = 32 << 10,
+  CLUSTER_MERGE_COST = 24 << 10,
+  GLOBAL_MERGE_COST = 112 << 10,
+  COST_PER_MERGED_SPLIT = 1 << 10,
+};
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -70,9 +75,9 @@ static bool fit(Plan *plan, const Card *card, int64_t blocks) {
   if (!has_lone_warps(plan->image))
     return lay_out(plan, 1, 2) <= (crowded ? half : card->shared_bytes) || lay_out(plan, 1, 1) <= card->shared_bytes;
 
-  int teams = crowded ? MAX_TEAMS / 2 : MAX_TEAMS;
-  teams = larger(1, smaller(teams, divide_up(plan->arguments.keys, plan->image->tile_keys)));
-  if (crowded && lay_out(plan, teams, 3) <= half) return true;
+  int tiles = larger(1, divide_up(plan->arguments.keys, plan->image->tile_keys));
+  int teams = smaller(tiles, crowded ? MAX_TEAMS / 2 : MAX_TEAMS);
+  if (crowded && lay_out(plan, teams, smaller(MAX_STAGES, divide_up(tiles, teams))) <= half) return true;
   for (; teams > 0; teams--)
     if (lay_out(plan, teams, 2) <= card->shared_bytes) return true;
   return lay_out(plan, 1, 1) <= card->shared_bytes;
@@ -88,7 +93,8 @@ static bool fits_a_cluster(const Plan *plan, const Card *card, int64_t row_block
 static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t splits) {
   const Image *image = plan->image;
   int64_t tile = image->tile_keys * (image->key_size + image->value_size) * type_bytes(image->type);
-  int64_t merge = splits == 1 ? 0 : fits_a_cluster(plan, card, row_blocks, splits) ? CLUSTER_MERGE_COST : GLOBAL_MERGE_COST;
+  int64_t merge = splits > 1 ? GLOBAL_MERGE_COST + splits * COST_PER_MERGED_SPLIT : 0;
+  if (fits_a_cluster(plan, card, row_blocks, splits)) merge = CLUSTER_MERGE_COST;
   if (has_lone_warps(image)) {
     int64_t waves = divide_up(row_blocks * splits, card->multiprocessors);
     return waves * (BLOCK_START_COST + divide_up(rounds, splits) * plan->arguments.teams * tile) + merge;
@@ -98,11 +104,11 @@ static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int6
   return waves * (1 + divide_up(rounds, splits)) * tile * (image->precise ? 8 : 4) + merge;
 }
 
-// Tries the small counts, and those that just fill the card a few times. A larger count has to gain 5%.
+// Tries the small counts, and those that fill half the card, all of it, and so on. A larger count has to gain 5%.
 static int64_t choose_splits(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t most) {
   int64_t best = 1, least = cost(plan, card, row_blocks, rounds, 1);
-  for (int i = 2; i <= 2 * MAX_CLUSTER; i++) {
-    int64_t splits = smaller(most, i <= MAX_CLUSTER ? i : (i - MAX_CLUSTER) * card->multiprocessors / row_blocks);
+  for (int i = 2; i <= 3 * MAX_CLUSTER; i++) {
+    int64_t splits = smaller(most, i <= MAX_CLUSTER ? i : (i - MAX_CLUSTER) * card->multiprocessors / 2 / row_blocks);
     if (splits <= best) continue;
     if (splits > MAX_CLUSTER) splits = divide_up(rounds, divide_up(rounds, splits));  // the fewest that are as quick
     int64_t time = cost(plan, card, row_blocks, rounds, splits);
@@ -129,7 +135,8 @@ static void plan_merge(Plan *plan, const Card *card, int64_t row_blocks, int spl
 }
 
 static bool plan_image(const Call *call, const Card *card, const Image *image, Plan *plan) {
-  *plan = (Plan){.arguments = call->arguments, .image = image, .clusters = has_lone_warps(image) && card->architecture == 90};
+  *plan = (Plan){
+      .arguments = call->arguments, .image = image, .clusters = has_lone_warps(image) && card->architecture == 90};
   Arguments *a = &plan->arguments;
   a->regular = a->key_size == image->key_size && a->value_size == image->value_size &&
                ((uintptr_t)a->q | (uintptr_t)a->k | (uintptr_t)a->v) % CHUNK == 0;
@@ -153,9 +160,12 @@ bool plan_call(const Call *call, const Card *card, Plan *plan, Error *error) {
   if (wide && plan_image(call, card, wide, plan)) return true;
   const Image *narrow = find_image(call, card, true);
   if (!narrow)
-    return fail(error, "this library has no %s kernel for head sizes %d and %d on sm_%d. Build one with `workbench kernels`.",
-                call->type == FLOAT ? "float32" : call->type == FLOAT16 ? "float16" : "bfloat16", a->key_size,
-                a->value_size, card->architecture);
+    return fail(error,
+                "this library has no %s kernel for head sizes %d and %d on sm_%d. Build one with `workbench kernels`.",
+                call->type == FLOAT     ? "float32"
+                : call->type == FLOAT16 ? "float16"
+                                        : "bfloat16",
+                a->key_size, a->value_size, card->architecture);
   return plan_image(call, card, narrow, plan) ||
          fail(error, "the card's %d bytes of shared memory are too few for this call.", card->shared_bytes);
 }
