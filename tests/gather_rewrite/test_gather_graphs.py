@@ -165,6 +165,11 @@ def test_declined(model, words):
     assert words in reason(model)
 
 
+def test_only_a_concat_is_warned_of():
+    assert "slower" in rewritten(gather([5], [4, 0, 1, 2, 3])).steps[0].notes[0]
+    assert not rewritten(gather([5], [1, 2, 3])).steps[0].notes
+
+
 def test_skip():
     step = gather([4], [1, 2]).apply(wb.GatherRewrite(skip=["pick"])).steps[0]
     assert (len(step.rewritten), [item.node for item in step.declined]) == (0, ["pick"])

@@ -208,3 +208,9 @@ def test_verification_allows_for_the_loss():
     accuracy = wb.compare(model, model.apply("quantize"), provider="cpu", seconds=0).accuracy
     assert accuracy.verdict == "pass"
     assert 0.02 < accuracy.worst_rel_l2 < 0.2
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_both_passes_warn_of_two_bits_on_cuda(bits):
+    for step in matmul(normal(32, 4)).apply(wb.Quantize(bits=bits), "zero-point").steps:
+        assert (nbits.TWO_BITS_ON_CUDA in step.notes) == (bits == 2)

@@ -17,6 +17,11 @@ Array = npt.NDArray[Any]
 DOMAIN = "com.microsoft"
 INPUT, WEIGHTS, SCALES, ZERO_POINTS, G_IDX, BIAS = range(6)
 
+TWO_BITS_ON_CUDA = (
+    "On CUDA, ONNX Runtime 1.30 loads 2-bit layers and then gives NaN or infinities, with no error. "
+    "Run them on the CPU, or use 4 bits."
+)
+
 
 def is_nbits(node: ir.Node | None) -> bool:
     return walk.is_op(node, "MatMulNBits", domain=DOMAIN)

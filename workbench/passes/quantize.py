@@ -131,9 +131,7 @@ class Quantize(Pass):
                 f"On the CPU, ONNX Runtime dequantises {self.bits}-bit weights in every run, which is slow."
             )
         if self.bits == 2:
-            edit.note(
-                "Only recent CUDA builds of ONNX Runtime take 2 bits. Compare on the provider that you use."
-            )
+            edit.note(nbits.TWO_BITS_ON_CUDA)
 
     def _store(self, match: Match, edit: Edit) -> tuple[Quantized, list[ir.Value]]:
         """In the main graph, where all the layers that share these weights can see them."""

@@ -12,8 +12,13 @@ from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
-from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Step, View, steps_for
+from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Step, View, steps_for
 from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
+
+_COPIES_TWICE = (
+    "Slices and a Concat copy each element twice, and on CUDA that is often slower than the Gather was. "
+    "Compare, and list in skip any roll or window that loses."
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ class GatherRewrite(Pass):
             else:
                 result = write_steps(build, data, match.steps, selection, match.dtype)
                 how = _operators(result, data)
+                if any(isinstance(step, Join) for step in match.steps):
+                    edit.note(_COPIES_TWICE)
             old = node.outputs[0]
             if result.shape is not None and not old.is_graph_output():  # what the writer declared must stay
                 old.type, old.shape = result.type, result.shape

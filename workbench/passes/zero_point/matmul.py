@@ -48,6 +48,8 @@ class Converter:
         layer = read_layer(node, edit.facts)
         if isinstance(layer, str):
             return edit.decline(node, layer)
+        if layer.bits == 2:
+            edit.note(nbits.TWO_BITS_ON_CUDA)
         if self._is_done(layer):
             self.unchanged += 1
             return None
@@ -167,7 +169,8 @@ class Converter:
             edit.note(_FOLDED.format(name, " at 8 bits" if self._dtype in FLOATS else ""))
             shifted = " less 128" if self._dtype == DT.INT8 and layer.bits == 8 else ""
             return f"{name}{shifted}, packed on loading"
-        edit.note(_SLOW_KERNEL)
+        if layer.bits == 4:  # 2 bits has no fast kernel to lose
+            edit.note(_SLOW_KERNEL)
         if self._dtype == layer.dtype:
             return name
         own = type_name(layer.dtype)
