@@ -16,7 +16,7 @@ class ChangesPanel(Panel):
         self._unfolded: set[str] = set()
         self.table = text("scroll")
         self.actions |= {
-            "select": lambda node: graph.select(node) if graph.knows(node) else None,
+            "select": lambda node: graph.reveal([node]),
             "skip": lambda key, node: state.edit(
                 state.plan.skipping(key, node, node not in state.plan[key].skip)
             ),
@@ -63,7 +63,7 @@ class ChangesPanel(Panel):
                 "",
                 ("select", item.node),
                 tag(f"span.mark.{mark}", item.op_type, title=mark),
-                tag("code", tag("bdi", item.node), title=item.node),
+                tag("code", item.node, title=item.node),
                 tag("span", said),
                 aria_current="true" if item.node == self._graph.selected else None,
             ),

@@ -8,7 +8,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError
 from workbench.passes.options import Option, OptionValue, as_text
-from workbench.widgets.panel import row, styled
+from workbench.widgets.panel import help_text, row, styled
 
 
 class StopSlider(ipywidgets.SelectionSlider):
@@ -21,7 +21,7 @@ class StopSlider(ipywidgets.SelectionSlider):
         self.option = option
         self.restocking = False  # new stops reset the value for a moment, which is no edit
         stops = self._sorted({*option.stops, *option.choices, option.default})
-        super().__init__(options=stops, value=option.default, readout=False, continuous_update=False)
+        super().__init__(options=stops, value=option.default, continuous_update=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "value" and self.options:
@@ -76,7 +76,7 @@ def control_for(option: Option, refused: Callable[[Exception], None]) -> tuple[A
         control = Field(option.default) if option.choices else ipywidgets.IntText(option.default)
     control.description, control.tooltip = option.name, option.help
     readout = [_readout(control, refused)] if isinstance(control, StopSlider) else []
-    return control, row("option", control, *readout)
+    return control, row("option", control, *readout, help_text(option.help))
 
 
 def _readout(slider: StopSlider, refused: Callable[[Exception], None]) -> Any:

@@ -1,7 +1,7 @@
 """The graph before and after, side by side, with search, selection and colouring."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,8 +97,12 @@ class GraphView(Panel):
             self._followed = False
             self._visit(node)
 
-    def knows(self, node: str) -> bool:
-        return bool(self._diff and self._diff.knows(node))
+    def reveal(self, nodes: Iterable[str]) -> None:
+        """Select the first of these that the graphs have, unless one of them is selected already."""
+        with self._background.lock:
+            known = [node for node in nodes if self._diff and self._diff.knows(node)]
+            if known:
+                self.select(self.selected if self.selected in known else known[0])
 
     def colour(
         self,
@@ -131,7 +135,7 @@ class GraphView(Panel):
 
     def _clicked(self, _: Panes, message: dict[str, Any], buffers: object) -> None:
         with self._background.lock:
-            if self.knows(message["select"]):
+            if self._diff and self._diff.knows(message["select"]):
                 self._followed = False
                 self._visit(message["select"], None if message["beyond"] else message["side"])
 
@@ -197,7 +201,11 @@ class GraphView(Panel):
     def _scene(self, diff: Diff, side: str, colouring: Colouring | None) -> dict[str, Any]:
         drawn, total = self._drawings[side], count(len(diff.nodes[side]), "node")
         tally = Counter(diff.marks[side].values())
-        keys = (tag(f"span.mark.{mark}", f"{tally[mark]:,} {mark}") for mark in LEGENDS[side] if tally[mark])
+        keys = (
+            tag(f"span.mark.{mark}", f"{tally[mark]:,} ", tag("i", mark), title=mark)
+            for mark in LEGENDS[side]
+            if tally[mark]
+        )
         return {
             "title": side.capitalize(),
             "detail": total if drawn.nodes is None else f"{len(drawn.nodes):,} of {total}",
@@ -233,7 +241,7 @@ class GraphView(Panel):
         )
         return join(
             tag(f"b.mark.{mark}" if mark else "b", node.op_type, title=mark),
-            tag("code", name, title=name),
+            tag("code", tag("bdi", name), title=name),
             tag("span.story", story, title=story),
             next(calls, None),
             action(".link", ("open", "properties", side), "Properties"),

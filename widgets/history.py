@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from workbench.errors import WorkbenchError
 from workbench.jobs.history import Run, address, contrast
-from workbench.recipes import Recipe
+from workbench.passes.options import as_text
+from workbench.recipes import Recipe, parse_pass
 from workbench.reports.sentences import dims, duration, size
 from workbench.runtime.providers import LABELS
 from workbench.widgets.markup import Html, action, join, tag
@@ -12,7 +13,7 @@ from workbench.widgets.panel import Panel, set_shown, text
 from workbench.widgets.plan import Plan
 from workbench.widgets.runner import Runner
 from workbench.widgets.state import State
-from workbench.widgets.status import speed, verdict
+from workbench.widgets.status import error, speed, verdict
 
 PAGE = 50
 
@@ -71,14 +72,14 @@ class HistoryPanel(Panel):
                     state.load(run.source)
                 state.edit(plan)
                 state.configure(**run.settings)
-        except WorkbenchError as error:
-            state.complain(error)
+        except WorkbenchError as refusal:
+            state.complain(refusal)
 
     def _forget(self, key: str) -> None:
         try:
             self._history.remove(self._runs[key])
-        except WorkbenchError as error:
-            self._state.complain(error)
+        except WorkbenchError as refusal:
+            self._state.complain(refusal)
         self.refresh()
 
     def _show(self) -> None:
@@ -86,7 +87,7 @@ class HistoryPanel(Panel):
             "tr",
             *(
                 tag("th", name)
-                for name in ("", "When", "Model and passes", "Latency", "Speed", "Accuracy", "")
+                for name in ("", "When", "Model and passes", "Speed", "Accuracy", "Weights", "")
             ),
         )
         more = len(self._runs) == self._limit and action(".link", ("more",), "Show older runs")
@@ -103,7 +104,7 @@ class HistoryPanel(Panel):
     def _row(self, run: Run) -> Html:
         result, when = run.comparison, _when(run)
         ticked = str(run.id in self._picked).lower()
-        passes = ", ".join(result.passes) or "no passes"
+        passes = " · ".join(map(_brief, result.passes)) or "no passes"
         return tag(
             "tr",
             tag(
@@ -118,13 +119,21 @@ class HistoryPanel(Panel):
             ),
             tag("td.muted", when),
             tag(
-                "td.recipe", tag("b", result.model), " ", tag("code", passes), title=f"{run.source}\n{passes}"
+                "td.recipe", tag("b", result.model), tag("div.muted", passes), title=f"{run.source}\n{passes}"
             ),
             tag(
-                "td", _latency(run), " ", tag("span.muted", LABELS[result.provider]), title=result.environment
+                "td",
+                speed(result.latency),
+                tag("div.muted", f"{_latency(run)}, {LABELS[result.provider]}"),
+                title=result.environment,
             ),
-            tag("td", speed(result.latency)),
-            tag("td", verdict(result.accuracy), title=result.accuracy.reason),
+            tag(
+                "td",
+                verdict(result.accuracy),
+                tag("div.muted.error", error(result.accuracy)),
+                title=result.accuracy.reason,
+            ),
+            tag("td", size(run.weight_bytes[1])),
             tag(
                 "td",
                 action(
@@ -162,6 +171,21 @@ def side_by_side(older: Run, newer: Run) -> Html:
         rows.append(tag("tr", tag("th", label), *cells))
     head = tag("tr", tag("th"), tag("th", f"Older, {_when(older)}"), tag("th", f"Newer, {_when(newer)}"))
     return join(tag("p", tag("b", contrast(older, newer))), tag("table", head, *rows))
+
+
+def _brief(passed: str) -> str:
+    """A pass without the options that are at their defaults."""
+    try:
+        applied = parse_pass(passed)
+    except WorkbenchError:
+        return passed  # one of the user's own, which this kernel has not met
+    defaults = {name: option.default for name, option in applied.options().items()}
+    chosen = [
+        f"{name}={as_text(value)}"
+        for name, value in applied.settings().items()
+        if value != defaults.get(name)
+    ]
+    return " ".join([applied.name, *chosen, *[f"({len(applied.skip)} left out)"] * bool(applied.skip)])
 
 
 def _when(run: Run) -> str:

@@ -8,6 +8,8 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from workbench.widgets.markup import join
+
 
 def static(name: str) -> str:
     return (resources.files("workbench.widgets") / "static" / name).read_text(encoding="utf-8")
@@ -69,6 +71,11 @@ def column(classes: str, *children: ipywidgets.Widget) -> Any:
 
 def text(classes: str, markup: str = "") -> Any:
     return styled(ipywidgets.HTML(markup), classes)
+
+
+def help_text(sentence: str) -> Any:
+    """The tooltip of the controls beside it."""
+    return text("help hidden", join(sentence))
 
 
 def button(label: str, classes: str, clicked: Callable[[], object], tooltip: str | None = None) -> Any:

@@ -1,5 +1,6 @@
 """The list of passes with their controls. Nothing here knows any one pass."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
@@ -9,8 +10,8 @@ from workbench.passes.record import Step
 from workbench.recipes import PRESETS, Recipe, pass_class
 from workbench.reports.sentences import count
 from workbench.widgets.controls import Field, control_for
-from workbench.widgets.markup import action, join, tag
-from workbench.widgets.panel import Panel, button, close_tree, column, row, set_class, styled, text
+from workbench.widgets.markup import Html, action, join, tag
+from workbench.widgets.panel import Panel, button, close_tree, column, help_text, row, set_class, styled, text
 from workbench.widgets.plan import FREE_FORM, Entry, Plan, is_free_form
 from workbench.widgets.state import State
 
@@ -21,7 +22,7 @@ class PassCard:
     def __init__(self, state: State, entry: Entry) -> None:
         self._state, self._key, self._following = state, entry.key, False
         key, kind = entry.key, entry.kind
-        self.toggle = ipywidgets.Checkbox(description=kind.name, indent=False, tooltip=kind.summary())
+        self.toggle = ipywidgets.Checkbox(description=kind.name, indent=False)
         made = {name: control_for(option, state.complain) for name, option in kind.options().items()}
         if is_free_form(kind):
             field = Field(description=FREE_FORM, placeholder="NAME=VALUE, ...", tooltip=kind.summary())
@@ -29,7 +30,7 @@ class PassCard:
         self.controls = {name: control for name, (control, _) in made.items()}
         self._outcome = text("outcome")
 
-        def tool(label: str, icon: str, change: Any) -> Any:
+        def tool(label: str, icon: str, change: Callable[[Plan], Plan]) -> Any:
             return button(label, f"icon {icon}", lambda: state.edit(change(state.plan)))
 
         tools = row(
@@ -38,7 +39,7 @@ class PassCard:
             tool(f"Apply {kind.name} later", "down", lambda plan: plan.moved(key, 1)),
             tool(f"Remove {kind.name}", "close", lambda plan: plan.changed(key, on=False, listed=False)),
         )
-        head = row("card-head", self.toggle, tools)
+        head = row("card-head", self.toggle, tools, help_text(kind.summary()))
         self.box = column(f"card pass-{kind.name}", head, *(line for _, line in made.values()), self._outcome)
         self.follow(entry)
         for control in (self.toggle, *self.controls.values()):
@@ -57,10 +58,11 @@ class PassCard:
     def report(self, entry: Entry, step: Step | None) -> None:
         parts: list[object] = []
         if step:
-            declined = sum(item.node not in entry.skip for item in step.declined)
+            declined = [item.node for item in step.declined if item.node not in entry.skip]
+            rewritten = [item.node for item in step.rewritten]
             parts += [
-                tag("span", f"{len(step.rewritten):,} rewritten" if step.rewritten else "nothing rewritten"),
-                bool(declined) and tag("span.chip.declined", f"{declined:,} declined"),
+                _leading_to(".tally", rewritten, "rewritten") or tag("span", "nothing rewritten"),
+                _leading_to(".chip.declined", declined, "declined"),
                 step.lossy and tag("span.chip", "lossy", title="Results may differ by more than rounding"),
             ]
         if entry.skip:
@@ -80,8 +82,12 @@ class PassCard:
             )
 
 
+def _leading_to(classes: str, nodes: list[str], what: str) -> Html | None:
+    return action(classes, ("show", nodes[0]), f"{len(nodes):,} {what}", title="Show them") if nodes else None
+
+
 class PassesPanel(Panel):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, show_node: Callable[[str], None]) -> None:
         super().__init__("passes")
         self._state = state
         self._cards: dict[str, PassCard] = {}
@@ -90,6 +96,7 @@ class PassesPanel(Panel):
         self._adder.observe(self._chosen, "value")
         self.undo = button("Undo", "icon undo", state.undo, "Undo (Ctrl+Z)")
         self.redo = button("Redo", "icon redo", state.redo, "Redo (Ctrl+Shift+Z)")
+        self.actions["show"] = show_node
         self.actions["put_back"] = lambda key: state.edit(state.plan.changed(key, skip=()))
         heading = row("heading", text("title", "Passes"), self.undo, self.redo)
         self.arrange(heading, self._list, self._adder)

@@ -93,6 +93,12 @@ class Plan:
         others = tuple(name for name in self[key].skip if name != node)
         return self.changed(key, skip=(*others, node) if left_out else others)
 
+    def tuned_since(self, earlier: "Plan") -> str | None:
+        """The key of the pass that was switched on or given other options, if there is just one."""
+        was = {entry.key: entry.values for entry in earlier.active}
+        keys = [entry.key for entry in self.active if was.get(entry.key) != entry.values]
+        return keys[0] if len(keys) == 1 else None
+
     def for_another_model(self) -> "Plan":
         """Without the names of nodes, which belong to one model."""
         return Plan(tuple(replace(entry, skip=()) for entry in self.entries))

@@ -1,11 +1,13 @@
 """Which figures go with a result, for the results panel and for an export."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from matplotlib.figure import Figure
 
 from workbench.measure import recorded
+from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.reports import figures, sentences
 from workbench.widgets.curve import splits_attention
@@ -15,42 +17,53 @@ from workbench.widgets.state import Setup
 
 @dataclass(frozen=True)
 class Plot:
-    name: str
+    subject: str
     alt: str  # for screen readers
     draw: "partial[Figure]"  # takes `theme`
     recorded: bool = False
 
+    @property
+    def name(self) -> str:
+        return f"recorded-{self.subject}" if self.recorded else self.subject
+
+
+def recording(tuned: Model, setup: Setup) -> Comparison | None:
+    """The GPU run that ships for just these controls. The user's own inputs have sizes of their own."""
+    return recorded.find(tuned, setup.dims) if _may_be_sample(tuned) and not setup.inputs else None
+
 
 def plots(result: Result | None, tuned: Model | None, setup: Setup) -> list[Plot]:
     """The result's figures, each followed by its like from a GPU if these controls have a recording."""
-    found: list[Plot] = []
-    live = result and result.comparison
-    on_cpu = not live or live.provider == "cpu"
-    stand_in = tuned if on_cpu and setup.inputs is None else None  # the user's inputs set other sizes
-    for name, run in (
-        ("latency", live),
-        ("recorded-latency", stand_in and recorded.find(stand_in, setup.dims)),
-    ):
-        if run and run.latency:
-            alt = f"{sentences.where(run)}. {sentences.latency_sentence(run.latency)}"
-            found.append(Plot(name, alt, partial(figures.latency_figure, [run]), run.recorded))
-    split = stand_in if stand_in and splits_attention(stand_in) else None
-    curves = (
-        ("splits", result and result.curve, live.passes if live else ()),
-        (
-            "recorded-splits",
-            split and recorded.split_curve(split, setup.dims),
-            split and recorded.effective_passes(split),
-        ),
-    )
-    for name, curve, passes in curves:
-        if curve:
-            alt = f"Latency by split count. {sentences.where(curve.trials[0])}."
-            draw = partial(figures.splits_figure, [curve], recorded.split_count(passes or ()))
-            found.append(Plot(name, alt, draw, curve.trials[0].recorded))
-    if live:
-        errors = Plot(
-            "errors", f"Error of each output. {live.accuracy.reason}", partial(figures.errors_figure, live)
-        )
-        found.insert(len(found) if any(plot.recorded for plot in found) else 1, errors)
-    return found
+    live = result.comparison if result else None
+    latencies, curves = [], []
+    if result and live:
+        latencies += [_latency(live)] if live.latency else []
+        curves += [_splits(result.curve, live.passes)] if result.curve else []
+    if tuned and _may_be_sample(tuned) and (live is None or live.provider == "cpu"):
+        if run := recording(tuned, setup):
+            latencies.append(_latency(run))
+        if splits_attention(tuned) and (curve := recorded.split_curve(tuned, setup.dims)):
+            curves.append(_splits(curve, recorded.effective_passes(tuned)))
+    errors = [_errors(live)] if live else []
+    # Two figures go in a row, and a pair stays together.
+    return [*latencies, *curves, *errors] if len(latencies) == 2 else [*latencies, *errors, *curves]
+
+
+def _may_be_sample(tuned: Model) -> bool:
+    """Looking for a recording takes the model's fingerprint, which is slow for a large graph."""
+    return len(tuned.original.ir.graph) < 1000
+
+
+def _latency(run: Comparison) -> Plot:
+    alt = f"{sentences.where(run)}. {run.latency and sentences.latency_sentence(run.latency)}"
+    return Plot("latency", alt, partial(figures.latency_figure, [run]), run.recorded)
+
+
+def _splits(curve: Sweep, passes: Sequence[str]) -> Plot:
+    first = curve.trials[0]
+    draw = partial(figures.splits_figure, [curve], recorded.split_count(passes))
+    return Plot("splits", f"Latency by split count. {sentences.where(first)}.", draw, first.recorded)
+
+
+def _errors(run: Comparison) -> Plot:
+    return Plot("errors", f"Error of each output. {run.accuracy.reason}", partial(figures.errors_figure, run))

@@ -1,6 +1,7 @@
 """The plots of the last run, and for a sample those that were recorded on a GPU."""
 
 import base64
+import time
 
 from workbench.progress import Progress
 from workbench.reports import sentences
@@ -12,6 +13,7 @@ from workbench.widgets.runner import Result, Runner
 from workbench.widgets.state import State
 
 KEPT_IMAGES = 24
+GRAPH_FIRST = 0.1  # seconds; matplotlib would hold up the messages that carry the new graph
 
 
 class ResultsPanel(Panel):
@@ -37,6 +39,7 @@ class ResultsPanel(Panel):
                 return
 
             def draw(progress: Progress) -> Html:
+                time.sleep(GRAPH_FIRST)
                 tiles = []
                 for plot in plots(result, tuned, setup):
                     progress.raise_if_cancelled()

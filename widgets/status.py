@@ -1,5 +1,7 @@
 """One line that says where things stand: what is under way, what went wrong, or how the result measured."""
 
+from collections.abc import Iterator
+
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
@@ -7,92 +9,108 @@ from workbench.reports import sentences
 from workbench.runtime.providers import LABELS
 from workbench.widgets.markup import Html, join, tag
 from workbench.widgets.panel import Panel, text
+from workbench.widgets.plots import recording
 from workbench.widgets.runner import Runner
 from workbench.widgets.state import State
+
+NOTICEABLE = 1e-2  # an error that passes, since a lossy pass allows it, but that the user should weigh
 
 
 class StatusLine(Panel):
     def __init__(self, state: State, runner: Runner) -> None:
         super().__init__("status")
         self._state, self._runner = state, runner
+        self._recording: Comparison | None = None
         self.line = text("line")
         self.arrange(self.line)
-        state.follow(self._show, "loading", "rewriting", "problem", "setup")
+        state.follow(self._find_recording, "rewriting", "setup")
+        state.follow(self._show, "loading", "problem")
         runner.observe(lambda _: self._show(), ["results", "activity", "fraction", "outcome"])
 
+    def _find_recording(self) -> None:
+        state, setup = self._state, self._state.setup
+        self._take_recording(None)
+        state.background.cancel("recording", quietly=True)
+        if (tuned := state.tuned) and not state.rewriting:
+            state.background.start(
+                "recording", lambda _: recording(tuned, setup), self._take_recording, state.complain
+            )
+
+    def _take_recording(self, found: Comparison | None) -> None:
+        self._recording = found
+        self._show()
+
     def _show(self) -> None:
+        problem = self._state.problem and tag("p.bad", self._state.problem, role="alert")
+        self.line.value = join(problem, tag("div", *self._parts(), role="status"))
+
+    def _parts(self) -> Iterator[object]:
         state, runner = self._state, self._runner
         result, stale = runner.shown()
-        parts: list[object] = []
         if state.loading:
-            parts += [tag("span", f"Loading {state.loading}…"), tag("span.bar.waiting")]
-        elif runner.activity:
+            yield from (tag("span", f"Loading {state.loading}…"), tag("span.bar.waiting"))
+            return
+        if result and not (stale and runner.activity):
+            yield tag("span.verdicts" + ".stale" * stale, summary(result.comparison))
+        if runner.activity:
             percent = round(100 * runner.fraction)
-            bar = tag(
-                "span.bar",
-                role="progressbar",
-                aria_label="Run",
-                aria_valuenow=percent,
-                style=f"width:{percent}%",
-            )
-            parts += [
-                result and not stale and summary(result.comparison),
-                tag("span", f"{runner.activity}…"),
-                bar,
-            ]
-        else:
-            parts.append(runner.outcome and tag("span", runner.outcome))
-            if result:
-                parts.append(tag("span.verdicts" + ".stale" * stale, summary(result.comparison)))
-                parts.append(stale and tag("span.chip", "Stale: the controls have changed. Run again."))
-            elif state.source and not state.problem:
-                parts.append(
-                    tag(
-                        "span.muted",
-                        "Not measured yet. Run checks the result against the original, and times both.",
-                    )
-                )
-            parts.append(bool(state.source) and state.rewriting and tag("span.bar.waiting"))
-        problem = state.problem and tag("p.bad", state.problem, role="alert")
-        self.line.value = join(problem, tag("div", *parts, role="status"))
+            yield tag("span", f"{runner.activity}…")
+            width = f"width:{percent}%"
+            yield tag("span.bar", role="progressbar", aria_label="Run", aria_valuenow=percent, style=width)
+            return
+        yield runner.outcome and tag("span", runner.outcome)
+        if stale:
+            yield tag("span.chip", "Stale: run again")
+        elif state.source and not (result or state.problem):
+            yield tag("span.muted", "Press Run to check accuracy and speed on this machine.")
+        if (recorded := self._recording) and (not result or result.comparison.provider == "cpu"):
+            where = tag("span.muted", f"Recorded on {recorded.environment.device}: ")
+            hint = recorded.latency and sentences.latency_sentence(recorded.latency)
+            yield tag("span.recording", where, tag("b", speed(recorded.latency)), title=hint)
+        if state.source and state.rewriting:
+            yield tag("span.bar.waiting")
 
 
 def summary(comparison: Comparison) -> Html:
-    latency = comparison.latency
-    times = latency and f"{sentences.duration(latency.before_ms)} → {sentences.duration(latency.after_ms)} "
-    stock = (
-        latency
-        and latency.fused
-        and f" with the fused kernel, {sentences.duration(latency.stock_ms)} without"
-    )
-    where = (
-        f"{times or ''}on {'the ' * (comparison.provider == 'cpu')}{LABELS[comparison.provider]}{stock or ''}"
-    )
-    worst = comparison.accuracy.worst_rel_l2
-    error = "" if worst is None else f"error {sentences.error(worst)}" if worst else "identical"
+    accuracy, latency, provider = comparison.accuracy, comparison.latency, comparison.provider
+    times = "on the CPU" if provider == "cpu" else f"on {LABELS[provider]}"
+    if latency:
+        times = f"{sentences.duration(latency.before_ms)} → {sentences.duration(latency.after_ms)} {times}"
+    if latency and latency.fused:
+        times += f" with the fused kernel, {sentences.duration(latency.stock_ms)} without"
     return join(
         tag(
             "span",
-            tag("b", verdict(comparison.accuracy)),
+            tag("b", verdict(accuracy)),
             " ",
-            tag("span.muted", error),
-            title=comparison.accuracy.reason,
+            tag("span.muted", error(accuracy)),
+            title=accuracy.reason,
         ),
         tag(
-            "span", tag("b", speed(latency)), " ", tag("span.muted", where), title=sentences.where(comparison)
+            "span", tag("b", speed(latency)), " ", tag("span.muted", times), title=sentences.where(comparison)
         ),
     )
 
 
 def verdict(accuracy: Accuracy) -> Html:
-    kind, words = {
-        "pass": ("good", "✓ Accurate"),
-        "fail": ("bad", "✕ Inaccurate"),
-        "error": ("bad", "! Not verified"),
-    }[accuracy.verdict]
-    return tag(f"span.{kind}", words)
+    if accuracy.verdict != "pass":
+        return tag("span.bad", "✕ Inaccurate" if accuracy.verdict == "fail" else "! Not verified")
+    if (accuracy.worst_rel_l2 or 0.0) > NOTICEABLE:
+        return tag("span.caution", "✓ Within tolerance")
+    return tag("span.good", "✓ Accurate")
+
+
+def error(accuracy: Accuracy) -> str:
+    worst = accuracy.worst_rel_l2
+    if worst is None:
+        return accuracy.reason
+    return (
+        f"error {worst:.1%}" if worst >= 1e-3 else f"error {sentences.error(worst)}" if worst else "identical"
+    )
 
 
 def speed(latency: Latency | None) -> Html:
-    kind = {"faster": ".good", "slower": ".bad"}.get((latency and latency.verdict) or "", "")
-    return tag(f"span{kind}", sentences.change(latency) if latency else "not timed")
+    if latency is None:
+        return tag("span", "not timed")
+    kind = ".good" if latency.verdict == "faster" else ".bad" if latency.verdict == "slower" else ""
+    return tag(f"span{kind}", sentences.change(latency))

@@ -58,11 +58,12 @@ class Workbench(Panel):
             self.configure(provider=provider, dims=dims or {}, inputs=inputs)
             self._runner = runner = Runner(state, History())
             self.graph = GraphView(background=state.background)
-            self.passes, self.setup = PassesPanel(state), SetupPanel(state)
+            self.passes, self.setup = PassesPanel(state, self._show_changes), SetupPanel(state)
             self.changes = ChangesPanel(state, self.graph)
             self.results, self.history = ResultsPanel(state, runner), HistoryPanel(state, runner)
             self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner)
             self.status = StatusLine(state, runner)
+            self._drawn_plan = state.plan
             self._lay_out()
             state.follow(self._show_model, "rewriting", "loading")
             runner.observe(lambda _: self._show_running(), "activity")
@@ -149,6 +150,10 @@ class Workbench(Panel):
         self._drawers.show(None)
         self.load(source)
 
+    def _show_changes(self, node: str) -> None:
+        self._tabs.show(self.changes)
+        self.graph.reveal([node])
+
     def _run_or_cancel(self) -> None:
         self.cancel() if self._runner.activity else self.run()
 
@@ -174,6 +179,10 @@ class Workbench(Panel):
             return  # the graphs stay until there are new ones
         notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."
         self.graph.show(source, state.tuned, notice)
+        step = state.steps().get(state.plan.tuned_since(self._drawn_plan) or "")
+        self._drawn_plan = state.plan
+        if step and step.rewritten:
+            self.graph.reveal(item.node for item in step.rewritten)
         sizes = (size(weight_bytes(model.ir)) for model in (source, state.tuned or source))
         about = f"{' → '.join(dict.fromkeys(sizes))} of weights"
         self._about.value = tag("span", about, " · ", source.origin.source, title=source.origin.source)

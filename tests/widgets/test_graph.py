@@ -41,6 +41,19 @@ def test_a_click_on_a_change_leads_both_panes_to_it(ui):
     assert shown == [rewrite.node, rewrite.replacement]
 
 
+def test_the_graph_goes_to_the_rewrite_of_the_pass_that_was_touched(ui):
+    ui.graph.select("odds")
+    ui.control("flash-decoding", "splits").value = 4
+    ui.wait(60)
+    assert ui.graph.selected == "softmax"
+    ui.control("gather-rewrite").value = False
+    ui.wait(60)
+    assert ui.graph.selected == "softmax"
+    ui.control("gather-rewrite").value = True
+    ui.wait(60)
+    assert ui.graph.selected == "evens"
+
+
 def test_a_node_that_was_swallowed_leads_to_what_swallowed_it(ui):
     ui.graph.select("keys")
     assert node_named(ui.model, scene(ui.graph, "after")["selected"]).op_type == "FlashDecode"

@@ -84,6 +84,7 @@ function readOnlyOnnx(view, host) {
 class Viewer {
   constructor(view, listener) {
     Object.assign(this, { view, listener, scene: null, drawn: null, zoom: START_ZOOM, nodes: new Map() });
+    this.queue = Promise.resolve();
     this.darkRules = [...document.styleSheets]
       .flatMap((sheet) => [...sheet.cssRules])
       .filter((rule) => rule.conditionText?.includes("prefers-color-scheme"));
@@ -99,12 +100,28 @@ class Viewer {
     const render = view.render.bind(view);
     view.render = async (...target) => {
       this.zoom = view.target?.zoom ?? this.zoom;
-      const status = await render(...target);
+      document.body.inert = true; // Netron's own buttons fail while there is no graph
+      const status = await render(...target).finally(() => (document.body.inert = false));
       if (view.target) this.rendered();
       return status;
     };
-    // Text has no size in a hidden frame, so drawing waits until the frame shows.
-    new ResizeObserver(() => this.draw()).observe(document.documentElement);
+    new ResizeObserver(() => this.resized()).observe(document.documentElement);
+  }
+
+  /** Keeps the same point in the middle. Text has no size in a hidden frame, so drawing waits for this too. */
+  resized() {
+    const [width, height] = this.size ?? [0, 0];
+    this.size = [innerWidth, innerHeight];
+    if (width && innerWidth) container.scrollBy((width - innerWidth) / 2, (height - innerHeight) / 2);
+    else if (this.view.target) this.centre("instant");
+    this.inTurn(() => this.update());
+  }
+
+  /** Netron can do one thing at a time. */
+  inTurn(step) {
+    this.queue = this.queue.then(step).catch((error) => {
+      this.listener.state("failed", `Netron cannot draw this graph: ${error.message}`);
+    });
   }
 
   setTheme({ dark, colours }) {
@@ -113,31 +130,31 @@ class Viewer {
   }
 
   show(scene, load) {
-    const previous = this.scene;
+    if (scene.digest !== this.scene?.digest) this.view._worker.cancel();
     Object.assign(this, { scene, load });
-    if (scene.digest !== previous?.digest) this.view._worker.cancel();
-    if (scene.digest !== this.drawn || this.drawing) return this.draw();
-    const moved = scene.visit !== previous.visit;
-    if (moved && this.view._path.length > 1) return this.view._updateTarget(this.view.model, this.view._path.slice(-1));
-    this.decorate();
-    if (moved) this.centre("smooth");
+    this.inTurn(() => this.update());
   }
 
-  async draw() {
-    if (this.drawing || !this.scene || this.scene.digest === this.drawn || !container.clientWidth) return;
-    const { digest } = this.scene;
-    this.drawing = true;
-    this.listener.state("drawing");
-    try {
+  async update() {
+    if (!this.scene || !container.clientWidth) return;
+    const { digest, visit } = this.scene;
+    const moved = visit !== this.visited;
+    this.visited = visit;
+    if (digest !== this.drawn || !this.view.target) {
+      this.listener.state("drawing");
       await this.view.open({ identifier: "model.onnx", bytes: new Uint8Array(await this.load()) });
       this.drawn = this.view.target && container.clientWidth ? digest : null;
-      if (this.drawn === this.scene.digest) this.listener.state("drawn");
-    } catch (error) {
-      this.drawn = digest;
-      this.listener.state("failed", `Netron cannot draw this graph: ${error.message}`);
+    } else {
+      if (moved) await this.leaveBody();
+      this.decorate();
+      if (moved) this.centre("smooth");
     }
-    this.drawing = false;
-    this.draw();
+    if (this.drawn === this.scene.digest) this.listener.state("drawn");
+  }
+
+  async leaveBody() {
+    const { model, _path: path } = this.view;
+    if (path.length > 1) await this.view._updateTarget(model, path.slice(-1));
   }
 
   rendered() {
@@ -195,11 +212,13 @@ class Viewer {
     }
   }
 
-  async open(part) {
-    if (this.view._path.length > 1) await this.view._updateTarget(this.view.model, this.view._path.slice(-1));
-    const node = this.nodes.get(this.scene.selected)?.value;
-    if (node && part === "body") await this.view.pushTarget(node.type, node);
-    else if (node) this.view.showNodeProperties(node);
+  open(part) {
+    this.inTurn(async () => {
+      await this.leaveBody();
+      const node = this.view.target && this.nodes.get(this.scene.selected)?.value;
+      if (node && part === "body") await this.view.pushTarget(node.type, node);
+      else if (node) this.view.showNodeProperties(node);
+    });
   }
 }
 
@@ -221,6 +240,7 @@ window.startViewer = async (shared, listener) => {
   view._worker = new Layouts(shared);
   view.options.attributes = true;
   readOnlyOnnx(view, host);
+  view._timeout = async () => {}; // pauses for a spinner that is not shown
   const viewer = new Viewer(view, listener);
   await view.start();
   view.show("default");

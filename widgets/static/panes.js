@@ -81,7 +81,7 @@ function createPane(side, model, shared, el) {
       select: (node, beyond) => model.send({ select: node, side, beyond }),
       state(state, message = "") {
         section.dataset.state = state;
-        notice.textContent = message;
+        notice.textContent = model.get("scene")[side]?.notice ?? message;
       },
     });
     viewer?.setTheme(theme(el));

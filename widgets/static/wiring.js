@@ -37,10 +37,20 @@ function save(name, parts) {
 function revealCurrent(panel) {
   const list = panel.querySelector(":scope > .wb-scroll");
   const current = list?.querySelector("[aria-current]");
-  if (!current || current.dataset.call === list.dataset.revealed) return;
+  if (!current?.offsetParent || current.dataset.call === list.dataset.revealed) return;
   list.dataset.revealed = current.dataset.call;
   const [outer, inner] = [list.getBoundingClientRect(), current.getBoundingClientRect()];
   if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
+}
+
+/** ipywidgets gives a checkbox its own label for a tooltip, and a slider's handle no name. */
+function explainControls(panel) {
+  for (const help of panel.querySelectorAll(".wb-help")) {
+    help.parentElement.querySelectorAll("label, label *, select").forEach((part) => (part.title = help.textContent));
+  }
+  for (const handle of panel.querySelectorAll(".noUi-handle")) {
+    handle.ariaLabel = handle.closest(".widget-slider").querySelector(".widget-label").textContent;
+  }
 }
 
 function wire(model, panel, signal) {
@@ -71,9 +81,13 @@ function wire(model, panel, signal) {
       [...panel.querySelectorAll("[data-call]")].find((one) => one.dataset.call === focused)?.focus({ preventScroll: true });
     }
     revealCurrent(panel);
+    explainControls(panel);
   });
+  explainControls(panel);
   changes.observe(panel, { childList: true, subtree: true });
-  signal.addEventListener("abort", () => changes.disconnect());
+  const shown = new ResizeObserver(() => revealCurrent(panel));
+  shown.observe(panel);
+  signal.addEventListener("abort", () => [changes, shown].forEach((observer) => observer.disconnect()));
 }
 
 function render({ model, el }) {
