@@ -99,8 +99,8 @@ static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int6
     int64_t waves = divide_up(row_blocks * splits, card->multiprocessors);
     return waves * (BLOCK_START_COST + divide_up(rounds, splits) * plan->arguments.teams * tile) + merge;
   }
-  // Arithmetic sets the pace here, two blocks run side by side, and a block's start and end take about a tile's time.
-  int64_t waves = divide_up(row_blocks * splits, 2 * card->multiprocessors);
+  // Arithmetic sets the pace here, eight warps run side by side, and a block's start and end take a tile's time.
+  int64_t waves = divide_up(row_blocks * splits, 8 / image->team_warps * card->multiprocessors);
   return waves * (1 + divide_up(rounds, splits)) * tile * (image->precise ? 8 : 4) + merge;
 }
 
