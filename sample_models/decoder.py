@@ -38,8 +38,7 @@ def build() -> onnx.ModelProto:
     return assemble(text, writer.tensors)
 
 
-# A key is visible where it is no padding and no later than the query. Counting along the mask says both
-# without asking for any length, which would send work to the CPU in every step.
+# A key is visible where it is no padding and no later than the query.
 _PROLOGUE = """
     hidden0 = Gather(embedding, input_ids)
 
@@ -50,17 +49,18 @@ _PROLOGUE = """
     sin = Sin(angles)
     signed_sin = Mul(sin, rotation_signs)
 
-    ids_float = Cast<to = 1>(input_ids)
-    new_tokens = Clip(ids_float, one, one)
-    query_age = CumSum<reverse = 1>(new_tokens, axis_1)
-    query_age_4d = Unsqueeze(query_age, axes_1_3)
-    mask_float = Cast<to = 1>(attention_mask)
-    all_tokens = Clip(mask_float, one, one)
-    key_age = CumSum<reverse = 1>(all_tokens, axis_1)
-    real_key_age = Mul(key_age, mask_float)
-    key_age_4d = Unsqueeze(real_key_age, axes_1_2)
-    hidden_keys = Less(key_age_4d, query_age_4d)
-    mask = Where(hidden_keys, lowest, zero)
+    past_lengths = Shape<start = 2, end = 3>("past_key_values.0.key")
+    total_lengths = Shape<start = 1>(attention_mask)
+    past_length = Squeeze(past_lengths)
+    total_length = Squeeze(total_lengths)
+    key_positions = Range(first, total_length, step)
+    query_positions = Range(past_length, total_length, step)
+    query_rows = Unsqueeze(query_positions, axis_1)
+    causal = LessOrEqual(key_positions, query_rows)
+    real = Cast<to = 9>(attention_mask)
+    real_4d = Unsqueeze(real, axes_1_2)
+    visible = And(causal, real_4d)
+    mask = Where(visible, zero, lowest)
 """
 
 
@@ -82,11 +82,12 @@ class _Writer:
             "odd_columns": np.arange(1, 2 * MLP, 2, dtype=np.int64),
             "packed_shape": ints(0, 0, HEADS + 2 * KV_HEADS, HEAD_SIZE),
             "hidden_shape": ints(0, 0, HIDDEN),
-            "axis_1": np.array(1, np.int64),
+            "first": np.array(0, np.int64),
+            "step": np.array(1, np.int64),
+            "axis_1": ints(1),
             "axes_1_2": ints(1, 2),
             "axes_1_3": ints(1, 3),
             "zero": np.array(0, np.float32),
-            "one": np.array(1, np.float32),
             "lowest": np.array(np.finfo(np.float32).min),
             "epsilon": np.array(1e-6, np.float32),
             "scale": np.array(HEAD_SIZE**-0.5, np.float32),

@@ -18,6 +18,7 @@ from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
 from workbench.passes.record import Step
+from workbench.passes.static_cache import StaticCache
 from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
@@ -37,6 +38,7 @@ __all__ = [
     "Quantize",
     "Recipe",
     "RunError",
+    "StaticCache",
     "Step",
     "Sweep",
     "WorkbenchError",

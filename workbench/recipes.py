@@ -16,7 +16,10 @@ from workbench.passes.base import Pass
 
 RECIPE_VERSION = 1
 METADATA_KEY = "workbench.recipe"
-PRESETS = {"default": ("flash-decoding", "gather-rewrite", "zero-point")}
+PRESETS = {
+    "default": ("flash-decoding", "gather-rewrite", "zero-point"),
+    "llm-decode": ("flash-decoding", "static-cache", "gather-rewrite", "zero-point", "cleanup", "fuse"),
+}
 
 _WORD = r'\s*("(?:[^"\\]|\\.)*"|[^,="]+)\s*'
 _SETTING = re.compile(rf"{_WORD}={_WORD}(?:,|\Z)")

@@ -55,7 +55,7 @@ def test_a_model_that_the_runtime_refuses():
 def endless(tmp_path):
     path = parse(ENDLESS, forever=2**62, yes=True).save(tmp_path / "endless.onnx")
     (feed := Stored(tmp_path / "feed")).write({"x": np.ones(2, np.float32)})
-    return Target(path), feed, feed
+    return Target(path), feed, feed, {}
 
 
 def new_children(before):

@@ -27,3 +27,8 @@ def inspect(model: arguments.ModelArgument, as_json: arguments.Json = False) -> 
     terminal.print_steps(found.findings, most=3)
     for name, refusal in found.refusals.items():
         terminal.say((name, "bold"), f"  {refusal}")
+    if found.suggested_recipe:
+        terminal.say()
+        terminal.say(
+            "This is a decoder with a KV cache. Try ", (f"--recipe {found.suggested_recipe}", "bold"), "."
+        )

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from workbench import kernels
 from workbench.errors import RunError
-from workbench.graph import writing
+from workbench.graph import kv_cache, writing
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
@@ -83,14 +83,16 @@ class Bench:
         return Stored(self._folder / f"{next(self._numbers)}.arrays")
 
     def feed(self, inputs: InputSet, model: Model) -> Stored:
-        key = (inputs, tuple((value.name, value.dtype) for value in model.ir.graph.inputs))
+        key = (inputs, tuple((value.name, value.dtype, str(value.shape)) for value in model.ir.graph.inputs))
         if key not in self._feeds:
             self._feeds[key] = self.new_store()
             self._feeds[key].write(inputs.for_model(model))
         return self._feeds[key]
 
     def stage(self, model: Model, progress: Progress) -> Staged:
-        stock = Target(self.file(model.ir), self.provider, self._options)
+        cache = kv_cache.find(model.ir)
+        in_place = tuple(cache.names.items()) if cache.static_length else ()
+        stock = Target(self.file(model.ir), self.provider, self._options, in_place=in_place)
         library = None
         if self.provider == "cuda" and (variants := kernel_variants(model.ir)):
             try:
@@ -102,11 +104,7 @@ class Bench:
 
     def exact(self, target: Target) -> Target:
         """The target without TF32, which alone costs about 1e-3, unless the user chose."""
-        if target.provider != "cuda":
-            return target
-        return replace(
-            target, provider_options=tuple({"use_tf32": "0", **dict(target.provider_options)}.items())
-        )
+        return target.with_options(use_tf32="0") if target.provider == "cuda" else target
 
     @contextlib.contextmanager
     def temporarily(self, progress: Progress) -> Iterator[None]:

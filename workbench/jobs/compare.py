@@ -4,19 +4,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.errors import RunError, WorkbenchError
-from workbench.graph import walk
+from workbench.errors import WorkbenchError
 from workbench.jobs.bench import Bench
+from workbench.jobs.timing import measure_latency
 from workbench.jobs.verifying import Verifier
 from workbench.measure.inputs import InputMaker, InputSet, UserInputs
-from workbench.measure.latency import Latency, summarize
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance, default_tolerance
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
-from workbench.runtime import host, tensors
 
-SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
 DEFAULT_SECONDS = 2.0
 
 
@@ -85,7 +82,9 @@ def compare_each(
             )
             with bench.temporarily(stage):
                 accuracy = verifier.verify(after, allowed, stage.part(0, 0.4 if seconds else 1))
-                latency, notes = _time(bench, before, after, timed_inputs, seconds, stage.part(0.4, 1))
+                latency, notes = measure_latency(
+                    bench, before, after, timed_inputs, seconds, stage.part(0.4, 1)
+                )
             yield Comparison(
                 model=before.name,
                 fingerprint=before.fingerprint,
@@ -122,43 +121,3 @@ def _prepare(
     if limit and maker.sizes(sets[0].dims).total > limit:
         verifier.failure += f" Its position table seems to end at {limit} tokens."
     return verifier, sets[0]
-
-
-def _time(
-    bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
-) -> tuple[Latency | None, list[str]]:
-    if not seconds:
-        return None, []
-    original, candidate = bench.stage(before, progress), bench.stage(after, progress)
-    fewest_nodes = min(sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, after))
-    events = host.has_events(bench.provider) and fewest_nodes <= SINGLE_LAYER_NODES
-    events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
-    feed = bench.feed(inputs, after)
-    alone = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
-    both = [(original.best, bench.feed(inputs, before)), *alone]
-    tf32 = dict(candidate.stock.provider_options).get("use_tf32") != "0"
-    refusal = None
-    for runs, by_events in [*[(both, True)] * events, (both, False), (alone, False)]:
-        try:
-            timings = bench.worker.call(host.time_in_turns, progress, runs, seconds, by_events)
-        except RunError as error:
-            refusal = error
-            if by_events:
-                bench.worker.stop()  # a capture that failed may have left its sessions in any state
-            continue
-        first = timings.pop(0) if runs is both else None
-        stock = timings[1] if candidate.fused else None
-        notes = [] if first else [f"The original has no latency here. {refusal}"]
-        return summarize(first, timings[0], stock, _method(bench.provider, by_events, tf32)), notes
-    return None, [f"The second model has no latency. {refusal}"]
-
-
-def _method(provider: str, events: bool, tf32: bool) -> str:
-    if provider == "cpu":
-        return "wall time"
-    clock = (
-        "a CUDA graph timed by events, L2 cache evicted"
-        if events
-        else "wall time, inputs bound on the device"
-    )
-    return f"{clock}; TF32 on for timing, off for accuracy" if provider == "cuda" and tf32 else clock

@@ -12,6 +12,7 @@ from workbench.jobs.bench import Bench
 from workbench.measure import decoding
 from workbench.model import ModelSource, load
 from workbench.progress import Progress
+from workbench.runtime import host
 from workbench.runtime.environment import Environment
 
 
@@ -20,6 +21,7 @@ class Generation:
     tokens: npt.NDArray[np.int64]  # [batch, new tokens]
     first_token_ms: float
     tokens_per_second: float | None  # for one row, after the first token
+    cuda_graph: bool  # whether one captured graph served those steps
     environment: Environment
 
 
@@ -48,7 +50,13 @@ def generate(
     plan = decoding.plan(loaded.ir, len(ids), ids.shape[1], max_new_tokens)
     with Bench(provider, provider_options, progress) as bench:
         target = bench.stage(loaded, progress).best
+        if (
+            plan.capacity
+            and bench.provider == "cuda"
+            and not bench.worker.call(host.capture_refusal, progress, target)
+        ):
+            target = target.with_graph()
         prompt = (ids.astype(np.int64), mask.astype(np.int64))
         tokens, seconds = bench.worker.call(decoding.decode, progress, target, plan, *prompt, max_new_tokens)
     rate = 1 / float(np.median(seconds[1:])) if seconds[1:] else None
-    return Generation(tokens, seconds[0] * 1e3, rate, bench.environment)
+    return Generation(tokens, seconds[0] * 1e3, rate, target.replays_graph, bench.environment)

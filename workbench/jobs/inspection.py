@@ -21,6 +21,14 @@ class Inspection:
     findings: list[Step]  # each pass by itself, with its default options
     refusals: dict[str, str]  # by pass
 
+    @property
+    def suggested_recipe(self) -> str | None:
+        return (
+            "llm-decode"
+            if any(step.name == "static-cache" and step.rewritten for step in self.findings)
+            else None
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "version": FORMAT_VERSION,
@@ -29,6 +37,7 @@ class Inspection:
             "nodes": self.summary.nodes,
             "dims": self.dims,
             "passes": [step.to_dict() for step in self.findings],
+            "suggested_recipe": self.suggested_recipe,
             "refusals": self.refusals,
         }
 

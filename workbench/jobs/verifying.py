@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.errors import LoadError, RunError
-from workbench.graph import nbits, walk
+from workbench.graph import kv_cache, nbits, walk
 from workbench.jobs.bench import Bench, Staged
 from workbench.measure import accuracy, probes, runs, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
@@ -131,7 +131,11 @@ class Verifier:
         self, target: Target, model: Model, inputs: InputSet, reference: Stored, progress: Progress
     ) -> dict[str, Difference]:
         exact, feed = self._bench.exact(target), self._bench.feed(inputs, model)
-        return self._bench.worker.call(runs.errors, progress, exact, feed, reference)
+        caches = (kv_cache.find(one.ir) for one in (self._original.model, model))
+        used = {
+            name: inputs.total for cache in caches if cache.static_length for name in cache.names.values()
+        }
+        return self._bench.worker.call(runs.errors, progress, exact, feed, reference, used)
 
     def _judge(
         self, candidate: Staged, case: Case, tolerance: Tolerance, progress: Progress

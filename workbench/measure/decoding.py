@@ -1,6 +1,5 @@
 """A greedy decoding loop. It runs in the worker, and keeps the cache on the device between steps."""
 
-import re
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +7,18 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
+import onnxruntime as ort
 
 from workbench.errors import WorkbenchError
+from workbench.graph import kv_cache
 from workbench.graph.facts import Facts
+from workbench.graph.signature import Role
 from workbench.measure.dimensions import Dimensions, Kind
 from workbench.measure.inputs import constant_for
-from workbench.measure.signature import Role
 from workbench.progress import Progress
-from workbench.runtime import host, providers, tensors
-from workbench.runtime.sessions import Target, device_id
+from workbench.runtime import host
+from workbench.runtime.binding import Binding
+from workbench.runtime.sessions import Target
 
 Ids = npt.NDArray[np.int64]
 _STEP_ROLES = (
@@ -46,6 +48,7 @@ class Plan:
     empty_cache: dict[str, npt.NDArray[Any]]
     present_of: dict[str, str]  # the output that becomes each cache input
     logits: str
+    capacity: int | None  # of a static cache
 
 
 def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int) -> Plan:
@@ -59,68 +62,63 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int) -> Pl
         raise WorkbenchError("generate needs a model that takes token ids, such as input_ids.")
     if (limit := dimensions.position_table.rows) and prompt_length + new_tokens - 1 > limit:
         raise WorkbenchError(f"{prompt_length} + {new_tokens} tokens exceed the model's {limit} positions.")
-    shapes = dimensions.solve({}, {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}).shapes
-    caches = [item for item in dimensions.inputs if item.role is Role.CACHE]
+    if (capacity := dimensions.capacity) and prompt_length + new_tokens - 1 > capacity:
+        raise WorkbenchError(
+            f"{prompt_length} + {new_tokens} tokens exceed the static cache's max_length of {capacity}."
+        )
+    wishes = {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}
+    shapes, present_of = dimensions.solve({}, wishes).shapes, kv_cache.find(model).names
+    slots, empty_cache = [], {}
+    for item in dimensions.inputs:
+        shape = shapes[item.name]
+        if item.role is not Role.CACHE:
+            slots.append(Slot(item.name, item.role, item.dtype, shape))
+        elif item.name in present_of and 0 in shape:
+            empty_cache[item.name] = np.zeros([size or capacity or 0 for size in shape], item.dtype.numpy())
+        else:
+            raise WorkbenchError(f"generate finds no output that extends the cache input {item.name!r}.")
     outputs = [value.name or "" for value in model.graph.outputs]
     logits = next((name for name in outputs if "logits" in name), outputs[0])
-    presents = {_layer_and_part(name): name for name in outputs if name != logits}
-    for item in caches:
-        if _layer_and_part(item.name) not in presents or 0 not in shapes[item.name]:
-            raise WorkbenchError(f"generate finds no output that extends the cache input {item.name!r}.")
-    return Plan(
-        slots=tuple(
-            Slot(i.name, i.role, i.dtype, shapes[i.name]) for i in dimensions.inputs if i not in caches
-        ),
-        empty_cache={item.name: np.zeros(shapes[item.name], item.dtype.numpy()) for item in caches},
-        present_of={item.name: presents[_layer_and_part(item.name)] for item in caches},
-        logits=logits,
-    )
-
-
-def _layer_and_part(name: str) -> tuple[str, ...]:
-    """past_key_values.3.key and present.3.key both give ("3", "key")."""
-    words = re.findall(r"\d+|[a-z]+", name.lower().replace("key_values", ""))
-    return tuple(
-        sorted(
-            word[0] if word.isalpha() else word
-            for word in words
-            if re.fullmatch(r"\d+|k|v|keys?|values?", word)
-        )
-    )
+    return Plan(tuple(slots), empty_cache, present_of, logits, capacity)
 
 
 def decode(
     progress: Progress, target: Target, plan: Plan, ids: Ids, mask: Ids, new_tokens: int
 ) -> tuple[Ids, list[float]]:
     """The new tokens, and the seconds that each step took."""
-    session, prompt_length, seconds = host.opened(target), ids.shape[1], []
-    device = (providers.output_device(target.provider), device_id(target.provider_options))
-    cache, past = {name: tensors.to_value(array) for name, array in plan.empty_cache.items()}, 0
-    for step in range(new_tokens):
-        progress.report("Generating", step / new_tokens)
-        began, binding = time.perf_counter(), session.io_binding()
-        feed = {slot.name: _fill(slot, ids, mask, past) for slot in plan.slots}
-        with host.as_run_error():
-            for name, value in {**{name: tensors.to_value(a) for name, a in feed.items()}, **cache}.items():
-                binding.bind_ortvalue_input(name, value)
-            binding.bind_output(plan.logits, "cpu")
-            for name in plan.present_of.values():
-                binding.bind_output(name, *device)
-            session.run_with_iobinding(binding)
-        logits, *presents = binding.get_outputs()
-        cache, past = dict(zip(plan.present_of, presents, strict=True)), ids.shape[1] * bool(presents)
-        scores = tensors.to_array(logits)
-        chosen = scores.reshape(len(ids), -1, scores.shape[-1])[:, -1].argmax(-1)[:, None]
-        ids, mask = np.hstack([ids, chosen]), np.hstack([mask, np.ones_like(chosen)])
-        seconds.append(time.perf_counter() - began)
+    prompt_length, past, seconds = ids.shape[1], 0, []
+    uncaptured = ort.RunOptions()  # a graph is captured for one shape: that of the steps after the prompt
+    uncaptured.add_run_config_entry("gpu_graph_id", "-1")
+    with host.as_run_error():
+        binding = Binding(host.opened(target), target, plan.empty_cache)
+        for step in range(new_tokens):
+            progress.report("Generating", step / new_tokens)
+            began = time.perf_counter()
+            feed = {slot.name: _fill(slot, ids, mask, past, plan.capacity) for slot in plan.slots}
+            if target.replays_graph and step > 1:
+                for name, array in feed.items():
+                    binding.overwrite(name, array)
+            else:
+                if step and not plan.capacity:
+                    binding.feed_back(plan.present_of)
+                binding.release_outputs()
+                for name, array in feed.items():
+                    binding.set_input(name, array, resident=target.replays_graph)
+            binding.run(None if step else uncaptured)
+            scores, past = binding.output(plan.logits), ids.shape[1] if plan.present_of else 0
+            chosen = (
+                scores.reshape(len(ids), -1, scores.shape[-1])[:, -1].astype(np.float32).argmax(-1)[:, None]
+            )
+            ids, mask = np.hstack([ids, chosen]), np.hstack([mask, np.ones_like(chosen)])
+            seconds.append(time.perf_counter() - began)
     return ids[:, prompt_length:], seconds
 
 
-def _fill(slot: Slot, ids: Ids, mask: Ids, past: int) -> npt.NDArray[Any]:
+def _fill(slot: Slot, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
     if slot.role is Role.TOKENS:
         values = ids[:, past:]
     elif slot.role is Role.MASK:
-        values = mask
+        values = np.pad(mask, [(0, 0), (0, capacity - mask.shape[1])]) if capacity else mask
     elif slot.role is Role.POSITIONS and len(slot.shape) == 2:
         values = np.maximum(mask.cumsum(1) - 1, 0)[:, past:]  # padding takes up no position
     elif slot.role is Role.POSITIONS:

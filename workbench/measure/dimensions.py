@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.graph import formulas
+from workbench.graph import formulas, kv_cache, tables
 from workbench.graph.facts import Facts
-from workbench.measure import tables
-from workbench.measure.signature import Input, Role, required_inputs
+from workbench.graph.signature import Input, Role
 
 
 class Kind(enum.Enum):
@@ -35,7 +34,8 @@ class Sizes:
 
 class Dimensions:
     def __init__(self, model: ir.Model, facts: Facts) -> None:
-        self.inputs = required_inputs(model)
+        self.inputs = kv_cache.inputs_as_growing(model)
+        self.capacity = kv_cache.find(model).static_length
         self.has_cache = any(i.role is Role.CACHE and not i.is_encoder_side for i in self.inputs)
         positions = [i.value for i in self.inputs if i.role is Role.POSITIONS]
         self.position_table = tables.position_table(model, facts, positions)
@@ -95,7 +95,7 @@ class Dimensions:
         return {kind: size for label, size in dims.items() if (kind := self._kinds.get(label))}
 
     def _solve_kinds(self, known: dict[Kind, int], wishes: Mapping[Kind, int]) -> dict[Kind, int]:
-        limit = self.position_table.safe or 2**62
+        limit = min(self.position_table.safe or 2**62, self.capacity or 2**62)
         decodes = self.has_cache or Kind.TOTAL in self._kinds.values() or Kind.PAST in self._kinds.values()
         if Kind.NEW not in known and {Kind.PAST, Kind.TOTAL} <= known.keys():
             known[Kind.NEW] = max(1, known[Kind.TOTAL] - known[Kind.PAST])

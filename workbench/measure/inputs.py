@@ -14,10 +14,10 @@ import psutil
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, user_path
+from workbench.graph import kv_cache, signature, tables
 from workbench.graph.facts import Facts
-from workbench.measure import signature, tables
+from workbench.graph.signature import Input, Role
 from workbench.measure.dimensions import Dimensions, Kind, Sizes
-from workbench.measure.signature import Input, Role
 from workbench.model import Model, ModelSource, load
 
 Array = npt.NDArray[Any]
@@ -33,14 +33,22 @@ _SHORT = {Kind.TOTAL: 16}  # for a model with a limit that does not show in its 
 class InputSet:
     dims: dict[str, int]
     arrays: dict[str, Any]
+    total: int  # past plus new tokens
 
     def for_model(self, model: Model) -> dict[str, Any]:
-        """The arrays that this model takes, in its types, which `fp16` may have changed."""
-        return {
-            value.name: _cast(self.arrays[value.name], value.dtype)
-            for value in model.ir.graph.inputs
-            if value.name is not None and value.name in self.arrays
+        """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
+        inputs = [(value.name or "", value) for value in model.ir.graph.inputs]
+        arrays = {
+            name: _cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays
         }
+        cache = kv_cache.find(model.ir)
+        if capacity := cache.static_length:
+            for name, value in inputs:
+                if value is cache.mask or value in cache.presents:
+                    arrays[name] = _padded(
+                        arrays[name], 1 if value is cache.mask else kv_cache.LENGTH_AXIS, capacity
+                    )
+        return arrays
 
 
 def open_dimensions(model: ModelSource, dims: Mapping[str, int] | None = None) -> dict[str, int]:
@@ -52,8 +60,8 @@ def open_dimensions(model: ModelSource, dims: Mapping[str, int] | None = None) -
 
 def make_inputs(model: ModelSource, dims: Mapping[str, int] | None = None, seed: int = 0) -> dict[str, Any]:
     """Valid random inputs for the model, by name."""
-    maker = InputMaker(load(model))
-    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), seed).arrays
+    maker = InputMaker(loaded := load(model))
+    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), seed).for_model(loaded)
 
 
 class InputMaker:
@@ -69,6 +77,8 @@ class InputMaker:
     ) -> list[InputSet]:
         """The set to time and judge with and, unless the user gave inputs, others to judge with."""
         pinned = self._pinned_by(after)
+        capacities = (self.dimensions.capacity, kv_cache.find(after.ir).static_length)
+        self.dimensions.capacity = min(filter(None, capacities), default=None)
         chosen = _agreeing(self.dimensions.check(dims), pinned, "the second model")
         if inputs is not None:
             arrays = self._checked(inputs if isinstance(inputs, Mapping) else read_npz(inputs))
@@ -111,7 +121,7 @@ class InputMaker:
                 arrays[item.name] = self._values(item, shape, sizes, random)
                 if padded and item.role in (Role.MASK, Role.ADDITIVE_MASK):
                     _pad_last_row(arrays[item.name], item, sizes)
-        return InputSet(sizes.by_label, arrays)
+        return InputSet(sizes.by_label, arrays, sizes.total)
 
     def _values(
         self, item: Input, shape: tuple[int, ...], sizes: Sizes, random: np.random.Generator
@@ -146,7 +156,7 @@ class InputMaker:
     def _pinned_by(self, after: Model) -> dict[str, int]:
         """The sizes that the second model has fixed, as `fix-dims` does."""
         known = {value.name for value in self._model.ir.graph.inputs}
-        inputs = signature.required_inputs(after.ir)
+        inputs = kv_cache.inputs_as_growing(after.ir)
         if extra := [item.name for item in inputs if item.name not in known]:
             raise WorkbenchError(
                 f"The models cannot be compared: only the second has the input {extra[0]!r}."
@@ -220,6 +230,14 @@ def _cast(array: Any, dtype: ir.DataType | None) -> Any:
         largest = float(ml_dtypes.finfo(dtype.numpy()).max)  # a finite mask stays finite
         array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
     return np.asarray(array, dtype.numpy(), order="C")
+
+
+def _padded(array: Array, axis: int, capacity: int) -> Array:
+    if (room := capacity - array.shape[axis]) < 0:
+        raise WorkbenchError(
+            f"{array.shape[axis]} tokens do not fit the static cache, which holds {capacity}."
+        )
+    return np.pad(array, [(0, room * (at == axis)) for at in range(array.ndim)])
 
 
 def _agreeing(chosen: Mapping[str, int], fixed: Mapping[str, int], source: str) -> dict[str, int]:

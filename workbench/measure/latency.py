@@ -33,6 +33,8 @@ class Latency:
     method: str
     before_cpu_nodes: int | None  # nodes that fell back to the CPU
     after_cpu_nodes: int
+    before_graph_ms: float | None = None  # replayed as a CUDA graph, where that is measured and allowed
+    after_graph_ms: float | None = None
 
 
 def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:

@@ -1,6 +1,7 @@
 """Looking inside a run: where two models part ways, and where fp16 overflows. These run in the worker."""
 
 import contextlib
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -47,9 +48,17 @@ def first_divergence(
         batch = shared[start : start + TENSORS_PER_RUN]
         want, got = (_run_exposing(target, feed, [name for _, name in batch]) for target, feed in runs)
         for node, name in batch:
-            if difference(got[name], want[name]).severity > tolerance:
+            if difference(*_common_part(got[name], want[name])).severity > tolerance:
                 return node
     return None
+
+
+def _common_part(got: Any, want: Any) -> tuple[Any, Any]:
+    """`static-cache` lengthens tensors; where one is a longer form of the other, their starts must agree."""
+    if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray)) or got.ndim != want.ndim:
+        return got, want
+    longer = all(map(operator.ge, got.shape, want.shape))
+    return (got[tuple(map(slice, want.shape))] if longer else got), want
 
 
 def narrowed_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str, bool]]:

@@ -1,5 +1,8 @@
 """Runs whose outputs stay in the worker: only the errors come back."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import onnx
 from onnx.reference import ReferenceEvaluator
 
@@ -28,6 +31,16 @@ def make_reference(progress: Progress, target: Target, feed: Stored, into: Store
     return not any(map(is_all_nan, outputs.values()))
 
 
-def errors(progress: Progress, target: Target, feed: Stored, reference: Stored) -> dict[str, Difference]:
+def errors(
+    progress: Progress, target: Target, feed: Stored, reference: Stored, used: Mapping[str, int]
+) -> dict[str, Difference]:
+    """`used` gives, for the presents of a static cache, how many positions count."""
     got = tensors.run(host.opened(target), feed.read())
-    return {name: difference(got.get(name), want) for name, want in reference.read().items()}
+
+    def part(name: str, output: Any) -> Any:
+        return output[:, :, : used[name]] if name in used and output is not None else output
+
+    return {
+        name: difference(part(name, got.get(name)), part(name, want))
+        for name, want in reference.read().items()
+    }

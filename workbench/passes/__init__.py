@@ -8,6 +8,7 @@ from workbench.passes.fp16 import Float16
 from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.quantize import Quantize
+from workbench.passes.static_cache import StaticCache
 from workbench.passes.zero_point import ZeroPoint
 
 # The order is the widget's, and the one in which the passes are best applied within their group.
@@ -20,4 +21,5 @@ PASSES: list[type[Pass]] = [
     Fuse,
     Float16,
     Quantize,
+    StaticCache,
 ]

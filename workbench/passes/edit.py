@@ -57,14 +57,14 @@ class Edit:
             else:
                 self.record(node, rewrite(found, self))
 
-    def before(self, node: ir.Node) -> Builder:
-        """A builder that puts nodes in front of `node`, and names them after it."""
+    def before(self, node: ir.Node, stem: str = "") -> Builder:
+        """A builder that puts nodes in front of `node`, and names them after it or after `stem`."""
         assert node.graph is not None
         return Builder(
             node.graph,
             opset=self.opset,
             names=self.names,
-            stem=node.name or node.op_type,
+            stem=stem or node.name or node.op_type,
             before=node,
             constant_nodes=self.model.ir_version < 4,  # there a new initializer would be a new input
         )

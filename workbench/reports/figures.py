@@ -76,7 +76,7 @@ def sweep_figure(sweep: Sweep, theme: str = "light") -> Figure:
 def _provenance(comparison: Comparison) -> list[str]:
     lines = [sentences.where(comparison), sentences.dims(comparison.dims)]
     if comparison.latency and comparison.provider != "cpu":
-        lines[1] += f"; {sentences.count(comparison.latency.after_cpu_nodes, 'node')} on the CPU"
+        lines[1] += f"; CPU nodes: {comparison.latency.after_cpu_nodes}"
     return [part for line in lines for part in textwrap.wrap(line, 78, max_lines=2)]
 
 
@@ -239,7 +239,7 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
     if (marked := math.log2(current) if isinstance(current, int) else places.get(current)) is not None:
         axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0)
     axes.set_xticks(list(places.values()), map(str, places))
-    times = [*originals, *(median for curve in curves for median, _ in curve[3].values())] or [1.0]
+    times = [*originals, *(end for curve in curves for _, ends in curve[3].values() for end in ends)] or [1.0]
     _time_axis(axes, min(times), max(times), theme)
     _legend(axes, theme, "split count")
     caption(axes, theme, _title(trials[0], "latency by split count"), *_provenance(trials[0]))

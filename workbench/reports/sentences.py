@@ -71,7 +71,10 @@ def latency_sentence(latency: Latency) -> str:
     low, high = latency.interval
     times = f"{duration(latency.before_ms)} to {duration(latency.after_ms)}"
     stock = f" In stock ONNX Runtime: {duration(latency.stock_ms)}." if latency.fused else ""
-    return f"{times}: {change(latency)} (speed-up between {low:.2f} and {high:.2f}).{stock}"
+    replayed = {"before": latency.before_graph_ms, "after": latency.after_graph_ms}
+    graph = ", ".join(f"{duration(ms)} {side}" for side, ms in replayed.items() if ms)
+    graph = graph and f" As a CUDA graph: {graph}."
+    return f"{times}: {change(latency)} (speed-up between {low:.2f} and {high:.2f}).{stock}{graph}"
 
 
 def method_sentence(comparison: Comparison) -> str:

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime as ort
@@ -13,6 +13,7 @@ import onnxruntime as ort
 from workbench.errors import RunError
 from workbench.progress import Progress
 from workbench.runtime import environment, providers, tensors
+from workbench.runtime.binding import Binding
 from workbench.runtime.sessions import Target, device_id
 from workbench.runtime.stored import Stored
 from workbench.runtime.tensors import Feed
@@ -43,6 +44,17 @@ def close(progress: Progress, paths: Collection[Path]) -> None:
         del _sessions[target]
 
 
+def capture_refusal(progress: Progress, target: Target) -> str | None:
+    """Why ONNX Runtime will not replay the model as a CUDA graph, if it will not."""
+    try:
+        opened(target.with_graph())
+    except RunError as error:
+        if "partitioned" in str(error):
+            return "it copies between host and device in each run"
+        return "it has control flow" if "control flow" in str(error) else str(error)
+    return None
+
+
 def opened(target: Target) -> ort.InferenceSession:
     if target not in _sessions:
         options = ort.SessionOptions()
@@ -54,8 +66,8 @@ def opened(target: Target) -> ort.InferenceSession:
         if has_events(target.provider):
             from workbench.runtime import cuda
 
-            stream = ("user_compute_stream", str(cuda.stream(device_id(target.provider_options))))
-            on_our_stream = replace(target, provider_options=(*target.provider_options, stream))
+            stream = cuda.stream(device_id(target.provider_options))
+            on_our_stream = target.with_options(user_compute_stream=str(stream))
         _sessions[target] = on_our_stream.open(options)
     return _sessions[target]
 
@@ -86,34 +98,31 @@ def time_in_turns(
             for offset in range(len(clocks)):
                 index = (turn + offset) % len(clocks)
                 rounds[index].append(sorted(clocks[index]() for _ in range(repeats))[repeats // 2])
-    return [
-        Timing(tuple(times), *_placement(target)) for times, (target, _) in zip(rounds, runs, strict=True)
-    ]
+    timings = [Timing(tuple(times), *_placement(t)) for times, (t, _) in zip(rounds, runs, strict=True)]
+    for target, _ in runs:
+        if target.replays_graph:  # its graph holds the addresses of buffers that are about to go
+            _sessions.pop(target, None)
+    return timings
 
 
 def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     """A function that runs the target once and gives the milliseconds."""
     session = opened(target)
-    if target.provider == "cpu" or not all(map(tensors.is_plain_tensor, feed.values())):
+    if (target.provider == "cpu" and not target.in_place) or not all(
+        map(tensors.is_plain_tensor, feed.values())
+    ):
         return lambda: _wall_ms(lambda: tensors.run(session, feed))
-    binding, device = session.io_binding(), device_id(target.provider_options)
-    for name, array in feed.items():
-        binding.bind_ortvalue_input(name, tensors.to_value(array))  # copied now, to the device that reads it
-    binding.synchronize_inputs()
-
-    def bind_outputs() -> None:
-        for output in session.get_outputs():
-            binding.bind_output(output.name, providers.output_device(target.provider), device)
-
+    binding = Binding(session, target, feed)
     if events:
         from workbench.runtime import cuda
 
-        bind_outputs()
-        return functools.partial(cuda.timer(device).milliseconds, cuda.Graph(session, binding, device))
+        graph = cuda.Graph(session, binding.io, binding.device_id)
+        return functools.partial(cuda.timer(binding.device_id).milliseconds, graph)
 
     def clock() -> float:
-        bind_outputs()  # anew each time, since their sizes may depend on random numbers
-        return _wall_ms(lambda: session.run_with_iobinding(binding))
+        if not target.replays_graph:  # which needs its buffers to stay
+            binding.release_outputs()  # their sizes may depend on random numbers
+        return _wall_ms(binding.run)
 
     return clock
 

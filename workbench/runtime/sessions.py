@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,19 @@ class Target:
     provider_options: tuple[tuple[str, str], ...] = ()
     library: Path | None = None  # the fused kernel
     optimized: bool = True  # whether ONNX Runtime may apply its own rewrites
+    in_place: tuple[tuple[str, str], ...] = ()  # inputs and outputs to bind to one buffer
+
+    def with_options(self, **options: str) -> "Target":
+        """These provider options too, unless it has them."""
+        return replace(self, provider_options=tuple((options | dict(self.provider_options)).items()))
+
+    def with_graph(self) -> "Target":
+        """Its first run is captured as a CUDA graph, which later runs replay on the same buffers."""
+        return self.with_options(enable_cuda_graph="1")
+
+    @property
+    def replays_graph(self) -> bool:
+        return dict(self.provider_options).get("enable_cuda_graph") == "1"
 
     def open(self, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
         options = options or ort.SessionOptions()

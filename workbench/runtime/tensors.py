@@ -32,11 +32,16 @@ def is_plain_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
 
 
+def as_bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return array.view(f"u{array.dtype.itemsize}") if array.dtype.kind == "V" else array
+
+
 def to_value(array: np.ndarray[Any, Any]) -> ort.OrtValue:
     """A view of `array`, which must outlive it."""
     if array.dtype.kind == "V":
-        bits = array.view(f"u{array.dtype.itemsize}")
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, int(ir.DataType.from_numpy(array.dtype)))
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+            as_bits(array), int(ir.DataType.from_numpy(array.dtype))
+        )
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 

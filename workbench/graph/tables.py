@@ -78,13 +78,24 @@ def position_table(model: ir.Model, facts: Facts, positions: Collection[ir.Value
         elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
             rows.append(_rows(walk.optional_input(node, index), 0, facts))
     for counter in counters:
-        direct = set(readers(counter))
-        for node, index in readers(counter, _VIEWS | {"Add", "Sub", "Mul"}):
+        for node, index, offset in _shifted_readers(counter, facts):
             if size := _table_looked_up(node, index, facts):
-                (rows if (node, index) in direct and counter in positions else safe).append(size)
-                if (node, index) not in direct:
-                    safe.append(size - 2)  # RoBERTa, OPT and BART count from 2
+                (rows if counter in positions else safe).append(size - offset)
     return PositionTable(_shortest([*safe, *rows]), _shortest(rows))
+
+
+def _shifted_readers(counter: ir.Value, facts: Facts) -> Iterator[tuple[ir.Node, int, int]]:
+    """As `readers`, through arithmetic too, with what was added: RoBERTa, OPT and BART count from 2."""
+    pending, seen = [(counter, int(walk.is_op(counter.producer(), "CumSum")))], set()
+    while pending:
+        value, offset = pending.pop()
+        for node, index in readers(value):
+            yield node, index, max(offset, 0)
+            if walk.is_op(node, "Add", "Sub", "Mul") and node not in seen:
+                seen.add(node)
+                other = (facts.elements(walk.required_input(node, 1 - index)) or (None,))[0]
+                sign = {"Add": 1, "Sub": -1, "Mul": 0}[node.op_type]
+                pending.append((node.outputs[0], offset + sign * other if isinstance(other, int) else offset))
 
 
 def _shortest(sizes: list[int | None]) -> int | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
-from workbench.measure import tables
+from workbench.graph import tables
 
 
 class Role(enum.Enum):
@@ -36,8 +36,12 @@ class Input:
 
     @property
     def is_encoder_side(self) -> bool:
-        """Whether it belongs to what cross-attention reads, which has a length of its own."""
-        return bool(re.search("encoder|cross", self.name.lower()))
+        return is_encoder_side(self.name)
+
+
+def is_encoder_side(name: str) -> bool:
+    """Whether the tensor belongs to what cross-attention reads, which has a length of its own."""
+    return bool(re.search("encoder|cross", name.lower()))
 
 
 def required_inputs(model: ir.Model) -> list[Input]:

@@ -1,0 +1,5 @@
+"""A KV cache of fixed length, written in place."""
+
+from workbench.passes.static_cache.static_cache import StaticCache
+
+__all__ = ["StaticCache"]

@@ -1,0 +1,132 @@
+"""The pass: change the contract, and serve it in place where that can be proved right."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.graph import flash_call, kv_cache, signature, tables, walk
+from workbench.graph.editing import remove_dead
+from workbench.graph.kv_cache import LENGTH_AXIS, Cache
+from workbench.graph.signature import Role
+from workbench.passes.base import Pass
+from workbench.passes.cleanup import Cleanup
+from workbench.passes.edit import Edit
+from workbench.passes.flash_decoding import FlashDecoding
+from workbench.passes.options import option
+from workbench.passes.static_cache import copying, in_place
+from workbench.passes.static_cache.lengths import Lengths, assuming_contract
+from workbench.passes.static_cache.proof import Unproven, prove
+
+DEFAULT_LENGTH = 4096
+OLDEST_OPSET = 11  # ScatterElements, CumSum, Range
+
+
+@dataclass(frozen=True)
+class StaticCache(Pass):
+    """Give a decoder a KV cache of fixed length, which each step writes in place.
+
+    This changes the shapes of the cache and of the mask. It applies flash-decoding and cleanup first.
+    """
+
+    name: ClassVar[str] = "static-cache"
+
+    max_length: int | Literal["auto"] = option(
+        "auto",
+        f"The most tokens that the cache holds. auto is {DEFAULT_LENGTH}, or the position table if shorter.",
+        minimum=2,
+        maximum=2**24,  # positions are counted in float32
+        stops=("auto", 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072),
+    )
+
+    def run(self, edit: Edit) -> None:
+        cache = kv_cache.find(edit.model)
+        writers = [node for present in cache.presents.values() if (node := present.producer())]
+        if reason := self._obstacle(cache, writers, edit):
+            for node in dict.fromkeys(writers):
+                edit.decline(node, reason)
+            return
+        if not writers:
+            return
+        self._prepare(edit.model)
+        work = Edit(edit.model)
+        cache, length = kv_cache.find(work.model), self._length(work)
+        with assuming_contract(work, cache, length) as lengths:
+            how = self._rewrite(work, cache, lengths, edit)
+        _declare(edit.model, cache, length)
+        for node, present in zip(writers, kv_cache.find(edit.model).presents.values(), strict=True):
+            edit.point_at(node, present.producer() or node)
+            edit.record(node, f"{length:,} positions, {how}")
+        edit.note(
+            f"The contract changed: past and present are [batch, heads, {length}, head size], and "
+            f"{cache.mask and cache.mask.name} is [batch, {length}], the old mask with zeros after it. "
+            "Bind each past and its present to one buffer."
+        )
+
+    def _obstacle(self, cache: Cache, writers: list[ir.Node], edit: Edit) -> str | None:
+        inputs = signature.required_inputs(edit.model)
+        pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
+        if cache.static_length:
+            return f"The cache is static already, at {cache.static_length}. Resize it from the original."
+        if any(map(edit.skips, writers)):
+            return "A cache is listed in skip, and all must have one length."
+        if cache.mask is None:
+            return "The model has no attention_mask of [batch, length], which is what marks the cache's end."
+        if len(writers) < len(pasts) or any(len(item.axes or ()) != 4 for item in pasts):
+            return "Each past must be [batch, heads, length, head size], and have a present of its own."
+        if any(isinstance((item.axes or ())[LENGTH_AXIS], int) for item in pasts):
+            return "The past's length is fixed. Start from an export in which it is open."
+        if not any(item.role in (Role.TOKENS, Role.EMBEDDINGS) for item in inputs):
+            return "No input holds the new tokens, as input_ids or inputs_embeds would."
+        if edit.opset < OLDEST_OPSET:
+            return f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later first."
+        return None
+
+    def _prepare(self, model: ir.Model) -> None:
+        """Leave one branch of a merged decoder, attention as calls, and no needless shape arithmetic."""
+        for item in signature.required_inputs(model):
+            if item.role is Role.USE_CACHE and item.value.uses():
+                shape = [size if isinstance(size, int) else 1 for size in item.axes or ()]
+                yes = Edit(model).before(model.graph[0]).constant(np.ones(shape, bool))
+                item.value.replace_all_uses_with(yes)
+        calls = {node.name or "" for node in walk.nodes(model.graph) if flash_call.is_flash_call(node)}
+        for step in (FlashDecoding(), Cleanup()):
+            step.run(Edit(model, skip=[*self.skip, *calls] if isinstance(step, FlashDecoding) else self.skip))
+            remove_dead(model.graph)
+
+    def _length(self, edit: Edit) -> int:
+        if self.max_length != "auto":
+            return self.max_length
+        positions = [
+            item.value for item in signature.required_inputs(edit.model) if item.role is Role.POSITIONS
+        ]
+        return min(
+            DEFAULT_LENGTH, tables.position_table(edit.model, edit.facts, positions).safe or DEFAULT_LENGTH
+        )
+
+    def _rewrite(self, work: Edit, cache: Cache, lengths: Lengths, edit: Edit) -> str:
+        try:
+            changes = prove(work, cache, lengths)
+        except Unproven as obstacle:
+            edit.decline(
+                obstacle.node, f"{obstacle} So the cache is copied in each step, not written in place."
+            )
+            copying.rewrite(work, cache, lengths)
+            return "copied in each step"
+        in_place.rewrite(work, changes, lengths)
+        return "written in place"
+
+
+def _declare(model: ir.Model, cache: Cache, length: int) -> None:
+    for node in model.graph:
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.shape = None  # it may name the old lengths
+    assert cache.mask is not None
+    assert cache.mask.shape is not None
+    cache.mask.shape = ir.Shape([cache.mask.shape[0], length])
+    for past, present in kv_cache.find(model).presents.items():
+        assert past.shape is not None
+        dims = [length if axis == LENGTH_AXIS else dim for axis, dim in enumerate(past.shape)]
+        past.shape, present.shape = ir.Shape(dims), ir.Shape(dims)
