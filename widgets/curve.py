@@ -8,7 +8,7 @@ from workbench.model import Model
 from workbench.progress import Progress
 from workbench.widgets.state import Setup
 
-COUNTS = "1/2/4/8/16/32/64"
+COUNTS = "1/2/4/8/16/32/64/auto"
 QUICK_BYTES = 50_000_000  # each count loads the model anew, so a larger one is swept only on request
 
 

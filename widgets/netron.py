@@ -13,6 +13,11 @@ import traitlets
 from workbench.widgets.panel import static
 
 MODULES = ("base", "browser", "dagre", "grapher", "onnx", "onnx-proto", "protobuf", "text", "view", "zip")
+WORDING = {
+    r"\u3008": r"\u27E8",  # these brackets are missing wherever no East Asian font is installed
+    r"\u3009": r"\u27E9",
+    "Tensor data is empty.": "Weights are not sent to the browser.",
+}
 
 
 class Panes(anywidget.AnyWidget):
@@ -30,26 +35,37 @@ class Panes(anywidget.AnyWidget):
 
 
 def packed(proto: onnx.ModelProto) -> bytes:
-    _constants_to_initializers(proto.graph)
+    """Constants become what Netron draws inside their readers. As nodes, they trail edges across a graph."""
+    for name, tensor in _take_constants(proto.graph).items():
+        proto.graph.initializer.append(tensor)
+        proto.graph.initializer[-1].name = name
+    for function in proto.functions:  # these have no initializers, but a constant with one reader will do
+        constants = _take_constants(function)
+        for number, node in enumerate(list(function.node)):
+            for index, name in enumerate(node.input):
+                if name in constants:
+                    node.input[index] = own = f"{name}/{number}.{index}"
+                    function.node.append(onnx.helper.make_node("Constant", [], [own], value=constants[name]))
     return gzip.compress(proto.SerializeToString(), compresslevel=3, mtime=0)
 
 
-def _constants_to_initializers(graph: onnx.GraphProto) -> None:
-    """Netron draws those inside their readers. As nodes, shared constants trail edges across the graph."""
-    computing = []
-    for node in graph.node:
-        is_constant = (node.domain, node.op_type) == ("", "Constant") and len(node.attribute) == 1
-        value = onnx.helper.get_attribute_value(node.attribute[0]) if is_constant else None
-        if is_constant and node.attribute[0].name.startswith(("value_int", "value_float")):
-            floats = node.attribute[0].name.startswith("value_float")
-            value = onnx.numpy_helper.from_array(np.array(value, np.float32 if floats else np.int64))
-        if isinstance(value, onnx.TensorProto):
-            graph.initializer.append(value)
-            graph.initializer[-1].name = node.output[0]
-        else:
-            computing.append(node)
+def _take_constants(graph: onnx.GraphProto | onnx.FunctionProto) -> dict[str, onnx.TensorProto]:
+    found = {node.output[0]: tensor for node in graph.node if (tensor := _constant(node)) is not None}
+    others = [node for node in graph.node if found.keys().isdisjoint(node.output)]
     del graph.node[:]
-    graph.node.extend(computing)
+    graph.node.extend(others)
+    return found
+
+
+def _constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    if (node.domain, node.op_type, len(node.attribute)) != ("", "Constant", 1) or node.attribute[
+        0
+    ].ref_attr_name:
+        return None
+    name, value = node.attribute[0].name, onnx.helper.get_attribute_value(node.attribute[0])
+    if name.startswith(("value_int", "value_float")):
+        return onnx.numpy_helper.from_array(np.array(value, np.float32 if "float" in name else np.int64))
+    return value if isinstance(value, onnx.TensorProto) else None
 
 
 @functools.cache
@@ -59,7 +75,7 @@ def _bundle() -> bytes:
     files = {name: (resources.files("netron") / name).read_text(encoding="utf-8") for name in names}
     operators = json.loads(files["onnx-metadata.json"])
     files["onnx-metadata.json"] = json.dumps([{**operator, "examples": []} for operator in operators])
-    # Netron's brackets round a shape are missing wherever no East Asian font is installed.
-    files["view.js"] = files["view.js"].replace(r"\u3008", r"\u27E8").replace(r"\u3009", r"\u27E9")
+    for stock, ours in WORDING.items():
+        files["view.js"] = files["view.js"].replace(stock, ours)
     files |= {name: static(name) for name in ("frame.js", "frame.css")}
     return gzip.compress(json.dumps(files).encode(), compresslevel=4, mtime=0)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workbench.errors import unknown
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
 from workbench.passes.options import OptionValue
@@ -75,7 +76,10 @@ class Plan:
         return Recipe(entry.build() for entry in self.active)
 
     def __getitem__(self, key: str) -> Entry:
-        return next(entry for entry in self.entries if entry.key == key)
+        entries = {entry.key: entry for entry in self.entries}
+        if key not in entries:
+            raise unknown("pass", key, entries)
+        return entries[key]
 
     def changed(self, key: str, **changes: Any) -> "Plan":
         return Plan(tuple(replace(e, **changes) if e.key == key else e for e in self.entries))

@@ -10,7 +10,7 @@ from typing import Any
 
 import traitlets
 
-from workbench.errors import unknown
+from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
 from workbench.model import Model, ModelSource, load
 from workbench.passes.record import Step
@@ -143,6 +143,8 @@ class State(traitlets.HasTraits):
             for name in changes.keys() - vars(self.setup).keys():
                 raise unknown("setting", name, vars(self.setup))
             setup = replace(self.setup, **changes)
+            if not isinstance(setup.inputs, str | os.PathLike | None):
+                raise WorkbenchError("The widget takes inputs as an .npz file. Save them with numpy.savez.")
             dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
             inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
             self.dismiss_problem()

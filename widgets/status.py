@@ -64,7 +64,8 @@ class StatusLine(Panel):
         elif state.source and not (result or state.problem):
             yield tag("span.muted", "Press Run to check accuracy and speed on this machine.")
         if (recorded := self._recording) and (not result or result.comparison.provider == "cpu"):
-            where = tag("span.muted", f"Recorded on {recorded.environment.device}: ")
+            how = " with the kernel" if recorded.latency and recorded.latency.fused else ""
+            where = tag("span.muted", f"Recorded on {recorded.environment.device}{how}: ")
             hint = recorded.latency and sentences.latency_sentence(recorded.latency)
             yield tag("span.recording", where, tag("b", speed(recorded.latency)), title=hint)
         if state.source and state.rewriting:

@@ -183,6 +183,6 @@ class Workbench(Panel):
         self._drawn_plan = state.plan
         if step and step.rewritten:
             self.graph.reveal(item.node for item in step.rewritten)
-        sizes = (size(weight_bytes(model.ir)) for model in (source, state.tuned or source))
-        about = f"{' → '.join(dict.fromkeys(sizes))} of weights"
-        self._about.value = tag("span", about, " · ", source.origin.source, title=source.origin.source)
+        weights = [weight_bytes(model.ir) for model in (source, state.tuned or source)]
+        about = f"{' → '.join(dict.fromkeys(map(size, weights)))} of weights · " if weights[0] > 1000 else ""
+        self._about.value = tag("span", about, source.origin.source, title=source.origin.source)

@@ -28,8 +28,10 @@ def test_the_main_job(ui, tmp_path):
     splits = int(readout.input_value())
     expect(ui.chosen("after")).to_contain_text(f"splits = {splits}")
 
-    ui.enter("past_sequence_length", 63)
-    ui.run()
+    ui.root.get_by_label("past_sequence_length").fill("63")
+    ui.page.keyboard.press("Control+Enter")
+    expect(ui.root.locator(".wb-details")).to_contain_text("past_sequence_length=63")
+    expect(ui.button("Run")).to_be_visible()
     expect(ui.status).to_contain_text("Accurate")
     for plot in ("latency", "errors", "splits"):
         expect(ui.plot(plot)).to_be_visible()
@@ -126,6 +128,14 @@ def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     ui.button("Cancel").click()
     expect(ui.status).to_contain_text("Cancelled")
     expect(ui.button("Run")).to_be_visible()
+
+
+@pytest.mark.parametrize("ui", ["in_lab"], indirect=True)
+def test_a_reload_of_the_page_keeps_the_work(ui):
+    ui.enter("splits, typed", 3)
+    expect(ui.chosen("after")).to_contain_text("splits = 3")
+    ui.page.reload()
+    expect(ui.chosen("after")).to_contain_text("splits = 3")
 
 
 def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):

@@ -47,7 +47,7 @@ def test_an_options_value_is_not_taken_for_the_model(launch):
     assert (command[-2:], "WORKBENCH_MODEL" in environment) == (["--port", "8890"], False)
 
 
-@pytest.mark.parametrize(("model", "cause"), [("gone.onnx", "no such file"), ("sample:decodr", "'decoder'")])
+@pytest.mark.parametrize(("model", "cause"), [("gone.onnx", "No such file"), ("sample:decodr", "'decoder'")])
 def test_a_slip_is_told_before_anything_starts(launch, model, cause):
     with pytest.raises(wb.WorkbenchError, match=cause):
         launch(model)

@@ -1,4 +1,5 @@
 import gc
+import re
 import subprocess
 import sys
 import threading
@@ -31,6 +32,20 @@ def test_a_real_run_gives_the_comparison_and_its_plots(ui, monkeypatch):
     for plot in ("latency", "errors", "splits"):
         assert f'data-plot="{plot}"' in ui.results.figures.value
     assert "on the CPU" in words(ui.status.line)
+
+
+def test_a_recording_is_labelled_and_follows_the_controls():
+    ui = wb.Workbench("sample:attention")
+    ui.wait(60)
+    assert "Recorded on NVIDIA" in words(ui.status.line)
+    assert re.findall(r'data-plot="(.*?)"', ui.results.figures.value) == [
+        "recorded-latency",
+        "recorded-splits",
+    ]
+    ui.control("flash-decoding", "splits").value = 7  # which was never recorded
+    ui.wait(60)
+    assert "Recorded" not in words(ui.status.line)
+    assert re.findall(r'data-plot="(.*?)"', ui.results.figures.value) == ["recorded-splits"]
 
 
 def test_cancel_stops_a_real_run(ui):
@@ -152,7 +167,9 @@ def test_the_curve_is_timed_once_for_all_positions_of_the_slider(ui, instant, mo
         ui.recipe = [f"flash-decoding:splits={count}", "gather-rewrite"]
         ui.run().result(60)
     (swept,) = sweeps
-    assert expand_sweep(swept) == [(wb.FlashDecoding(splits=2**n), wb.GatherRewrite()) for n in range(7)]
+    assert expand_sweep(swept) == [
+        (wb.FlashDecoding(splits=n), wb.GatherRewrite()) for n in (1, 2, 4, 8, 16, 32, 64, "auto")
+    ]
     ui.control("gather-rewrite").value = False
     ui.run().result(60)
     assert len(sweeps) == 2

@@ -145,6 +145,7 @@ class Viewer {
       await this.view.open({ identifier: "model.onnx", bytes: new Uint8Array(await this.load()) });
       this.drawn = this.view.target && container.clientWidth ? digest : null;
     } else {
+      if (moved) this.view._sidebar.close();
       if (moved) await this.leaveBody();
       this.decorate();
       if (moved) this.centre("smooth");
@@ -190,7 +191,10 @@ class Viewer {
   }
 
   centre(behavior) {
-    const box = this.nodes.get(this.scene.selected)?.element.getBoundingClientRect();
+    // A function's body opens on its first product, past the arithmetic on shapes.
+    const product = () => [...this.labels.values()].find((label) => label.value.type?.name === "MatMul");
+    const label = this.view.activeTarget.type === "function" ? product() : this.nodes.get(this.scene.selected);
+    const box = label?.element.getBoundingClientRect();
     if (!box) return;
     const left = box.left + box.width / 2 - container.clientWidth / 2;
     const top = box.top + box.height / 2 - container.clientHeight * 0.55;

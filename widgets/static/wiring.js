@@ -59,7 +59,7 @@ function wire(model, panel, signal) {
   let download = null; // only the page that asked takes it
 
   panel.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes arrows and letters for the notebook
-  panel.addEventListener("keydown", (event) => pressShortcut(event, panel), { signal });
+  panel.addEventListener("keydown", (event) => pressShortcut(event, panel), { signal, capture: true });
   panel.addEventListener("focusin", (event) => (focused = own(event) ? event.target.dataset.call : null), { signal });
   panel.addEventListener("click", (event) => {
     const button = own(event) && event.target.closest("button");

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from workbench import notebooks
-from workbench.errors import WorkbenchError, unknown
-from workbench.files import user_path
+from workbench.errors import WorkbenchError
 
 SHIPPED = Path(notebooks.__file__).parent
 NOTEBOOK = "workbench.ipynb"
@@ -66,17 +65,10 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
 def _located(model: str) -> str:
     """The model as the kernel, which starts in another folder, can find it. A slip is told here, at once."""
     if model.startswith("hf://"):
-        return model
-    if model.startswith("sample:"):
-        from workbench.sample_models import SAMPLES
+        return model  # the widget downloads it, so that Jupyter starts at once
+    from workbench.model import load
 
-        if (name := model.removeprefix("sample:").lower()) not in SAMPLES:
-            raise unknown("sample", name, SAMPLES)
-        return model
-    path = user_path(model).absolute()
-    if not path.is_file():
-        raise WorkbenchError(f"Cannot read {model}: there is no such file.")
-    return str(path)
+    return str(load(model).origin.path or model)
 
 
 def _jupyterlab(options: list[str]) -> list[str]:

@@ -1,5 +1,5 @@
 // A JupyterLab extension that only `workbench lab` loads. It runs the workbench's cell, so that the widget
-// shows at once. It runs nothing but a cell whose source is exactly the one that this package ships.
+// shows at once. Of the notebook it runs nothing but a cell whose source is exactly the one shipped.
 
 (() => {
   const NAME = "onnx-workbench-start";
@@ -15,13 +15,18 @@
       ({ model }) => model.type === "code" && model.sharedModel.getSource() === start.source,
     );
     if (!kernel || index < 0) return;
-    // A kernel that has run anything holds the user's work, which a reload of the page must not replace.
     const reply = await kernel.requestExecute({ code: "", silent: true }).done;
-    if (reply.content.execution_count > 0 || app.shell.currentWidget !== panel) return;
-    app.shell.collapseLeft();
-    panel.content.deselectAll();
-    panel.content.activeCellIndex = index;
-    await app.commands.execute("notebook:run-cell");
+    if (reply.content.execution_count > 0) {
+      // The page was reloaded. The kernel holds the user's work, so its widget is shown and not made anew.
+      const { outputArea } = panel.content.widgets[index];
+      outputArea.model.trusted = true;
+      outputArea.future = kernel.requestExecute({ code: "globals().get('ui')", store_history: false });
+    } else if (app.shell.currentWidget === panel) {
+      app.shell.collapseLeft();
+      panel.content.deselectAll();
+      panel.content.activeCellIndex = index;
+      await app.commands.execute("notebook:run-cell");
+    }
   }
 
   async function activate(app) {
