@@ -39,8 +39,10 @@ class Cleanup(Pass):
         branches.separate_names(edit)
         _remove_unused(sweep)
         for number in range(MOST_SWEEPS):
+            if sweep.learnt:
+                edit.facts.forget()
             edit.facts.survey()
-            sweep.changed = False
+            sweep.changed = sweep.learnt = False
             _sweep_graph(root, sweep, first=number == 0)
             remove_dead(root)
             if not sweep.changed:

@@ -38,6 +38,7 @@ class Sweep:
         self.edit, self.facts = edit, edit.facts
         self.scope = Scope(edit.model.graph)
         self.changed = False
+        self.learnt = False  # whether inferring the facts anew would now find more
         self.room = SMALL_BYTES  # by how many bytes folding may still grow the weights
         self.keeps_constant_nodes = edit.model.ir_version < 4  # there each initializer is an input too
         self.unfoldable: set[ir.Value] = set()
@@ -78,13 +79,18 @@ class Sweep:
         for old, new in zip(node.outputs, results, strict=False):
             if new is None or not walk.is_used(old):
                 continue
-            if old.is_graph_output() and can_stand_in(new, old):
+            self.learnt |= self.facts.is_constant(new) and not self.facts.is_constant(old)
+            if old.is_graph_output() and not can_stand_in(new, old):
+                new = self.edit.before(node).op("Identity", new)
+            producer = new.producer()
+            is_fresh = producer is not None and producer not in self._original and not walk.is_used(new)
+            if old.is_graph_output() or is_fresh:
                 name, old.name = old.name, self.edit.names.fresh(f"{old.name}/replaced")
                 new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
                 new.metadata_props.update(old.metadata_props)
-                old.replace_all_uses_with(new, replace_graph_outputs=True)
-            else:
-                self.edit.replace(old, new)
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            if producer is not None:
+                self.edit.point_at(node, producer)
         remove(node)
 
     def record(self, node: ir.Node, description: str) -> None:

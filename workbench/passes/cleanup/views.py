@@ -86,7 +86,9 @@ def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
 
 
 def _inferred_axis(node: ir.Node, sweep: Sweep) -> int | None:
-    target = sweep.facts.elements(walk.required_input(node, 1)) if node.op_type == "Reshape" else None
+    if node.op_type != "Reshape" or node.attributes.get_int("allowzero"):
+        return None
+    target = sweep.facts.elements(walk.required_input(node, 1))
     return target.index(-1) if target and -1 in target else None
 
 

@@ -113,8 +113,8 @@ class Retyping:
         graph, node = value.graph, value.producer()
         assert isinstance(graph, ir.Graph)
         build = self._builder(graph, self._visiting[graph], value)  # before the node that first needs it
-        if is_stored(value) and (tensor := ir.convenience.get_const_tensor(value)) is not None:
-            return build.constant(_rounded(tensor, limit).numpy(), label="float16")
+        if is_stored(value) and (array := self._edit.facts.constant(value)) is not None:
+            return build.constant(_rounded(ir.Tensor(array), limit).numpy(), label="float16")
         if node is not None and walk.is_op(node, "Cast") and not self._edit.skips(node):
             source = walk.required_input(node, 0)
             if source in self._halves or self._dtypes[source] == HALF:
