@@ -111,7 +111,7 @@ def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     if (target.provider == "cpu" and not target.in_place) or not all(
         map(tensors.is_plain_tensor, feed.values())
     ):
-        return lambda: _wall_ms(lambda: tensors.run(session, feed))
+        return lambda: wall_ms(lambda: tensors.run(session, feed))
     binding = Binding(session, target, feed)
     if events:
         from workbench.runtime import cuda
@@ -122,12 +122,12 @@ def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     def clock() -> float:
         if not target.replays_graph:  # which needs its buffers to stay
             binding.release_outputs()  # their sizes may depend on random numbers
-        return _wall_ms(binding.run)
+        return wall_ms(binding.run)
 
     return clock
 
 
-def _wall_ms(action: Callable[[], object]) -> float:
+def wall_ms(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return (time.perf_counter() - began) * 1e3

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import op_types, parse, run
+
+RANDOM = np.random.default_rng(0)
+X, PAST = RANDOM.standard_normal((2, 3, 96), np.float32), np.zeros((2, 1, 0, 4), np.float32)
+
+
+def siblings(widths, biased=(), cache='"past.0.key"', shared=False):
+    tensors, body = {}, f'"present.0.key" = Identity({cache})\n'
+    for i, width in enumerate(widths):
+        tensors[f"w{i}"] = RANDOM.standard_normal((96, width), np.float32)
+        body += f"[layer{i}] p{i} = MatMul(x, w{0 if shared else i})\n"
+        if i in biased:
+            tensors[f"b{i}"] = RANDOM.standard_normal(width, np.float32)
+        body += f"y{i} = Add(b{i}, p{i})\n" if i in biased else f"y{i} = Neg(p{i})\n"
+    outputs = "".join(f"float[b, s, {width}] y{i}, " for i, width in enumerate(widths))
+    inputs = f"float[b, s, 96] x, float[b, 1, p, 4] {cache}"
+    return parse(f'g ({inputs}) => ({outputs} float[b, 1, p, 4] "present.0.key") {{ {body} }}', **tensors)
+
+
+def assert_same(before, after):
+    for got, want in zip(
+        *(run(model, x=X, **{"past.0.key": PAST}) for model in (after, before)), strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("widths", "biased", "expected"),
+    [
+        ((16, 4, 4), (0, 1, 2), ["MatMul", "Add", "Split"]),
+        ((16, 4, 4), (0,), ["MatMul", "Split", "Add", "Neg", "Neg"]),
+        ((8, 8), (), ["MatMul", "Split", "Neg", "Neg"]),
+    ],
+)
+def test_dense_layers_are_stacked(widths, biased, expected):
+    model = siblings(widths, biased)
+    fused = model.apply("fuse")
+    assert op_types(fused)[1:] == expected
+    assert_same(model, fused)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_quantised_layers_are_stacked(bits, symmetric):
+    model = siblings((16, 4, 4)).apply(wb.Quantize(bits=bits, block_size=32, symmetric=symmetric))
+    fused = model.apply("fuse")
+    assert op_types(fused).count("MatMulNBits") == 1
+    assert_same(model, fused)
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        (siblings((8, 4)), "fuse"),
+        (siblings((8, 8), cache="other"), "fuse"),
+        (siblings((8, 8), shared=True), "fuse"),
+        (siblings((8, 8)), "fuse:skip=layer1"),
+    ],
+    ids=["an uneven pair", "no decoder", "shared weights", "skipped"],
+)
+def test_what_stays(model, text):
+    assert model.apply(text).ir is model.ir
