@@ -5,6 +5,7 @@ With many rows the Split's copy would cost more than it saves.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -78,7 +79,7 @@ def _merge(layers: list[_Layer], fusing: Fusing) -> None:
         return build.constant(rows.reshape(-1, *parts[0].shape[1:]), label="weight")
 
     operands = [stacked(index) for index in range(len(layers[0].stored))]
-    attributes = {**first.attributes, "N": None if is_dense else sum(widths)}
+    attributes: dict[str, Any] = {**first.attributes, "N": None if is_dense else sum(widths)}
     merged = build.node(first.op_type, first.inputs[0], *operands, domain=first.domain, **attributes)
     result, biases = merged.outputs[0], [layer.bias for layer in layers if layer.bias is not None]
     if all_biased := len(biases) == len(layers):
