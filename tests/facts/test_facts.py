@@ -73,6 +73,16 @@ def test_broadcasting_teaches_no_equality_but_matmul_and_concat_do():
     assert ask.shape("a")[0] == ask.shape("d")[0]
 
 
+def test_sizes_that_cannot_be_one_are_equal_where_they_meet():
+    ask = Asker(
+        """g (float[A,4] a, float[B,4] b) => (float[] y) { c = Reshape(a, flat)  d = Reshape(b, flat)
+        y = Add(c, d) }""",
+        flat=ints(-1),
+    )
+    ask.facts.survey()
+    assert ask.shape("a") == ask.shape("b")
+
+
 def test_what_a_branch_teaches_stays_in_it():
     ask = Asker(
         """g (bool c, float[B,K] x, float[4,3] w) => (float[] y) { y = If(c) <
@@ -86,13 +96,14 @@ def test_what_a_branch_teaches_stays_in_it():
     assert ask.shape("y")[1] not in (3, Size.named("K"))
 
 
-def test_what_a_loop_carries_has_no_shape():
+def test_what_a_loop_carries_has_no_fixed_size():
     ask = Asker(
         """g (int64 n, bool go, float[1] x) => (float[] y) { y = Loop(n, go, x) <
             body = b (int64 i, bool c, float[1] v) => (bool d, float[] w)
             { d = Identity(c)  w = Concat<axis=0>(v, x) }> }"""
     )
-    assert ask.shape("v") is ask.shape("y") is None
+    assert isinstance(ask.shape("v")[0], Size)
+    assert ask.shape("y") is None
     assert ask.dtype("w") == ir.DataType.FLOAT
 
 
@@ -149,6 +160,7 @@ OPERATORS = [
     "a, y = Split<axis=3, num_outputs=2>(x)",
     "k = Constant<value_ints=[2]>()  y, i = TopK(x, k)",
     "y = Flatten<axis=-1>(x)",
+    "s = Shape(x)  a, b = Split<num_outputs=2>(s)  c = Concat<axis=0>(b, a)  y = Reshape(x, c)",
     "n = NonZero(x)  t = Transpose(n)  y = GatherND(x, t)",
     "a = ArgMax<axis=2>(x)  y = GatherElements<axis=2>(x, a)",
     "s = Shape(x)  y = Tile(x, s)",

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx.reference
+import onnxruntime as ort
 import pytest
 
 import workbench as wb
@@ -91,6 +92,18 @@ def test_the_body_repeats_no_head_and_copies_no_key():
     assert not {"Expand", "Tile", "ReduceMax"} & {node.op_type for node in function}
     assert {node.op_type for node in function.inputs[1].consumers()} == {"Shape", "Transpose"}
     assert {"softmax_within_part", "log_sum_exp_of_part", "merge_parts"} <= {node.name for node in function}
+
+
+def test_auto_leaves_the_runtime_the_same_work_as_the_export(tmp_path):
+    def optimised(model):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+        ort.InferenceSession(model.to_proto().SerializeToString(), options, ["CPUExecutionProvider"])
+        return op_types(wb.load(options.optimized_model_filepath))
+
+    model = layer(kv_heads=4)
+    assert optimised(rewritten(model, options="splits=auto")) == optimised(model)
 
 
 def test_a_fixed_length_that_divides_is_not_padded():

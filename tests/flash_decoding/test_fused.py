@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import workbench as wb
 from tests.flash_decoding.checks import LOWEST, assert_same, calls, ints, randoms, reason_for, rewritten
 from tests.helpers import op_types, parse, run
+from workbench.graph.facts import Facts
 
 HEADS = "float[B,4,S,8] q, float[B,2,S,8] k, float[B,2,S,6] v"
 PAST = "float[B,2,P,8] pk, float[B,2,P,6] pv"
@@ -52,8 +54,8 @@ def test_attention_in_three_dimensions():
 def test_attention_with_lengths_and_windows(causal, opset, window):
     for inputs, lengths in (("", {}), (",,,, lengths", {"lengths": ints(5, 2)})):
         model = parse(
-            f"""g (float[B,4,M,8] q, float[B,2,N,8] k, float[B,2,N,6] v {", int64[B] lengths" * bool(lengths)})
-            => (float[] y) {{ y = Attention<is_causal={causal}{window}>(q, k, v{inputs}) }}""",
+            f"""g (float[B,4,M,8] q, float[B,2,N,8] k, float[B,2,N,6] v
+            {", int64[B] lengths" * bool(lengths)}) => (float[] y) {{ y = Attention<is_causal={causal}{window}>(q, k, v{inputs}) }}""",
             opset=opset,
         )
         assert_same(model, rewritten(model), {**by_heads(6), **randoms(q=(2, 4, 3, 8)), **lengths})
@@ -67,7 +69,8 @@ def test_a_short_mask_hides_the_remaining_keys():
 def test_heads_repeated_ahead_of_the_operator():
     repeat = "{0}5 = Unsqueeze({0}, axis)  {0}e = Expand({0}5, twice)  {0}r = Reshape({0}e, {0}shape)"
     model = parse(
-        f"g ({HEADS}) => (float[] y) {{ {repeat.format('k')} {repeat.format('v')} y = Attention(q, kr, vr) }}",
+        f"""g ({HEADS}) => (float[] y)
+        {{ {repeat.format('k')} {repeat.format('v')} y = Attention(q, kr, vr) }}""",
         opset=23, axis=ints(2), twice=ints(1, 1, 2, 1, 1), kshape=ints(0, 4, -1, 8), vshape=ints(0, 4, -1, 6),
     )  # fmt: skip
     tuned = rewritten(model)
@@ -141,8 +144,8 @@ def group_query(settings="", extra="", packed=False, layers=1):
         for i in range(layers)
     )
     return parse(
-        f"""g (float[B,S,{width}] y0, float[B,S,64] k, float[B,S,64] v, float[B,2,P,32] pk, float[B,2,P,32] pv,
-            int32[B] last, int32 total, int64[B,S] ids, float[1,4,S,T] bias)
+        f"""g (float[B,S,{width}] y0, float[B,S,64] k, float[B,S,64] v, float[B,2,P,32] pk,
+            float[B,2,P,32] pv, int32[B] last, int32 total, int64[B,S] ids, float[1,4,S,T] bias)
         => (float[] y{layers}, float[] k0, float[] v0) {{ {nodes} }}""",
         **randoms(cos=(20, 16), sin=(20, 16), cos8=(20, 8), sin8=(20, 8), sink=4),
     )
@@ -204,3 +207,51 @@ def test_layers_share_their_positions():
 )
 def test_what_is_left_alone_has_a_reason(model, words):
     assert words in reason_for(model())
+
+
+def decoder_step(operator):
+    """A step as exporters write it, with the lengths computed from the mask."""
+    node = {
+        "GroupQueryAttention": """com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, do_rotary=1,
+            local_window_size=4>(x, x, x, pk, pk, last, total, cos, cos)""",
+        "MultiHeadAttention": """com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>
+            (x, x, x,, mask32,, pk, pk)""",
+        "Attention": "Attention<q_num_heads=2, kv_num_heads=2, is_causal=1>(x, x, x, keep, pk, pk)",
+    }[operator]
+    return parse(
+        f"""g (float[B,S,64] x, float[B,2,P,32] pk, int64[B,T] mask, bool[S,T] keep) => ({THREE}) {{
+            count = ReduceSum<keepdims=0>(mask, axis)  less = Sub(count, one)  last = Cast<to=6>(less)
+            shape = Shape(mask)  size = Gather(shape, one)  total = Cast<to=6>(size)
+            mask32 = Cast<to=6>(mask)
+            y, k2, v2 = {node} }}""",
+        opset=24, axis=ints(1), one=np.int64(1), **randoms(cos=(20, 16)),
+    )  # fmt: skip
+
+
+OPERATORS = ["GroupQueryAttention", "MultiHeadAttention", "Attention"]
+
+
+@pytest.mark.parametrize("options", ["splits=3", "splits=3,inline=true"])
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_sizes_reach_the_device_without_a_copy(operator, options):
+    """The CUDA provider keeps arithmetic on shapes on the host, and these inputs are read there."""
+    read_on_host_from = {"Range": 0, "Expand": 1, "Pad": 1, "Reshape": 1, "Slice": 1}
+    tuned = rewritten(decoder_step(operator), options=options)
+    facts, on_host = Facts(tuned.ir), set()
+    for node in tuned.ir.graph:
+        computed = [(i, x in on_host) for i, x in enumerate(node.inputs) if not facts.is_constant(x)]
+        wanted = [(i, i >= read_on_host_from.get(node.op_type, 99)) for i, _ in computed]
+        if node.op_type == "Shape" or (node.op_type != "Range" and all(host for _, host in computed)):
+            on_host.update(node.outputs)
+        else:
+            assert computed == wanted, node.name
+    assert on_host
+    assert not on_host & set(tuned.ir.graph.outputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_cuda_inserts_no_copy(operator):
+    """It refuses to capture a graph that has one."""
+    session = wb.session(rewritten(decoder_step(operator)), "cuda", {"enable_cuda_graph": "1"})
+    assert session.get_provider_options()["CUDAExecutionProvider"]["enable_cuda_graph"] == "1"

@@ -50,7 +50,8 @@ def test_a_grouped_layer_becomes_just_the_call():
             k5 = Unsqueeze(k, axis2)  ke = Expand(k5, twice)  kr = Reshape(ke, heads)
             v5 = Unsqueeze(v, axis2)  ve = Expand(v5, twice)  vr = Reshape(ve, heads)
             kt = Transpose<perm=[0,1,3,2]>(kr)  ks = Mul(half, kt)  qs = Div(q, two)  s = MatMul(qs, ks)
-            x = Add(mask, s)  p = Softmax(x)  nan = IsNaN(p)  safe = Where(nan, zero, p)  y = MatMul(safe, vr) }""",
+            x = Add(mask, s)  p = Softmax(x)  nan = IsNaN(p)  safe = Where(nan, zero, p)
+            y = MatMul(safe, vr) }""",
         twice=ints(1, 1, 2, 1, 1), heads=ints(0, 4, -1, 8), **CONSTANTS,
     )  # fmt: skip
     tuned = rewritten(model)
@@ -74,7 +75,8 @@ def test_other_ways_to_repeat_heads(repeat, kv_heads):
     model = layer(
         "",
         qkv="float[B,4,M,8] q, float[B,2,N,8] k, float[B,2,N,8] v",
-        scores=f"{repeat.format('k')} {repeat.format('v')} kt = Transpose<perm=[0,1,3,2]>(kr)  x = MatMul(q, kt)",
+        scores=f"""{repeat.format('k')} {repeat.format('v')} kt = Transpose<perm=[0,1,3,2]>(kr)
+        x = MatMul(q, kt)""",
         finish="p = Softmax(x)  y = MatMul(p, vr)",
         pairs=ints(0, 0, 1, 1), twice=ints(1, 1, 2, 1, 1), heads=ints(0, 4, -1, 8),
     )  # fmt: skip
@@ -112,7 +114,8 @@ def test_reading_the_shape_of_repeated_keys_does_not_keep_them():
             [call_text("q, k, v, keep", zero_masked_rows=1)],
         ),
         (
-            "shape = Shape(s)  wide = Expand(keep, shape)  bias = Where(wide, zero, lowest)  x = Add(s, bias)",
+            """shape = Shape(s)  wide = Expand(keep, shape)  bias = Where(wide, zero, lowest)
+            x = Add(s, bias)""",
             FINISH,
             [f"t0 = Where(keep, 0.0, {LOWEST})", call_text("q, k, v, t0")],
         ),
@@ -155,9 +158,45 @@ def test_rarer_arithmetic_on_the_scores(middle):
     assert_same(model, rewritten(model), {**feed(row=(4, 3, 1)), "keep": keep()})
 
 
+@pytest.mark.parametrize(
+    ("middle", "guard"),
+    [
+        (
+            "x = Where(keep, s, never)",
+            """nan = IsNaN(p)  a = Where(nan, zero, p)  huge = IsInf(a)  high = Greater(a, zero)
+            both = And(huge, high)  z = Where(both, one, a)""",
+        ),
+        (
+            """b = MatMul(q, kt)  c = Gather<axis=3>(b, order)  a = Add(s, c)  m = ReduceMax(a, last)
+            d = Sub(a, m)  x = Where(keep, d, lowest)""",
+            "z = Where(keep, p, zero)",
+        ),
+    ],
+)
+def test_other_guards_on_the_probabilities(middle, guard):
+    finish = f"p = Softmax(x)  {guard}  y = MatMul(z, v)"
+    model = layer(middle, "bool[B,1,M,N] keep", finish=finish, order=ints(*range(7))[::-1])
+    assert_same(model, rewritten(model), {**feed(), "keep": keep()})
+
+
+def test_attention_on_a_cache_that_a_loop_carries():
+    model = parse(
+        """g (int64 turns, bool go, float[2,1,8] q, float[2,1,8] first) => (float[] y) {
+            y = Loop(turns, go, first) <body = b (int64 i, bool c, float[2,?,8] k)
+            => (bool d, float[2,?,8] grown)
+            { d = Identity(c)  kt = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, kt)  p = Softmax(s)
+            o = MatMul(p, k)
+              new = Add(o, q)  grown = Concat<axis=1>(k, new) }> }"""
+    )
+    given = {**randoms(q=(2, 1, 8), first=(2, 1, 8)), "turns": np.array(5), "go": np.array(True)}
+    assert_same(model, rewritten(model), given)
+
+
 def test_layers_share_one_narrow_mask():
-    one = """kt{0} = Transpose<perm=[0,1,3,2]>(k)  s{0} = MatMul({1}, kt{0})  z{0} = Constant<value_float=0.0>()
-        b{0} = Where(wide, z{0}, never)  x{0} = Add(s{0}, b{0})  p{0} = Softmax(x{0})  {2} = MatMul(p{0}, k)"""
+    one = """kt{0} = Transpose<perm=[0,1,3,2]>(k)  s{0} = MatMul({1}, kt{0})
+    z{0} = Constant<value_float=0.0>()
+        b{0} = Where(wide, z{0}, never)  x{0} = Add(s{0}, b{0})  p{0} = Softmax(x{0})
+        {2} = MatMul(p{0}, k)"""
     model = parse(
         f"""g (float[B,4,N,8] q, float[B,4,N,8] k, bool[B,1,1,N] keep, int64[4] size) => (float[] y)
         {{ wide = Expand(keep, size) {one.format(1, "q", "h")} {one.format(2, "h", "y")} }}""",
@@ -186,7 +225,8 @@ def test_layers_share_one_narrow_mask():
             ((2, 4, 3, 5, 8), (2, 1, 3, 8, 7), (2, 1, 3, 7, 6)),
         ),
         (
-            's = Einsum<equation="bqhd,bkhd->bqhk">(q, k)  p = Softmax(s)  y = Einsum<equation="...qhk,...khd->...hdq">(p, v)',
+            """s = Einsum<equation="bqhd,bkhd->bqhk">(q, k)  p = Softmax(s)
+            y = Einsum<equation="...qhk,...khd->...hdq">(p, v)""",
             ((2, 3, 4, 8), (2, 7, 4, 8), (2, 7, 4, 6)),
         ),
         (
@@ -222,11 +262,13 @@ def test_a_mask_that_widens_the_scores():
         ("lse = ReduceLogSumExp<keepdims=0>(x, last)", FINISH),
         ("lse = ReduceLogSumExp(x, last)", "d = Sub(x, lse)  p = Exp(d)  y = MatMul(p, v)"),
         (
-            "m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  t = ReduceSum(e, last)  l = Log(t)  lse = Add(m, l)",
+            """m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  t = ReduceSum(e, last)  l = Log(t)
+            lse = Add(m, l)""",
             "p = Div(e, t)  y = MatMul(p, v)",
         ),
         (
-            """m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  t = ReduceSum<keepdims=0>(e, last)  l = Log(t)
+            """m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  t = ReduceSum<keepdims=0>(e, last)
+            l = Log(t)
             flat = Squeeze(m, last)  lse = Add(l, flat)""",
             FINISH,
         ),
@@ -253,7 +295,8 @@ def test_half_precision_operands_are_read_from_before_their_casts():
 
 
 def test_attention_in_both_branches_of_an_if():
-    branch = "() => (float[] y{0}) {{ s{0} = MatMul(q, kt)  p{0} = Softmax<axis=3>(s{0})  y{0} = MatMul(p{0}, {1}) }}"
+    branch = """() => (float[] y{0}) {{ s{0} = MatMul(q, kt)  p{0} = Softmax<axis=3>(s{0})
+    y{0} = MatMul(p{0}, {1}) }}"""
     model = parse(
         f"""g ({QKV}, float[B,4,N,6] w, bool c) => (float[] y) {{ kt = Transpose<perm=[0,1,3,2]>(k)
         y = If(c) <then_branch = t {branch.format(1, "v")}, else_branch = e {branch.format(2, "w")}> }}""",
@@ -269,7 +312,8 @@ def test_attention_in_a_local_function_counts_once_a_call():
     model = parse(
         f"""<ir_version: 10, opset_import: ["": 18, "local": 1]>
         g ({QKV}) => (float[] y) {{ h = local.Attend(q, k, k)  y = local.Attend(h, k, v) }}
-        <domain: "local", opset_import: ["": 18]> Attend (q, k, v) => (y) {{ {SCORES} x = Identity(s) {FINISH} }}"""
+        <domain: "local", opset_import: ["": 18]> Attend (q, k, v) => (y)
+        {{ {SCORES} x = Identity(s) {FINISH} }}"""
     )
     assert_same(model, rewritten(model, 2), feed())
 
@@ -319,3 +363,14 @@ def test_skip_and_the_same_bytes():
     (name,) = (item.node for item in rewritten(model).steps[0].rewritten)
     assert model.apply(wb.FlashDecoding(skip=[name])).steps[0].declined[0].reason == "It is listed in skip."
     assert rewritten(model).to_proto() == rewritten(model).to_proto()
+
+
+@pytest.mark.parametrize("splits", ["auto", 3])
+def test_a_sixteen_bit_row_of_the_lowest_number_is_not_nan(splits):
+    model = layer(
+        "x = Add(s, mask)", "float16[B,1,M,N] mask", qkv=QKV.replace("float", "float16"),
+        finish="p = Softmax(x)  o = MatMul(p, v)  y = Cast<to=1>(o)",
+    )  # fmt: skip
+    given = {name: x.astype(np.float16) for name, x in feed().items()}
+    given["mask"] = np.where(keep(), 0, np.finfo(np.float16).min).astype(np.float16)
+    assert_same(model, rewritten(model, options=f"splits={splits}"), given, 5e-3)

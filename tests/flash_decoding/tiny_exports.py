@@ -105,11 +105,11 @@ EVERY_EXPORT = [
     if (architecture, exporter) != ("mpt", "dynamo")  # torch.export fails on it
 ]
 # The dynamo exporter takes seconds for each, so the tests take a sample of those.
-_THROUGH_DYNAMO = (
-    "mistral-sdpa-dynamo-18 gemma2-eager-dynamo-18 qwen3-sdpa-dynamo-18 gptj-eager-dynamo-18 "
-    "bloom-eager-dynamo-18 falcon-sdpa-dynamo-18 gpt_neo-eager-dynamo-18 opt-sdpa-dynamo-23 t5-eager-dynamo-18 "
-    "distilbert-sdpa-dynamo-18 deberta-v2-eager-dynamo-18 vit-sdpa-dynamo-23"
-)
+_THROUGH_DYNAMO = """
+    mistral-sdpa-dynamo-18 gemma2-eager-dynamo-18 qwen3-sdpa-dynamo-18 gptj-eager-dynamo-18
+    bloom-eager-dynamo-18 falcon-sdpa-dynamo-18 gpt_neo-eager-dynamo-18 opt-sdpa-dynamo-23
+    t5-eager-dynamo-18 distilbert-sdpa-dynamo-18 deberta-v2-eager-dynamo-18 vit-sdpa-dynamo-23
+"""
 EXPORTS = [e for e in EVERY_EXPORT if e.exporter == "torchscript" or str(e) in _THROUGH_DYNAMO.split()]
 
 

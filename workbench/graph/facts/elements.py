@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph.facts.layout_rules import shape_window
+from workbench.graph.facts.layout_rules import shape_window, split_sizes
 from workbench.graph.facts.moves import MOVES
 from workbench.graph.facts.scope import Scope
-from workbench.graph.facts.site import COUNTING_TYPES, Array, Site, Unknown
+from workbench.graph.facts.site import COUNTING_TYPES, Array, Site, Unknown, numbers
 from workbench.graph.facts.sizes import Dim, exact_quotient, product
 
 _BITS = {ir.DataType.INT64: 63, ir.DataType.INT32: 31}
 
 
-def elements_of(site: Site, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
-    """The node's first output. Booleans are 0 and 1."""
+def elements_of(site: Site, output: int, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
+    """One of the node's outputs. Booleans are 0 and 1."""
     op_type, scope = site.node.op_type, site.scope
     if op_type in MOVES:
         return MOVES[op_type](site, site.elements, shape)
+    if op_type == "Split":
+        start, axis = sum(numbers(split_sizes(site)[:output])), site.axis(0)
+        return site.elements(0).take(np.arange(start, start + shape[axis]), axis)
     flat: list[Any]
     if op_type == "Shape":
         flat = list(shape_window(site))

@@ -108,7 +108,9 @@ class Inference:
             return sources.of_tensor(value.const_value)
         if value.graph is self._model.graph:
             return sources.of_input(value, self._scope(value.graph))
-        return Known(sources.declared_type(value))  # what a loop carries may change its shape
+        # What a loop carries may grow from turn to turn, whatever sizes its body declares.
+        shape = None if value.shape is None else self._scope(value.graph).fresh_shape(len(value.shape))
+        return Known(dtype := sources.declared_type(value), shape if dtype else None)
 
     def _of_node(self, node: ir.Node) -> Sequence[Known]:
         site = self._site(node)
@@ -139,7 +141,7 @@ class Inference:
             return known
         assert known.dtype is not None
         try:
-            elements = elements_of(site, known.dtype, numbers(known.shape))
+            elements = elements_of(site, index, known.dtype, numbers(known.shape))
             if _all_numbers(elements) or not known.fixed:
                 return known._replace(elements=elements, fixed=_all_numbers(elements))
         except NO_ANSWER:

@@ -144,14 +144,18 @@ def _concat(site: Site) -> Shape:
     return tuple(dims)
 
 
+def split_sizes(site: Site) -> list[Dim | None]:
+    if sizes := site.listed(1, "split"):
+        return sizes
+    whole, parts = site.shape()[site.axis(0)], len(site.node.outputs)
+    each = site.scope.steps(whole, parts)
+    return [*[each] * (parts - 1), whole - each * (parts - 1)]
+
+
 @rule("Split")
 def _split(site: Site) -> list[Shape | None]:
-    shape, axis, parts = site.shape(), site.axis(0), len(site.node.outputs)
-    sizes = site.listed(1, "split")
-    if not sizes:
-        each = site.scope.steps(shape[axis], parts)
-        sizes = [*[each] * (parts - 1), shape[axis] - each * (parts - 1)]
-    return [(*shape[:axis], size, *shape[axis + 1 :]) for size in _or_fresh(site, sizes)]
+    shape, axis = site.shape(), site.axis(0)
+    return [(*shape[:axis], size, *shape[axis + 1 :]) for size in _or_fresh(site, split_sizes(site))]
 
 
 @rule("Slice")

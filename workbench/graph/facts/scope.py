@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from workbench.graph.facts.sizes import Dim, Shape, Size, exact_quotient, never_negative
+from workbench.graph.facts.sizes import Dim, Shape, Size, exact_quotient, never_negative, never_one
 
 MOST_TERMS = 32  # a longer polynomial proves nothing that a symbol of its own would not
 
@@ -144,10 +144,10 @@ class Scope:
         """Either may be 1 at run time, so two symbols that meet here are not thereby equal."""
         if a == b or b == 1:
             return a
-        if a == 1 or isinstance(b, int):
+        if a == 1:
             return b
-        if isinstance(a, int):
-            return a
+        if never_one(a) or never_one(b):
+            return self.equate(a, b) if never_one(a) and never_one(b) else a if never_one(a) else b
         known, capped = self._symbols.broadcasts, self._symbols.capped
         members = {self.resolve(member) for dim in (a, b) for member in known.get(dim, (dim,))}
         # A table cut to `size` rows meets `size`: either it was long enough, or it has one row.

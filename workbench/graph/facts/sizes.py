@@ -1,5 +1,6 @@
 """Sizes as polynomials with integer coefficients, over symbols that are never negative."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -88,6 +89,11 @@ def product(dims: Iterable[Dim]) -> Dim:
 def never_negative(dim: Dim) -> bool:
     """True only where that is certain."""
     return all(c >= 0 for c in dim.terms.values()) if isinstance(dim, Size) else dim >= 0
+
+
+def never_one(dim: Dim) -> bool:
+    """True only where that is certain, as for `4 * batch` or `length + 2`."""
+    return math.gcd(*terms_of(dim).values()) != 1 or never_negative(dim - 2)
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:

@@ -12,7 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.graph.builder import Builder
-from workbench.passes.flash_decoding.operators import HALVES
+from workbench.passes.flash_decoding.operators import HALVES, where_type
 from workbench.passes.flash_decoding.padding import pad_end
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
@@ -62,10 +62,9 @@ class _Body:
         self.b, self.fresh, self.signature = b, fresh, signature
         self.query, self.key, self.value, *self.terms = inputs
         dtype = signature.dtype
-        # A log-sum-exp in 16 bits is off by whole percents. Where takes bfloat16 only from opset 16 on.
+        # A log-sum-exp in 16 bits is off by whole percents.
         wide = signature.splits > 1 or signature.log_sum_exp or FLOAT in signature.terms
-        wide = wide or (dtype == ir.DataType.BFLOAT16 and b.opset < 16)
-        self.work = FLOAT if wide and dtype in HALVES else signature.product_type
+        self.work = FLOAT if wide and dtype in HALVES else where_type(signature.product_type, b.opset)
         self.lowest = float(self.work.min)
         self._made: dict[object, ir.Value] = {}
 
@@ -119,13 +118,26 @@ class _Body:
     def in_one_piece(self, scores: ir.Value) -> list[ir.Value]:
         weights = self.op("softmax", "Softmax", scores, axis=3)
         total = [self.log_sum_exp(scores, weights)] if self.signature.log_sum_exp else []
-        if self.signature.zero_masked_rows:
-            hidden = self.op("row_is_masked", "IsNaN", weights)
-            weights = self.op("zero_masked_rows", "Where", hidden, self.number("zero", 0), weights)
         weights = self.cast("narrow_probabilities", weights, self.work, self.signature.dtype)
         if self.terms:
             weights = self.with_heads("probabilities_by_kv_head", weights, of_key=True)
-        return [self.op("weigh_values", "MatMul", weights, self.value), *total]
+        output = self.op("weigh_values", "MatMul", weights, self.value)
+        return [
+            self.without_masked_rows(output, weights) if self.signature.zero_masked_rows else output,
+            *total,
+        ]
+
+    def without_masked_rows(self, output: ir.Value, weights: ir.Value) -> ir.Value:
+        """Such a row is NaN throughout, so one column tells. Summing it covers the case of no key at all."""
+        b, dtype = self.b, self.signature.dtype
+        work = where_type(dtype, b.opset)
+        column = self.named("first_probability", b.slice(weights, [0], [1], [3]))
+        hidden = self.op(
+            "row_is_masked", "IsNaN", self.named("one_per_row", b.reduce("ReduceSum", column, [3]))
+        )
+        output = self.cast("widen_output", output, dtype, work)
+        output = self.op("zero_masked_rows", "Where", hidden, self.number("zero", 0, work), output)
+        return self.cast("narrow_output", output, work, dtype)
 
     def in_parts(self, scores: ir.Value) -> list[ir.Value]:
         b, dtype = self.b, self.signature.dtype

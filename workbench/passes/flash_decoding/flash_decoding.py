@@ -34,7 +34,7 @@ class FlashDecoding(Pass):
     """
 
     name: ClassVar[str] = "flash-decoding"
-    looks_for: ClassVar[frozenset[str]] = frozenset({"Softmax", "LogSoftmax", *fused.OP_TYPES})
+    looks_for: ClassVar[frozenset[str]] = frozenset({"Softmax", "Exp", *fused.OP_TYPES})
 
     splits: int | Literal["auto"] = option(
         "auto",

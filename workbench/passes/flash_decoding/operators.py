@@ -25,6 +25,11 @@ def shape_of(value: ir.Value, facts: Facts) -> Shape:
     return shape
 
 
+def where_type(dtype: ir.DataType, opset: int) -> ir.DataType:
+    """Where takes bfloat16 only from opset 16 on."""
+    return ir.DataType.FLOAT if dtype == ir.DataType.BFLOAT16 and opset < 16 else dtype
+
+
 def label(node: ir.Node) -> str:
     return f"{node.name} ({node.op_type})"
 
@@ -61,6 +66,12 @@ def copies(node: ir.Node, facts: Facts) -> bool:
     return walk.is_op(node, "Identity") or (walk.is_op(node, "Concat", "Sum") and len(node.inputs) == 1)
 
 
+def uncopied(value: ir.Value, facts: Facts) -> ir.Value:
+    while (node := value.producer()) is not None and copies(node, facts):
+        value = first(node)
+    return value
+
+
 def scalar(value: ir.Value, facts: Facts) -> float | None:
     """The number in a constant of one element."""
     shape = facts.shape(value)
@@ -84,12 +95,6 @@ def uniform(value: ir.Value, facts: Facts, products: int = 2) -> float | None:
             return None
         value = first(node)
     return number
-
-
-def changes_nothing(term: ir.Value, facts: Facts) -> bool:
-    """Whether a call's term is a constant that keeps every score, or adds 0 to each."""
-    array = facts.constant(term) if facts.dtype(term) != ir.DataType.INT32 else None
-    return array is not None and bool(array.all() if array.dtype == bool else not array.any())
 
 
 def permutation(node: ir.Node, rank: int) -> list[int]:

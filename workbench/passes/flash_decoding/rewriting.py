@@ -9,7 +9,7 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding import operators
+from workbench.passes.flash_decoding import masks, operators
 from workbench.passes.flash_decoding.calls import Settings, write_call
 from workbench.passes.flash_decoding.layouts import size_of
 from workbench.passes.flash_decoding.matching import find_attentions
@@ -67,7 +67,7 @@ def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
         upcast_scores=dtype in HALVES and facts.dtype(attention.query[0]) != dtype,
         log_sum_exp=bool(attention.log_sum_exps),
     )
-    terms = [term for term in terms if not operators.changes_nothing(term, facts)]
+    terms = [term for term in terms if not masks.changes_nothing(term, facts)]
     call = write_call(b, [query, key, value, *terms], settings)
     results = (attention.output, *attention.log_sum_exps)
     for position, ((old, _), moves) in enumerate(zip(results, found.results, strict=True)):
@@ -90,14 +90,14 @@ def _as_input(b: SharingBuilder, term: Term, tensor: ir.Value, dtype: ir.DataTyp
             tensor = b.op("Mul", b.as_type(tensor, own), b.constant(term.number, own))
         return tensor if own == dtype else b.as_type(tensor, FLOAT if dtype in HALVES else dtype)
     if term.kind == "floor":
-        return b.op("Greater", tensor, b.constant(term.number, own))
+        return b.exceeds(b.as_type(tensor, b.facts.dtype(term.value) or own), term.number)
     keep = b.negated(tensor) if term.kind == "hide" else b.as_type(tensor, BOOL)
     return keep if term.number == fill else as_bias(b, keep, -math.inf, dtype)
 
 
 def as_bias(b: SharingBuilder, keep: ir.Value, hidden: float, dtype: ir.DataType) -> ir.Value:
     """0 where `keep` is true, and `hidden` elsewhere."""
-    dtype = FLOAT if dtype == ir.DataType.BFLOAT16 and b.opset < 16 else dtype
+    dtype = FLOAT if -math.inf < hidden < float(dtype.min) else operators.where_type(dtype, b.opset)
     return b.op("Where", keep, b.constant(0, dtype), b.constant(hidden, dtype))
 
 

@@ -4,20 +4,27 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Size
-from workbench.passes.flash_decoding import operators, softmaxes
-from workbench.passes.flash_decoding.layouts import Axis, Layout, flat, matched, new_axis, reshaped, size_of
+from workbench.passes.flash_decoding import masks, operators, softmaxes
+from workbench.passes.flash_decoding.layouts import (
+    Axis,
+    Layout,
+    flat,
+    matched,
+    meaning,
+    new_axis,
+    reshaped,
+    size_of,
+)
 from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label, made_by
 
 VIEWS = ("Concat", "Dropout", "Identity", "Slice", "Transpose", *CASTS, *RESHAPES)
 BEFORE_SOFTMAX = ("Add", "Clip", "Div", "Max", "Mul", "Neg", "Sub", "Sum", "Tanh", "Where", *VIEWS)
 AFTER_SOFTMAX = ("Mul", "Where", *VIEWS)
 LOWEST_HALF = -65504.0
-SWALLOWS_SCORES = -1e30  # a score that is added to this leaves no trace
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Scores:
     layouts: dict[ir.Value, Layout] = field(default_factory=dict)  # of each value on the way
     final: list[ir.Value] = field(default_factory=list)  # those that differ from the last by no arithmetic
     shifted_along: list[Axis] = field(default_factory=list)
+    _probabilities: list[ir.Value] = field(default_factory=list)
     _same_sizes: dict[str, Dim] = field(default_factory=dict)
 
     def reach(self, value: ir.Value) -> None:
@@ -76,7 +84,7 @@ class Scores:
         self.final.clear()
         position = node.inputs.index(scores)
         others = [value for value in node.inputs if value is not None and value is not scores]
-        if node.inputs.count(scores) > 1 or (self.shifted_along and node.op_type not in ("Mul", "Div")):
+        if node.inputs.count(scores) > 1 or (self.shifted_along and not self._ignores_shift(node, others)):
             raise self._unlike_attention(node)
         if node.op_type in ("Add", "Sum", "Sub"):
             if node.op_type == "Sub" and position == 1:
@@ -108,16 +116,30 @@ class Scores:
             raise self._unlike_attention(node)
 
     def after_softmax(self, node: ir.Node, weights: ir.Value) -> None:
+        self._probabilities.append(weights)
         if self._view(node, weights):
             return
         others = [value for value in node.inputs if value is not None and value is not weights]
         number = operators.uniform(others[-1], self.facts) if others else None
         if node.op_type == "Mul" and number == 1:
             self._meet(others[0])
+        elif (
+            node.op_type == "Where"
+            and node.inputs[2] is weights
+            and masks.finds_infinity(first(node), self._probabilities, self.facts)
+        ):
+            self._meet(others[-1])
         elif node.op_type == "Where" and number == 0 and self._zeroes_masked_rows(node, weights):
             self.zero_masked_rows = True
         else:
             raise Declined(f"{label(node)} changes the probabilities, which a fused attention never stores.")
+
+    def _ignores_shift(self, node: ir.Node, others: list[ir.Value]) -> bool:
+        """Whether the softmax comes out the same if the rows' maxima were never subtracted."""
+        number = operators.uniform(others[-1], self.facts) if others else None
+        if node.op_type == "Where":
+            return number is not None and number <= LOWEST_HALF
+        return node.op_type in ("Add", "Div", "Sub", "Sum") or (node.op_type == "Mul" and number is not None)
 
     def _zeroes_masked_rows(self, where: ir.Node, weights: ir.Value) -> bool:
         condition, hides = first(where), where.inputs[2] is weights
@@ -127,21 +149,15 @@ class Scores:
         last = self.terms[-1] if self.terms else None
         if last is None or last.kind != ("hide" if hides else "keep") or last.number > LOWEST_HALF:
             return False
-        if (
-            self._uncopied(last.value) is not self._uncopied(condition)
-            or self.layout != self.layouts[self.final[0]]
-        ):
+        same_mask = operators.uncopied(last.value, self.facts) is operators.uncopied(condition, self.facts)
+        if not same_mask or list(map(meaning, self._meet(condition))) != list(map(meaning, last.layout)):
             return False
-        if len(self.terms) > 1 and last.number > -math.inf:  # another term may hide what this one keeps
+        modest = all(t.kind == "add" and masks.is_like_scores(t.value, self.facts) for t in self.terms[:-1])
+        if last.number > -math.inf and not modest:  # another mask may hide as deeply what this one keeps
             return False
         self.terms[-1] = replace(last, number=-math.inf)
         self.final.clear()
         return True
-
-    def _uncopied(self, value: ir.Value) -> ir.Value:
-        while (node := value.producer()) is not None and operators.copies(node, self.facts):
-            value = first(node)
-        return value
 
     def _view(self, node: ir.Node, value: ir.Value) -> bool:
         if node.op_type == "Transpose":
@@ -177,7 +193,7 @@ class Scores:
             raise self._unlike_attention(node)
         if number and math.isfinite(number):
             self._scale(number if node.op_type == "Mul" else 1 / number)
-        elif node.op_type == "Mul" and not self.terms and _holds_zeros_and_ones(other, self.facts):
+        elif node.op_type == "Mul" and not self.terms and masks.holds_zeros_and_ones(other, self.facts):
             self.terms.append(Term("keep", other, layout, 0.0))
         elif not self.softcap and all(term.kind in ("times", "over") for term in self.terms):
             self.terms.append(Term("times" if node.op_type == "Mul" else "over", other, layout))
@@ -201,13 +217,3 @@ class Scores:
             f"{label(node)} does something to the scores that is not a scale, a soft cap, "
             "a bias or a mask, in that order."
         )
-
-
-def _holds_zeros_and_ones(value: ir.Value, facts: Facts) -> bool:
-    while facts.dtype(value) != ir.DataType.BOOL:
-        node = made_by(value, "Cast", "Expand", "Identity", "Slice", "Transpose", *RESHAPES)
-        if node is None:
-            array = facts.constant(value)
-            return array is not None and bool(np.isin(array, (0, 1)).all())
-        value = first(node)
-    return True

@@ -87,6 +87,12 @@ class SharingBuilder(Builder):
         found: ir.Value = self._built[size]
         return found
 
+    def exceeds(self, value: ir.Value, number: float) -> ir.Value:
+        dtype = self.facts.dtype(value)
+        if dtype == ir.DataType.BFLOAT16:  # which CUDA's Greater does not take
+            value, dtype = self.cast(value, ir.DataType.FLOAT), ir.DataType.FLOAT
+        return self.op("Greater", value, self.constant(number, dtype))
+
     def negated(self, condition: ir.Value) -> ir.Value:
         node = operators.made_by(condition, "Not")
         return self.op("Not", condition) if node is None else operators.first(node)

@@ -35,7 +35,7 @@ class GroupQueryAttention(Fused):
 
     def check(self) -> None:
         attributes = self.node.attributes
-        self.needs_opset(16 if self.dtype == ir.DataType.BFLOAT16 else 12)
+        self.needs_opset(12)
         self.heads, self.kv_heads = self.count("num_heads"), self.count("kv_num_heads")
         query, packed = self.shape("query", 3), "key" not in self.given
         self.size = self.fixed(query[2], self.heads + 2 * self.kv_heads * packed)
@@ -125,11 +125,24 @@ class GroupQueryAttention(Fused):
 
     def _cached(self, b: SharingBuilder, name: str, new: ir.Value, positions: ir.Value) -> ir.Value:
         """Each row's past, then its new tokens, then zeros. A buffer with room left keeps its length."""
-        past, zero = self.given[name], b.constant(0, self.dtype)
-        held = b.size(past, 2)
-        length = b.op("Max", held, self._total(b))
-        grown = pad_end(b, past, 4, 2, b.unsqueeze(b.op("Sub", length, held), [0]), zero)
-        slots = b.unsqueeze(common.counting(b, 0, length), [1])
-        filled = b.op("Less", slots, b.cast(b.slice(positions, [0], [1], [2]), INT32))
-        places = b.expand(positions, [1, self.kv_heads, 1, self.size])
-        return b.op("ScatterElements", b.op("Where", filled, grown, zero), places, new, axis=2)
+        past = self.given[name]
+        ended = pad_end(b, new, 4, 2, b.ints([1]), b.constant(0, self.dtype))
+        table = b.reshape(b.concat([past, ended], 2), [-1, self.size])
+        return b.op("Gather", table, self._table_rows(b, past, new, positions))
+
+    def _table_rows(self, b: SharingBuilder, past: ir.Value, new: ir.Value, positions: ir.Value) -> ir.Value:
+        """[B, kv_heads, length]. For each head the table has the old buffer, the new tokens and a zero."""
+        held, one = b.size(past, 2), b.constant(1, INT64)
+        length, zero_row = b.op("Max", held, self._total(b)), b.op("Add", held, b.size(new, 2))
+        kept = b.cast(b.reshape(b.slice(positions, [0], [1], [2]), [-1, 1, 1]), INT32)
+        slots = common.counting(b, 0, length)
+        after_past = b.op("Sub", common.counting(b, held, length), kept)
+        rows = b.op(
+            "Where",
+            b.op("Less", slots, kept),
+            slots,
+            b.op("Min", after_past, common.counting(b, zero_row, one)),
+        )
+        heads = common.counting(b, 0, b.op("Mul", b.size(new, 0), b.constant(self.kv_heads, INT64)))
+        starts = b.op("Mul", heads, common.counting(b, b.op("Add", zero_row, one), one))
+        return b.op("Add", b.reshape(starts, [-1, self.kv_heads, 1]), rows)

@@ -9,8 +9,9 @@ from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding.calls import Settings, write_call
 from workbench.passes.flash_decoding.fused import common
 from workbench.passes.flash_decoding.fused.common import INT32, Fused
+from workbench.passes.flash_decoding.masks import changes_nothing
 from workbench.passes.flash_decoding.moving import write_moves
-from workbench.passes.flash_decoding.operators import FLOATS, Declined, changes_nothing
+from workbench.passes.flash_decoding.operators import FLOATS, Declined
 from workbench.passes.flash_decoding.padding import pad_end
 from workbench.passes.flash_decoding.planning import without_repeated_heads
 from workbench.passes.flash_decoding.rewriting import release_bypassed
@@ -90,8 +91,7 @@ class StandardAttention(Fused):
         if dtype == BOOL or self.opset > 24:
             return [mask]
         # For these opsets ONNX Runtime has a kernel, which takes the lowest finite number for -inf.
-        lowest = b.constant(float(dtype.min), dtype)
-        return [b.op("Where", b.op("Greater", mask, lowest), mask, b.constant(-math.inf, dtype))]
+        return [b.op("Where", b.exceeds(mask, float(dtype.min)), mask, b.constant(-math.inf, dtype))]
 
     def _by_position(self, b: SharingBuilder, query: ir.Value, key: ir.Value) -> list[ir.Value]:
         attributes = self.node.attributes
