@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,10 +18,16 @@ def user_path(path: PathLike) -> Path:
 
 def check_writable(path: Path) -> None:
     """Catch the plain mistakes, which a long job should hear of before it starts."""
-    if path.is_dir():
+    try:
+        is_folder = path.is_dir()
+    except OSError as error:  # a name that is too long, or a folder that may not be entered
+        raise WorkbenchError(f"Cannot write {path}: {error.strerror}.") from error
+    if is_folder:
         raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
     if path.exists() and not path.is_file():
         raise WorkbenchError(f"Cannot write {path}: it is no regular file.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise WorkbenchError(f"Cannot write {path}: it is read-only.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise WorkbenchError(f"Cannot write {path}: {folder} is no folder that can be written to.")
@@ -36,6 +43,8 @@ def staged(path: Path) -> Iterator[Path]:
             main = Path(folder, path.name)
             yield main
             for written in sorted(Path(folder).iterdir(), key=main.__eq__):
+                if path.exists():  # a private file stays private, and so do its weights
+                    shutil.copymode(path, written)
                 written.replace(path.with_name(written.name))
     except OSError as error:
         raise WorkbenchError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -144,3 +144,60 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
     with pytest.raises(wb.WorkbenchError, match="No space left"):
         linear(-WEIGHT).save(path, external_data=True)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == old
+
+
+def documented():
+    """A model with something in every place where ONNX keeps words, and a weight large enough to stream."""
+    proto = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18, "local": 1], producer_name: "maker", producer_version: "2",
+         domain: "org.example", model_version: 7, doc_string: "model", metadata_props: ["licence": "MIT"]>
+        g (float[n, 200] x) => (float[n, 200] y) <float[n, 200] h> {
+            [first] h = MatMul(x, w)  [second] y = local.Twice(h) }
+        <domain: "local", opset_import: ["": 18], doc_string: "function"> Twice (a) => (b) { b = Add(a, a) }
+    """)
+    graph = proto.graph
+    for node in (graph.node[0], proto.functions[0].node[0]):
+        node.ClearField("domain")
+    graph.initializer.append(onnx.numpy_helper.from_array(np.eye(200, dtype=np.float32), "w"))
+    for part in (graph, graph.input[0], graph.output[0], graph.value_info[0], graph.node[0]):
+        part.doc_string = f"about {part.name}"
+        part.metadata_props.add(key="of", value=part.name)
+    return proto
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_a_round_trip_keeps_all_that_was_written_down(tmp_path, external_data):
+    source = documented()
+    first = wb.load(source).save(tmp_path / "first.onnx", external_data=external_data)
+    saved = onnx.load(wb.load(first).save(tmp_path / "second.onnx"))
+    saved.graph.initializer[0].ClearField("data_location")
+    del saved.graph.value_info[0]  # the weight's, which saving adds
+    assert saved == source
+
+
+def test_a_streamed_file_is_what_protobuf_would_write(tmp_path):
+    model = wb.load(documented())
+    assert model.save(tmp_path / "model.onnx").read_bytes() == model.to_proto().SerializeToString()
+
+
+def test_a_private_file_stays_private(tmp_path):
+    (path := linear().save(tmp_path / "model.onnx")).chmod(0o600)
+    linear().save(path, external_data=True)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600, 0o600]
+
+
+def test_saving_over_a_link_leaves_what_it_pointed_at(tmp_path):
+    blob = linear().save(tmp_path / "blob")
+    (link := tmp_path / "model.onnx").symlink_to(blob)
+    linear(-WEIGHT).save(link)
+    assert [run(wb.load(path), x=X)[0][0, 0] > 0 for path in (blob, link)] == [True, False]
+
+
+def test_a_name_that_is_too_long(tmp_path):
+    with pytest.raises(wb.WorkbenchError, match="too long"):
+        linear().save(tmp_path / ("x" * 300))
+
+
+def test_a_map_is_not_called_invalid():
+    with pytest.raises(wb.WorkbenchError, match="without ZipMap"):
+        parse("g (float[1, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap(x) }")

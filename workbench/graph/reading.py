@@ -53,7 +53,8 @@ def _parse(path: Path) -> onnx.ModelProto:
             f"{path} is not an ONNX model: those hold at most 2 GB, the rest as external data."
         )
     try:
-        return onnx.load_model(path, format="protobuf", load_external_data=False)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return onnx.ModelProto.FromString(memoryview(content))
     except DecodeError as error:
         raise WorkbenchError(f"{path} is not an ONNX model, or is truncated or corrupt.") from error
 
@@ -83,6 +84,11 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
+        if isinstance(cause, NotImplementedError):
+            raise WorkbenchError(
+                f"{label} has a map or an opaque value, which cannot be read. "
+                "For a classifier, convert it without ZipMap."
+            ) from error
         raise WorkbenchError(f"{label} is not a valid ONNX model: {str(cause).splitlines()[0]}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

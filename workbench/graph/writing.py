@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.files import staged
-from workbench.graph import walk
+from workbench.graph import streaming, walk
 from workbench.graph.editing import clone
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # protobuf stops at 2 GiB, and the graph needs room too
@@ -31,7 +31,8 @@ def write_file(model: ir.Model, path: Path, external_data: bool) -> None:
                 alignment=65536,
             )
         else:
-            draft.write_bytes(to_proto(model).SerializeToString())
+            with draft.open("wb") as file:
+                streaming.write_model(_listing_initializers(clone(model)), file)
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
@@ -42,12 +43,7 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
     """The graph alone: each large tensor keeps its type and shape, and points at a file that is not there."""
 
     def hollow(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.nbytes < SMALL_TENSOR_BYTES:
-            return tensor
-        shape = ir.Shape(tensor.shape.numpy())
-        return ir.ExternalTensor(
-            "weights", 0, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or ""
-        )
+        return tensor if tensor.nbytes < SMALL_TENSOR_BYTES else streaming.hollow(tensor)
 
     twin = clone(model)
     for root in walk.roots(twin):
