@@ -31,9 +31,10 @@ def export(model: PathLike, directory: PathLike, *, progress: Progress | None = 
 
     from workbench.jobs.export import checkpoint, graphs, tracing
 
-    with checkpoint.quiet(), staged(folder / MAIN_FILE) as draft:
+    with checkpoint.quiet():
         loaded = checkpoint.load(source)
         parts = graphs.graphs_of(loaded)
+    with checkpoint.quiet(), staged(folder / MAIN_FILE) as draft:
         files = []
         for index, part in enumerate(parts):
             stage = progress.part(0.1 + 0.9 * index / len(parts), 0.1 + 0.9 * (index + 1) / len(parts))

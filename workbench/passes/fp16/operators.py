@@ -70,6 +70,8 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     """What changes if the node runs in float16, or why it cannot."""
     if any(value is not None and facts.dtype(value) is None for value in node.inputs):
         return "The type of one of its inputs is unknown."
+    if node.op_type in ("Loop", "Scan"):
+        return "What a loop carries stays float32, as it may be a sum. Its body is converted."
     if flash_call.is_flash_call(node):
         return Slots(range(3), range(len(node.outputs)))
     if node.domain == "com.microsoft":

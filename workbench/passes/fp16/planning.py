@@ -86,9 +86,10 @@ class Plan:
         if dtype is not None and dtype.is_integer() and dtype.bitwidth > 8:
             known = self._range(source)
             self._risks[result] = Risk.NONE if known and max(map(abs, known)) <= LARGEST_EXACT else Risk.WHOLE
-        if (source in self._rounded and dtype == FLOAT) or dtype == ir.DataType.FLOAT16:
+        is_half = dtype == ir.DataType.FLOAT16
+        if is_half or (source in self._rounded and dtype == FLOAT):
             self._rounded.add(result)
-        if source in self._layered:
+        if is_half or source in self._layered:
             self._layered.add(result)
 
     def _decide(self, node: ir.Node) -> None:

@@ -59,6 +59,12 @@ class _Reader:
         if back and self._facts.dtype(back.outputs[0]) == self._facts.dtype(x):
             self._nodes.append(back)
             result = back.outputs[0]
+        for node in self._nodes:  # the Casts between the steps, which were looked through
+            if node.outputs[0] is not result:
+                readers = node.outputs[0].consumers()
+                self._nodes += [
+                    cast for cast in readers if walk.is_op(cast, "Cast") and cast not in self._nodes
+                ]
         return Norm(x, shape, min(axes), centred, epsilon, result, self._nodes)
 
     def _narrow(self, value: ir.Value) -> ir.Value:

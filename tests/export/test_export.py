@@ -1,0 +1,142 @@
+import importlib.util
+import json
+import subprocess
+import sys
+
+import pytest
+
+import workbench as wb
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 24}
+
+
+def checkpoint(folder, architecture, **config):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    cls = getattr(transformers, architecture)
+    cls(cls.config_class(**config)).save_pretrained(folder)
+    return folder
+
+
+def dims(model):
+    return {
+        value.name: list(map(str, value.shape)) for value in (*model.ir.graph.inputs, *model.ir.graph.outputs)
+    }
+
+
+def test_a_missing_extra_gets_the_install_command(tmp_path, monkeypatch):
+    real = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "torch" else real(name))
+    with pytest.raises(wb.WorkbenchError, match=r"needs torch.*pip install '\.\[export\]'"):
+        wb.export("owner/model", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_torch_is_not_imported_until_it_is_needed():
+    code = "import sys, workbench; workbench.export; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.exports
+def test_a_decoder_has_the_usual_names_and_generates_as_pytorch_does(tmp_path):
+    import torch
+    import transformers
+
+    source = checkpoint(
+        tmp_path / "in",
+        "LlamaForCausalLM",
+        **SMALL,
+        vocab_size=50,
+        num_key_value_heads=2,
+        initializer_range=0.5,
+        eos_token_id=None,
+    )
+    result = wb.export(source, tmp_path / "out")
+    assert json.loads(json.dumps(result.to_dict()))["verdict"] == "pass"
+    assert (tmp_path / "out" / "config.json").is_file()
+    assert str(tmp_path).encode() not in result.path.read_bytes()
+    found = dims(wb.load(result.path))
+    assert found["attention_mask"] == ["batch_size", "total_sequence_length"]
+    assert found["past_key_values.0.key"] == ["batch_size", "2", "past_sequence_length", "4"]
+    assert found["present.0.value"] == ["batch_size", "2", "total_sequence_length", "4"]
+    expected = transformers.LlamaForCausalLM.from_pretrained(source).generate(
+        torch.tensor([[3, 7, 9]]), max_new_tokens=6
+    )
+    tokens = wb.generate(wb.load(result.path), [[3, 7, 9]], max_new_tokens=6).tokens
+    assert tokens.tolist() == expected[:, 3:].tolist()
+
+
+@pytest.mark.exports
+@pytest.mark.parametrize(
+    ("architecture", "config", "outputs"),
+    [
+        ("BertForQuestionAnswering", {**SMALL, "vocab_size": 50}, [("start_logits", "end_logits")]),
+        (
+            "ResNetForImageClassification",
+            {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
+            [("logits",)],
+        ),
+        (
+            "T5ForConditionalGeneration",
+            {"vocab_size": 50, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2},
+            [
+                ("last_hidden_state", "present.0.encoder.key", "present.0.encoder.value"),
+                ("logits", "present.0.decoder.key", "present.0.decoder.value"),
+            ],
+        ),
+    ],
+)
+def test_other_kinds(architecture, config, outputs, tmp_path):
+    result = wb.export(checkpoint(tmp_path / "in", architecture, **config), tmp_path / "out")
+    assert [file.problem for file in result.files] == [None] * len(outputs)
+    assert [file.outputs for file in result.files] == outputs
+
+
+@pytest.mark.exports
+def test_a_graph_that_disagrees_with_pytorch_is_not_written(tmp_path, monkeypatch):
+    import torch
+
+    source = checkpoint(tmp_path / "in", "ResNetModel", embedding_size=4, hidden_sizes=[8], depths=[1])
+    monkeypatch.setattr(
+        torch.nn.ReLU, "forward", lambda _, x: x if torch.compiler.is_exporting() else x.relu()
+    )
+    (tmp_path / "model.onnx").write_text("an earlier export")
+    assert wb.export(source, tmp_path).verdict == "fail"
+    assert (tmp_path / "model.onnx").read_text() == "an earlier export"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "model.onnx"]
+
+
+@pytest.mark.exports
+def test_a_checkpoints_own_code_is_never_run(tmp_path):
+    config = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config", "AutoModel": "mine.Model"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(wb.WorkbenchError, match="code of its own"):
+        wb.export(tmp_path, tmp_path / "out")
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.exports
+def test_a_pickle_that_would_run_code_is_refused(tmp_path):
+    import torch
+
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    (checkpoint(tmp_path, "BertModel", **SMALL, vocab_size=50) / "model.safetensors").unlink()
+    torch.save({"weight": Payload()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(wb.WorkbenchError, match="Cannot load"):
+        wb.export(tmp_path, tmp_path / "out")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.exports
+def test_missing_weights_are_not_made_up(tmp_path):
+    config = checkpoint(tmp_path, "BertModel", **SMALL, vocab_size=50) / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), "num_hidden_layers": 2}))
+    with pytest.raises(wb.WorkbenchError, match="lacks 16 of its weights"):
+        wb.export(tmp_path, tmp_path / "out")
