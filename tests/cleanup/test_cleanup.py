@@ -86,7 +86,8 @@ def test_a_reversal_is_no_whole_slice():
 
 def test_transposes_compose_in_order():
     model = parse(
-        "g (float[2,3,4] x) => (float[3,4,2] y) { t = Transpose<perm=[1,0,2]>(x) y = Transpose<perm=[0,2,1]>(t) }"
+        """g (float[2,3,4] x) => (float[3,4,2] y) {
+            t = Transpose<perm=[1,0,2]>(x)  y = Transpose<perm=[0,2,1]>(t) }"""
     )
     assert outline(cleaned(model, {"x": floats(2, 3, 4)})) == ["y = Transpose<perm=[1, 2, 0]>(x)"]
 
@@ -185,7 +186,7 @@ def test_an_overridable_initializer_is_no_constant():
 
 
 def test_in_ir_version_3_initializers_fold_and_no_input_is_added():
-    text = "g (float[3] x, float[3] w) => (float[3] y) { r = Abs(w)  y = Mul(x, r) }"
+    text = "g (float[3] x, float[3] w) => (float[3] y) { r = Neg(w)  y = Mul(x, r) }"
     result = cleaned(parse(text, opset=8, ir_version=3, w=floats(3)), {"x": floats(3)})
     assert op_types(result) == ["Constant", "Mul"]
     assert [value.name for value in result.to_proto().graph.input] == ["x"]
@@ -223,7 +224,8 @@ def test_many_small_folds_do_not_add_up_to_a_large_file():
 
 @pytest.mark.parametrize(("second", "left"), [("Neg(x)", []), ("MatMul(x, w)", ["Transpose"])])
 def test_a_weight_is_transposed_only_if_no_copy_stays(second, left):
-    text = f"g (float[2,64] x) => (float[2,64] y, float[2,64] z) {{ t = Transpose(w) y = MatMul(x, t) z = {second} }}"
+    text = f"""g (float[2,64] x) => (float[2,64] y, float[2,64] z) {{
+        t = Transpose(w)  y = MatMul(x, t)  z = {second} }}"""
     assert op_types(cleaned(parse(text, w=floats(64, 64))))[:-2] == left
 
 
@@ -251,7 +253,8 @@ def test_equal_weights_are_stored_once():
 def test_a_decided_branch_moves_out_with_its_weights_and_without_a_name_clash():
     model = parse(
         """g (float[2,3] x, bool flag) => (float[2,3] y) {
-            u = If(yes) <then_branch = a () => (float[2,3] r) <float[3] w = {1,2,3}> { t = Mul(x, w)  r = Cos(t) },
+            u = If(yes) <then_branch = a () => (float[2,3] r) <float[3] w = {1,2,3}> {
+                             t = Mul(x, w)  r = Cos(t) },
                          else_branch = b () => (float[2,3] r) { r = Sin(x) }>
             y = If(flag) <then_branch = c () => (float[2,3] r) { t = Tanh(u)  r = Identity(t) },
                           else_branch = d () => (float[2,3] r) { r = Identity(u) }> }""",
@@ -265,7 +268,8 @@ def test_what_a_loop_carries_may_change_its_shape():
     model = parse(
         """g (float[1] x) => (float[n] y) {
             y = Loop(three, yes, x) <body = b (int64 i, bool go, float[1] old) => (bool on, float[m] new) {
-                on = Identity(go)  size = Shape(old)  f = Cast<to=1>(size)  new = Concat<axis=0>(old, f) }> }""",
+                on = Identity(go)  size = Shape(old)  f = Cast<to=1>(size)
+                new = Concat<axis=0>(old, f) }> }""",
         three=np.int64(3),
         yes=np.True_,
     )

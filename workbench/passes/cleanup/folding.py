@@ -103,7 +103,8 @@ def _store(node: ir.Node, old: ir.Value, array: Array, sweep: Sweep) -> ir.Value
     if old.is_graph_output():
         return sweep.edit.before(node).op("Constant", value=ir.Tensor(array))
     name = old.name or "constant"
+    known = len(sweep.scope.constants.maps[0])
     new = sweep.constant(array, name)
-    if not new.uses() and not new.is_graph_output() and new.graph is old.graph:
+    if array.nbytes > SMALL_BYTES or len(sweep.scope.constants.maps[0]) > known:  # it is new
         old.name, new.name = sweep.edit.names.fresh(f"{name}/replaced"), name
     return new

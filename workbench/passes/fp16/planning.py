@@ -70,10 +70,15 @@ class Plan:
                 self._layered.update(node.outputs)
             if walk.is_op(node, "Cast"):
                 self._follow_cast(node)
-            elif not walk.is_op(node, "Constant", "If", "Shape", "Size") and self._floats(
-                (*node.inputs, *node.outputs)
-            ):
+            elif self._is_candidate(node):
                 self._decide(node)
+
+    def _is_candidate(self, node: ir.Node) -> bool:
+        if walk.is_op(node, "Constant", "If", "Shape", "Size") or not self._floats(
+            (*node.inputs, *node.outputs)
+        ):
+            return False
+        return not node.outputs or self._facts.dtype(node.outputs[0]) != ir.DataType.FLOAT16
 
     def _floats(self, values: Iterable[ir.Value | None]) -> list[ir.Value]:
         return [v for v in values if v is not None and v.name and self._facts.dtype(v) == FLOAT]

@@ -68,7 +68,7 @@ class Retyping:
         return walk.is_op(node, "Cast", "Shape", "Size")
 
     def _convert_subgraphs(self, node: ir.Node) -> None:
-        """A subgraph keeps the types of its inputs and outputs, unless both branches of an If give float16."""
+        """Their inputs and outputs keep their types, unless both branches of an If give float16."""
         subgraphs = list(walk.subgraphs(node))
         for subgraph in subgraphs:
             self._convert_nodes(subgraph)
