@@ -55,7 +55,8 @@ def test_attention_with_lengths_and_windows(causal, opset, window):
     for inputs, lengths in (("", {}), (",,,, lengths", {"lengths": ints(5, 2)})):
         model = parse(
             f"""g (float[B,4,M,8] q, float[B,2,N,8] k, float[B,2,N,6] v
-            {", int64[B] lengths" * bool(lengths)}) => (float[] y) {{ y = Attention<is_causal={causal}{window}>(q, k, v{inputs}) }}""",
+            {", int64[B] lengths" * bool(lengths)}) => (float[] y)
+            {{ y = Attention<is_causal={causal}{window}>(q, k, v{inputs}) }}""",
             opset=opset,
         )
         assert_same(model, rewritten(model), {**by_heads(6), **randoms(q=(2, 4, 3, 8)), **lengths})

@@ -83,8 +83,8 @@ class GroupQueryAttention(Fused):
                 self._cached(b, "past_value", value, positions),
             )
             edit.note(
-                "GroupQueryAttention can update its cache in place. Its replacement copies the cache at each "
-                "step, which costs more than a split saves, unless static-cache follows."
+                "GroupQueryAttention can update its cache in place, and its replacement copies the cache at "
+                "each step. If you run the model with past and present in one buffer, leave this pass out."
             )
 
         terms = []
