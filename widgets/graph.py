@@ -16,7 +16,7 @@ from workbench.widgets.colouring import Colouring, weight_bytes
 from workbench.widgets.diff import SIDES, Diff
 from workbench.widgets.drawing import WHOLE_GRAPH_LIMIT, Drawing, drawing
 from workbench.widgets.markup import Html, action, join, tag
-from workbench.widgets.netron import Panes
+from workbench.widgets.netron import Panes, PanesScript
 from workbench.widgets.panel import Panel, button, on_enter, row, set_class, styled, text
 
 CHANGES, KINDS, WEIGHTS = "changes", "operator kind", "weight size"
@@ -66,7 +66,7 @@ class GraphView(Panel):
         )
         expand = button("Full screen", "icon expand", lambda: None)
         toolbar = row("toolbar", self._finder, self._legend, self.colour_by, self._scope, expand)
-        self.arrange(toolbar, self.panes, self._detail)
+        self.arrange(toolbar, PanesScript(channel=self.panes.model_id), self._detail)
 
         self.actions["open"] = lambda part, side: self.panes.send({"open": part, "side": side})
         self.panes.on_msg(self._clicked)

@@ -5,12 +5,12 @@ import gzip
 import json
 from importlib import resources
 
-import anywidget
+import ipywidgets
 import numpy as np
 import onnx
 import traitlets
 
-from workbench.widgets.panel import static
+from workbench.widgets.panel import Script, static
 
 MODULES = ("base", "browser", "dagre", "grapher", "onnx", "onnx-proto", "protobuf", "text", "view", "zip")
 WORDING = {
@@ -20,10 +20,12 @@ WORDING = {
 }
 
 
-class Panes(anywidget.AnyWidget):
-    """Two graphs side by side. It draws what it is given, and reports clicks as messages."""
-
+class PanesScript(Script):
     _esm = static("panes.js")
+
+
+class Panes(ipywidgets.Widget):
+    """What the two panes draw. They report clicks as messages."""
 
     bundle = traitlets.Bytes().tag(sync=True)
     before = traitlets.Bytes().tag(sync=True)  # see `packed`

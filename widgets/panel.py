@@ -15,11 +15,22 @@ def static(name: str) -> str:
     return (resources.files("workbench.widgets") / "static" / name).read_text(encoding="utf-8")
 
 
-class Wiring(anywidget.AnyWidget):
-    """Unseen. It brings the style sheet, reports the page's theme, and passes on clicks in a panel's HTML."""
+class Script(anywidget.AnyWidget):
+    """Runs a module in the page. It talks to Python through the plain widget that `channel` names.
 
+    An anywidget that the page took more than two seconds to start drops every message from then on.
+    """
+
+    channel = traitlets.Unicode().tag(sync=True)
+
+
+class WiringScript(Script):
     _esm = static("wiring.js")
     _css = static("base.css") + static("panels.css")
+
+
+class Wiring(ipywidgets.Widget):
+    """It reports the page's theme, passes on clicks in a panel's HTML, and carries downloads."""
 
     dark = traitlets.Bool(False).tag(sync=True)
 
@@ -35,7 +46,7 @@ class Panel(ipywidgets.VBox):
         styled(self, f"panel {kind}")
 
     def arrange(self, *children: ipywidgets.Widget) -> None:
-        self.children = (self.wiring, *children)
+        self.children = (WiringScript(channel=self.wiring.model_id), *children)
 
     def _heard(self, _: Wiring, message: dict[str, Any], buffers: object) -> None:
         name, *arguments = message["call"]
@@ -50,6 +61,8 @@ def styled(widget: Any, classes: str) -> Any:
 def close_tree(widget: ipywidgets.Widget) -> None:
     for child in getattr(widget, "children", ()):
         close_tree(child)
+    for channel in (getattr(widget, name) for name in ("wiring", "panes") if hasattr(widget, name)):
+        channel.close()
     ipywidgets.Widget.close(widget)
 
 

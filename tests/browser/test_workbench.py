@@ -140,6 +140,11 @@ def test_a_reload_of_the_page_keeps_the_work(ui):
 
 def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):
     page.set_viewport_size({"width": 1280, "height": 2800})
+    # As on a very busy machine, anywidget's time to start runs out.
+    page.add_init_script("""
+        const stock = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (ms) => stock(ms === 2000 ? 0 : ms);
+    """)
     cells = (
         "import workbench as wb\n(one := wb.Workbench('sample:attention'))",
         "wb.Workbench('sample:detector')",

@@ -89,19 +89,24 @@ function createPane(side, model, shared, el) {
   });
   frame.srcdoc = shared.html;
   update();
-  return { side, update, viewer: () => viewer };
+  return { update, viewer: () => viewer };
 }
 
-async function render({ model, el }) {
+async function render({ model: script, el }) {
   el.classList.add("wb-panes");
+  const model = await script.widget_manager.get_model(script.get("channel"));
   const shared = await netron(model);
   const panes = SIDES.map((side) => createPane(side, model, shared, el));
-  model.on("change:scene", () => panes.forEach((pane) => pane.update()));
-  model.on("msg:custom", ({ open, side }) => panes.find((pane) => pane.side === side).viewer()?.open(open));
+  const open = ({ open: part, side }) => panes[SIDES.indexOf(side)].viewer()?.open(part);
+  model.on("change:scene", () => panes.forEach((pane) => pane.update()), el);
+  model.on("msg:custom", open, el);
 
   const watcher = new MutationObserver(() => panes.forEach((pane) => pane.viewer()?.setTheme(theme(el))));
   watcher.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-jp-theme-light"] });
-  return () => watcher.disconnect();
+  return () => {
+    watcher.disconnect();
+    model.off(null, null, el);
+  };
 }
 
 export default { render };

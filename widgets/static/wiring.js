@@ -74,7 +74,7 @@ function wire(model, panel, signal) {
     download?.push(...buffers);
     if (name && download) save(name, download);
     if (name) download = null;
-  });
+  }, signal);
 
   const changes = new MutationObserver(() => {
     if (focused && document.activeElement === document.body) {
@@ -90,9 +90,10 @@ function wire(model, panel, signal) {
   signal.addEventListener("abort", () => [changes, shown].forEach((observer) => observer.disconnect()));
 }
 
-function render({ model, el }) {
-  const life = new AbortController();
+async function render({ model: script, el }) {
   el.classList.add("wb-hidden");
+  const model = await script.widget_manager.get_model(script.get("channel"));
+  const life = new AbortController();
   const attach = () => {
     if (el.parentElement) wire(model, el.parentElement, life.signal);
     else if (!life.signal.aborted) setTimeout(attach, 20); // a view is rendered before its box takes it in
@@ -104,6 +105,7 @@ function render({ model, el }) {
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   return () => {
     life.abort();
+    model.off(null, null, life.signal);
     theme.disconnect();
   };
 }
