@@ -18,7 +18,7 @@ from workbench.passes.base import Pass
 from workbench.passes.driver import apply_pass
 from workbench.passes.record import Step
 from workbench.progress import Progress
-from workbench.recipes import METADATA_KEY, Recipe, flatten
+from workbench.recipes import METADATA_KEY, Recipe, flatten, listed_passes, recipe_text
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Model:
         digest.update(repr([(t.name, t.data_type, list(t.dims)) for t in graph.initializer]).encode())
         return digest.hexdigest()[:16]
 
-    def passes_since(self, other: "Model") -> tuple[Pass, ...]:
-        """The passes that made this model, less those that it shares with `other`."""
+    def passes_since(self, other: "Model") -> tuple[str, ...]:
+        """The passes that made this model, in text form, less those that it shares with `other`."""
         mine, shared = self._history(), 0
         for own, theirs in zip(mine, other._history(), strict=False):
             if own != theirs:
@@ -94,12 +94,12 @@ class Model:
         """
         target = user_path(path)
         apart = bool(self.origin.data_files) if external_data is None else external_data
-        self._check_target(target, apart)
+        self._check_target(target, apart or not writing.fits_one_file(self.ir))
         writing.write_file(self._with_recipe(), target, apart)
         return target
 
     def to_proto(self) -> onnx.ModelProto:
-        if writing.weight_bytes(self.ir) > writing.SINGLE_FILE_LIMIT:
+        if not writing.fits_one_file(self.ir):
             raise WorkbenchError(f"{self.name} is too large for one ModelProto (2 GB). Save it to a file.")
         return writing.to_proto(self._with_recipe())
 
@@ -107,14 +107,20 @@ class Model:
         if not self.steps:
             return self.ir
         stamped = self.ir.clone()
-        stamped.metadata_props[METADATA_KEY] = Recipe(self._history()).to_text()
+        if METADATA_KEY in stamped.metadata_props and not self._recorded():
+            stamped.metadata_props[f"{METADATA_KEY}.earlier"] = stamped.metadata_props[METADATA_KEY]
+        stamped.metadata_props[METADATA_KEY] = recipe_text(self._history())
         return stamped
 
-    def _history(self) -> tuple[Pass, ...]:
-        """The passes that the file recorded, and then those applied since."""
-        recorded = self.ir.metadata_props.get(METADATA_KEY)
-        earlier = Recipe.from_text(recorded, f"The recipe in {self.name}") if recorded else Recipe()
-        return (*earlier.passes, *self.recipe.passes)
+    def _history(self) -> tuple[str, ...]:
+        return (*self._recorded(), *(step.text for step in self.steps))
+
+    def _recorded(self) -> list[str]:
+        """The passes that the file names, as text: a later version may have written them."""
+        try:
+            return listed_passes(self.ir.metadata_props.get(METADATA_KEY, ""))
+        except WorkbenchError:
+            return []
 
     def _check_skips(self, step: Step) -> None:
         """A misspelt name would quietly rewrite the node that the user meant to protect."""

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,10 +27,13 @@ _SETTING = re.compile(rf"{_WORD}={_WORD}(?:,|\Z)")
 
 def pass_class(name: str) -> type[Pass]:
     classes = {cls.name: cls for cls in PASSES}
-    key = name.strip().lower().replace("_", "-")
-    if key not in classes:
+    if _key(name) not in classes:
         raise unknown("pass", name, classes)
-    return classes[key]
+    return classes[_key(name)]
+
+
+def _key(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
 
 
 def parse_pass(text: str | Pass) -> Pass:
@@ -86,15 +89,15 @@ class Recipe:
     passes: tuple[Pass, ...]
 
     def __init__(self, passes: Iterable[str | Pass] = ()) -> None:
-        object.__setattr__(self, "passes", tuple(map(parse_pass, passes)))
+        object.__setattr__(self, "passes", tuple(flatten(passes)))
 
     @classmethod
     def load(cls, source: PathLike) -> "Recipe":
         """Read a recipe file, the recipe that a saved model records, or a preset's name."""
         path = user_path(source)
         if not path.is_file():
-            if (preset := str(source).partition(":")[0].lower()) in PRESETS:
-                return _preset(preset, str(source).partition(":")[2])
+            if preset := _preset(str(source)):
+                return cls(preset)
             raise WorkbenchError(
                 f"There is no recipe file {path}, and the presets are: {', '.join(PRESETS)}."
             )
@@ -110,45 +113,63 @@ class Recipe:
 
     @classmethod
     def from_text(cls, text: str, label: str = "The recipe") -> "Recipe":
+        texts = listed_passes(text, label)
         try:
-            content = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            raise WorkbenchError(f"{label} is not valid TOML: {error}.") from error
-        version, passes = content.get("version"), content.get("passes")
-        if isinstance(version, int) and version > RECIPE_VERSION:
-            raise WorkbenchError(f"{label} has format version {version}. Upgrade ONNX Workbench to read it.")
-        if version != RECIPE_VERSION or not isinstance(passes, list):
-            raise WorkbenchError(
-                f'{label} is no recipe: it needs `version = 1` and `passes = ["NAME", ...]`.'
-            )
-        for key in content.keys() - {"version", "passes"}:
-            raise unknown("key", key, ("version", "passes"), f"in {label}")
-        return cls(passes)
+            return cls(texts)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"{label}: {error}") from error
 
     def to_text(self) -> str:
-        lines = "".join(f"    {json.dumps(str(item), ensure_ascii=False)},\n" for item in self.passes)
-        return f"version = {RECIPE_VERSION}\npasses = [\n{lines}]\n"
+        return recipe_text(map(str, self.passes))
 
     def save(self, path: PathLike) -> Path:
         write_text(target := user_path(path), self.to_text())
         return target
 
 
-def _preset(name: str, options: str) -> Recipe:
-    """Each option goes to the passes of the preset that have it."""
+def listed_passes(text: str, label: str = "The recipe") -> list[str]:
+    """The text form of each pass in a recipe file."""
+    try:
+        content = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise WorkbenchError(f"{label} is not valid TOML: {error}.") from error
+    version, passes = content.get("version"), content.get("passes")
+    if isinstance(version, int) and version > RECIPE_VERSION:
+        raise WorkbenchError(f"{label} has format version {version}. Upgrade ONNX Workbench to read it.")
+    if version != RECIPE_VERSION or not isinstance(passes, list) or not all(type(p) is str for p in passes):
+        raise WorkbenchError(f'{label} is no recipe: it needs `version = 1` and `passes = ["NAME", ...]`.')
+    for key in content.keys() - {"version", "passes"}:
+        raise unknown("key", key, ("version", "passes"), f"in {label}")
+    return passes
+
+
+def recipe_text(passes: Iterable[str]) -> str:
+    lines = "".join(f"    {json.dumps(text, ensure_ascii=False)},\n" for text in passes)
+    return f"version = {RECIPE_VERSION}\npasses = [\n{lines}]\n"
+
+
+def _preset(text: str) -> list[Pass] | None:
+    """The passes of a preset, if the text names one. Each option goes to the passes that have it."""
+    name, _, options = text.partition(":")
+    if (name := _key(name)) not in PRESETS:
+        return None
     classes = [pass_class(text) for text in PRESETS[name]]
     _, settings, skip = _read(f"{classes[0].name}:{options}")
     known = [key for cls in classes for key in cls.options()]
     for key in settings.keys() - known:
         raise unknown("option", key, known, f"of the preset {name}")
-    return Recipe(
+    return [
         cls.from_settings({key: value for key, value in settings.items() if key in cls.options()}, skip)
         for cls in classes
-    )
-
-
-def flatten(items: Sequence[str | Pass | Recipe]) -> list[Pass]:
-    """The passes of a mixed list of passes, their text forms and recipes."""
-    return [
-        one for item in items for one in (item.passes if isinstance(item, Recipe) else [parse_pass(item)])
     ]
+
+
+def flatten(items: str | Pass | Recipe | Iterable[str | Pass | Recipe]) -> list[Pass]:
+    """The passes of one or more passes, their text forms, presets and recipes."""
+    passes: list[Pass] = []
+    for item in [items] if isinstance(items, str | Pass | Recipe) else items:
+        if isinstance(item, Recipe):
+            passes += item.passes
+        else:
+            passes += (isinstance(item, str) and _preset(item)) or [parse_pass(item)]
+    return passes

@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime as ort
@@ -8,7 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import parse
-from workbench.cli import main
+from workbench.cli import main, terminal
 
 SMALL = ["--dim", "past_sequence_length=50", "--provider", "cpu"]
 
@@ -131,3 +133,25 @@ def test_the_real_process_keeps_standard_output_for_json():
     report = json.loads(done.stdout)
     assert (done.returncode, done.stderr) == (0, "")
     assert report["provider"] != "cpu" or "This ran on the CPU" in report["notes"][0]
+
+
+def test_a_closed_pipe_is_not_taken_for_a_failed_check():
+    reading, writing = os.pipe()
+    os.close(reading)
+    line = [sys.executable, "-m", "workbench", "passes"]
+    done = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(("raised", "status"), [(KeyboardInterrupt, 130), (wb.RunError("It crashed."), 1)])
+def test_a_job_that_is_cut_short(monkeypatch, raised, status):
+    monkeypatch.setattr("workbench.api.compare", Mock(side_effect=raised))
+    assert main(["compare", "a.onnx", "b.onnx"]) == status
+
+
+def test_a_terminal_breaks_lines_between_words(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    terminal.say("Measured at length=32767")
+    assert [line.strip() for line in capsys.readouterr().out.splitlines()] == ["Measured at", "length=32767"]

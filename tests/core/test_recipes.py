@@ -85,7 +85,7 @@ def test_a_version_1_file_as_windows_saves_it(tmp_path):
     [
         ("version = 2\npasses = []", "version 2. Upgrade"),
         ("passes = []", "needs `version = 1`"),
-        ("version = 1\npasses = [3]", "A pass is text"),
+        ("version = 1\npasses = [3]", "is no recipe"),
         ("version = 1\npasses = []\nskip = 1", "Unknown key 'skip'"),
         ("{", "not valid TOML"),
     ],
@@ -109,3 +109,9 @@ def test_a_saved_model_records_its_recipe_and_replaying_gives_the_same_bytes(tmp
     assert replayed.read_bytes() == saved.read_bytes()
     later = wb.load(saved).apply("flash-decoding:splits=2").save(tmp_path / "third.onnx")
     assert wb.Recipe.load(later).passes == (*first.recipe.passes, wb.FlashDecoding(splits=2))
+
+
+def test_a_preset_goes_wherever_a_pass_does():
+    model = wb.load("sample:detector")
+    assert model.apply("default:splits=4").recipe == wb.Recipe.load("default:splits=4")
+    assert wb.Recipe(["LLM_decode", "fp16"]).passes[:-1] == wb.Recipe.load("llm-decode").passes

@@ -9,6 +9,8 @@ import pytest
 import workbench as wb
 from tests.helpers import parse
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 WEIGHT = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
 
 

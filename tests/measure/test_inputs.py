@@ -97,6 +97,9 @@ def test_the_users_arrays_are_kept_and_the_rest_fit_them(tmp_path):
         ({}, {"input_id": [[1]]}, "Did you mean 'input_ids'"),
         ({}, {"input_ids": [1, 2]}, r"has shape \[2\]"),
         ({}, {"input_ids": [[0.5]]}, "holds float64, but the model takes int64"),
+        ({}, {"input_ids": [[1], [1, 2]]}, "rows of different lengths"),
+        ({}, np.ones((1, 2)), "a dict of arrays by name, not ndarray"),
+        ([3], None, "a dict of sizes by name"),
         ({"seq": 4}, {"input_ids": [[1, 2]]}, "seq is 2 in the inputs"),
     ],
 )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from workbench.measure.accuracy import Difference, difference, judge
+from workbench.measure.accuracy import Accuracy, Difference, conclude, difference, judge
 from workbench.measure.latency import summarize
 from workbench.runtime.host import Timing
 
@@ -71,3 +71,34 @@ def verdicts(ratio, noise):
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.0, "same"), (1.1, "slower"), (0.9, "faster")])
 def test_latency_verdicts_under_noise(ratio, verdict):
     assert list(verdicts(ratio, noise=0.03)).count(verdict) >= 95
+
+
+@pytest.mark.parametrize("fill", [-1e4, -65504.0, -1e9, -3.4e38])
+def test_a_masks_fill_hides_no_error_in_the_rest(fill):
+    assert passes([1.0, fill * (1 + 1e-6)], [1.0, fill])
+    assert not passes([1.01, fill], [1.0, fill])
+    assert not passes([1.0, 0.0], [1.0, fill])
+
+
+def test_a_fill_may_saturate_in_fp16_but_large_values_must_agree():
+    assert passes([1.0, -65504.0, -INF], [1.0, -1e9, -3.4e38])
+    assert not passes([1e31, -1e31], [1e33, -1e33])
+    assert not passes([5.0, -4e5], [5.0, -2e5])
+    assert not passes([2e200], [1e200])
+    assert passes([1e200], [1e200])
+
+
+def test_an_output_may_change_its_width_but_not_its_kind():
+    assert passes(np.float16([1]), np.float32([1]))
+    assert passes(np.int32([1]), np.int64([1]))
+    assert not passes([1.0], [1])
+    assert not passes(["1.0"], [1.0])
+
+
+def test_a_pass_that_rests_on_the_originals_own_error_says_so():
+    error, draft = (
+        Difference(5e-3, 5e-3),
+        Accuracy("error", "", tolerance=1e-4, tolerance_basis="fp32 rounding"),
+    )
+    accuracy = conclude([judge("y", error, error, Difference(4e-3, 4e-3), 1e-4)], draft)
+    assert "within 0.008 (twice the original's own error" in accuracy.reason

@@ -1,5 +1,8 @@
+import contextlib
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -84,3 +87,26 @@ def test_cancel_ends_a_run_that_never_would(endless):
             worker.call(runs.errors, progress, *endless)
         assert time.monotonic() - began < 5
         assert not new_children(others)
+
+
+def test_a_killed_caller_leaves_no_worker_and_no_files(tmp_path):
+    script = """if True:
+        import os, signal, psutil, workbench as wb
+        from workbench.jobs.bench import Bench
+        bench = Bench("cpu", None, wb.Progress())
+        bench.new_store().write({})
+        print(psutil.Process().children()[0].pid, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}, stdout=subprocess.PIPE
+    )
+
+    def lingers():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(int(done.stdout)).status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 10
+    while lingers() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not lingers()
+    assert not list(tmp_path.glob("workbench-*"))

@@ -3,25 +3,32 @@
 import sys
 from collections.abc import Sequence
 
-import typer
+from workbench.errors import RunError, WorkbenchError
 
-from workbench.errors import WorkbenchError
-
-BAD_INPUT = 2
+BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 a check failed or could not be made, 2 bad input."""
-    from workbench.cli.app import app
+    try:
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:  # also while the imports run
+        return INTERRUPTED
 
-    given = list(sys.argv[1:] if arguments is None else arguments)
+
+def _run(given: list[str]) -> int:
+    import typer
+
+    from workbench.cli.app import app
+    from workbench.cli.arguments import CHECK_FAILED
+
     try:
         return int(app(given or ["--help"], prog_name="workbench", standalone_mode=False) or 0)
     except WorkbenchError as error:
-        message = str(error)
+        message, status = str(error), CHECK_FAILED if isinstance(error, RunError) else BAD_INPUT
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "workbench")
-        message = f"{error.format_message()} See `{command} --help`."
+        message, status = f"{error.format_message()} See `{command} --help`.", BAD_INPUT
     printable = "".join(character if character.isprintable() else " " for character in message)
     print(f"workbench: {printable}", file=sys.stderr)
-    return BAD_INPUT
+    return status

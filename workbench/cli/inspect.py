@@ -14,7 +14,7 @@ def inspect(model: arguments.ModelArgument, as_json: arguments.Json = False) -> 
         return
     summary = found.summary
     opsets = ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())
-    size = f"{sentences.count(summary.nodes, 'node')}, {sentences.size(summary.weight_bytes)} of weights"
+    size = sentences.extent(summary)
     terminal.say((found.name, "bold"), f"  {size}; IR version {summary.ir_version}; opsets {opsets}")
     terminal.print_table(tables.ports_table("input", summary.inputs))
     terminal.print_table(tables.ports_table("output", summary.outputs))

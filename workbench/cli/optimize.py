@@ -44,7 +44,9 @@ def optimize(
             if advice := sentences.speed_advice(result.model):
                 terminal.say(advice)
         else:
-            terminal.say(
-                ("Nothing was saved. ", "bold"), "To save all the same, use --tolerance or --no-verify."
+            failed = result.verification and result.verification.accuracy.verdict == "fail"
+            advice = (
+                "use --tolerance or --no-verify" if failed else "give --inputs or --dim, or use --no-verify"
             )
+            terminal.say(("Nothing was saved. ", "bold"), f"To go on, {advice}.")
     return 0 if result.saved else arguments.CHECK_FAILED

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from workbench.cli import PIPE_CLOSED
 from workbench.progress import Progress
 
 if TYPE_CHECKING:
@@ -20,6 +22,13 @@ if TYPE_CHECKING:
     from workbench.reports.tables import Table
 
 VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """As after `| head`. The usual status of 1 would say that a check had failed."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it ends
+        raise SystemExit(PIPE_CLOSED)
 
 
 @contextlib.contextmanager
@@ -40,14 +49,17 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def print_json(content: dict[str, Any]) -> None:
-    json.dump(content, sys.stdout, indent=2, allow_nan=False)
-    print()
+    _Console().out(json.dumps(content, indent=2, allow_nan=False), highlight=False)
 
 
-def say(*parts: str | tuple[str, str], style: str = "") -> None:
-    """One line. A part may come with a style."""
+def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None:
+    """One line, which a terminal breaks between words. A part may come with a style."""
     pieces = (_text(part) if isinstance(part, str) else _text(*part) for part in parts)
-    Console().print(Text.assemble(*pieces, style=style), soft_wrap=True)
+    line = Text.assemble(*pieces, style=style)
+    if sys.stdout.isatty():
+        _Console().print(Padding(line, (0, 0, 0, indent), expand=False) if indent else line)
+    else:
+        _Console().print(Text(" " * indent) + line, soft_wrap=True)
 
 
 def print_table(table: "Table", header: bool = True, style: str = "") -> None:
@@ -56,7 +68,7 @@ def print_table(table: "Table", header: bool = True, style: str = "") -> None:
         drawn.add_column(_text(title), overflow="fold")
     for row in table.rows:
         drawn.add_row(*(_text(cell, style) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(Padding(drawn, (0, 0, 0, 2), expand=False))
+    _Console(width=None if sys.stdout.isatty() else 200).print(Padding(drawn, (0, 0, 0, 2), expand=False))
 
 
 def print_steps(steps: Iterable["Step"], most: int = 6) -> None:
@@ -71,18 +83,19 @@ def print_steps(steps: Iterable["Step"], most: int = 6) -> None:
             rows = [[f"declined {nodes}" if reason else nodes, reason] for nodes, reason in declined.rows]
             print_table(tables.Table(declined.header, rows), header=False, style="dim")
         for note in step.notes:
-            say(f"  {note}", style="yellow")
+            say(note, style="yellow", indent=2)
 
 
 def print_comparison(comparison: "Comparison") -> None:
     from workbench.reports import sentences, tables
 
     accuracy = comparison.accuracy
+    colour = VERDICT_STYLES["error" if accuracy.caveat else accuracy.verdict]
     if comparison.latency:
         say(("Latency: ", "bold"), sentences.latency_sentence(comparison.latency))
-    say(("Accuracy: ", "bold"), (f"{accuracy.verdict}. ", VERDICT_STYLES[accuracy.verdict]), accuracy.reason)
+    say(("Accuracy: ", "bold"), (f"{accuracy.qualified_verdict}. ", colour), accuracy.reason)
     if accuracy.first_divergence:
-        say(f"  First divergence: {accuracy.first_divergence}")
+        say(f"First divergence: {accuracy.first_divergence}", indent=2)
     if accuracy.outputs:
         print_table(tables.errors_table(accuracy))
     print_method(comparison)

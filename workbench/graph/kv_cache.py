@@ -39,9 +39,9 @@ class Cache:
 
 def find(model: ir.Model) -> Cache:
     inputs = [item for item in signature.required_inputs(model) if not item.is_encoder_side]
-    outputs = {
+    outputs = {  # present_0 comes last, and so wins over hidden_states_0
         _layer_and_part(value.name or ""): value
-        for value in model.graph.outputs
+        for value in sorted(model.graph.outputs, key=lambda value: "present" in (value.name or ""))
         if not signature.is_encoder_side(value.name or "")
     }
     pasts = [(item.value, _layer_and_part(item.name)) for item in inputs if item.role is Role.CACHE]

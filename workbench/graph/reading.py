@@ -54,7 +54,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         )
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return onnx.ModelProto.FromString(memoryview(content))
+            return onnx.ModelProto.FromString(memoryview(content))  # type: ignore[arg-type]
     except DecodeError as error:
         raise WorkbenchError(f"{path} is not an ONNX model, or is truncated or corrupt.") from error
 

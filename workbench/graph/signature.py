@@ -22,6 +22,7 @@ class Role(enum.Enum):
     PAST_LENGTH = enum.auto()
     LAST_POSITION = enum.auto()
     FACTOR = enum.auto()  # a speed, a temperature
+    SAMPLE_RATE = enum.auto()
     DATA = enum.auto()
 
 
@@ -68,7 +69,7 @@ def _label(name: str, axis: int, dim: int | ir.SymbolicDim) -> int | str:
 def _role(value: ir.Value, dtype: ir.DataType) -> Role:
     name, rank = (value.name or "").lower(), len(value.shape or ())
     if "mask" in name:
-        added = dtype.is_floating_point() and any(node.op_type in _ADDS for node, _ in tables.readers(value))
+        added = dtype.is_floating_point() and any(_adds_to_scores(*use) for use in tables.readers(value))
         return Role.ADDITIVE_MASK if added else Role.MASK
     if dtype == ir.DataType.BOOL:
         return Role.USE_CACHE if "cache" in name else Role.DATA
@@ -81,8 +82,16 @@ def _role(value: ir.Value, dtype: ir.DataType) -> Role:
     return Role.FACTOR if rank <= 1 and re.search("scale|speed|temperature", name) else Role.DATA
 
 
-_ADDS = ("Add", "Attention", "MultiHeadAttention", "FlashDecode")
+def _adds_to_scores(node: ir.Node, index: int) -> bool:
+    if node.op_type == "Add":  # adding a constant is a step in making a mask of ones additive
+        return not tables.is_stored(node.inputs[1 - index])
+    if node.domain == "com.microsoft":  # their earlier mask input counts, and does not add
+        return node.op_type in ("Attention", "MultiHeadAttention") and index == 5
+    return node.op_type in ("Attention", "FlashDecode")
+
+
 _INTEGER_ROLES = (
+    ("^sr$|sampl.*rate", Role.SAMPLE_RATE),
     ("seqlens_k", Role.LAST_POSITION),
     ("past.*len", Role.PAST_LENGTH),
     ("len(gth)?s?$", Role.LENGTH),

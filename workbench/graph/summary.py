@@ -50,6 +50,31 @@ def summarize(model: ir.Model) -> Summary:
     )
 
 
+def interface_changes(before: ir.Model, after: ir.Model) -> list[str]:
+    """What a caller of the first model would trip over in the second, though the values agree."""
+    changes = []
+    sides = {
+        "inputs": (before.graph.inputs, after.graph.inputs),
+        "outputs": (before.graph.outputs, after.graph.outputs),
+    }
+    for side, pair in sides.items():
+        old, new = ({port.name: port.dtype for port in map(_port, values)} for values in pair)
+        shared = [name for name in old if name in new]
+        found = {
+            f"lacks {side}": [name for name in old if name not in new],
+            f"has more {side}": [name for name in new if name not in old],
+            f"has {side} of another type": [name for name in shared if old[name] != new[name]],
+        }
+        for what, names in found.items():
+            if names:
+                changes.append(
+                    f"The second model {what}: {', '.join(names[:3])}{', ...' if names[3:] else '.'}"
+                )
+        if side == "outputs" and shared != list(new)[: len(shared)]:
+            changes.append("The second model has its outputs in another order.")
+    return changes
+
+
 def _port(value: ir.Value) -> Port:
     dtype = value.dtype.name.lower() if value.dtype else "unknown"
     dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)

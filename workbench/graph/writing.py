@@ -17,10 +17,14 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in walk.tensors(model))
 
 
+def fits_one_file(model: ir.Model) -> bool:
+    return weight_bytes(model) <= SINGLE_FILE_LIMIT
+
+
 def write_file(model: ir.Model, path: Path, external_data: bool) -> None:
     """Save to `path`, with the weights in `path.data` if asked or if one file cannot hold them."""
     with staged(path) as draft:
-        if external_data or weight_bytes(model) > SINGLE_FILE_LIMIT:
+        if external_data or not fits_one_file(model):
             ir.save(
                 _listing_initializers(clone(model)),
                 draft,

@@ -44,13 +44,15 @@ class Bench:
         self.notes: list[str] = []
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
-            self.worker = stack.enter_context(Worker())
+            self.worker = stack.enter_context(Worker(self._folder))
             progress.report("Starting ONNX Runtime")
             chosen = providers.short_name(provider)
             self.environment, stranded = self.worker.call(
                 host.start, progress, chosen, device_id(self._options)
             )
             self._cleanup = stack.pop_all()
+        if self.provider == "cpu" and self._options:
+            self.note(f"The CPU provider takes no options, and ignored {', '.join(dict(self._options))}.")
         if stranded:
             self.note(stranded)
         elif self.provider not in ("cpu", "cuda"):

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.graph.summary import interface_changes
 from workbench.jobs.bench import Bench
+from workbench.jobs.reference import Reference
 from workbench.jobs.timing import measure_latency
-from workbench.jobs.verifying import Verifier
-from workbench.measure.inputs import InputMaker, InputSet, UserInputs
+from workbench.jobs.verifying import verify
+from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance, default_tolerance
+from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
 
@@ -68,7 +71,7 @@ def compare_each(
             raise WorkbenchError(f"The {name} must be 0 or more, not {number}.")
     with Bench(provider, provider_options, progress) as bench:
         setup = 0.6 / (len(candidates) + 1)
-        verifier, timed_inputs = _prepare(
+        reference, timed_inputs = _prepare(
             bench, before, candidates[0], dims or {}, inputs, progress.part(0, setup)
         )
         bench.file(before.ir)  # now, so that it outlasts each candidate's files
@@ -81,19 +84,19 @@ def compare_each(
                 default_tolerance(before, after) if tolerance is None else Tolerance(tolerance, "as asked")
             )
             with bench.temporarily(stage):
-                accuracy = verifier.verify(after, allowed, stage.part(0, 0.4 if seconds else 1))
+                accuracy = verify(bench, reference, after, allowed, stage.part(0, 0.4 if seconds else 1))
                 latency, notes = measure_latency(
                     bench, before, after, timed_inputs, seconds, stage.part(0.4, 1)
                 )
             yield Comparison(
                 model=before.name,
                 fingerprint=before.fingerprint,
-                passes=tuple(map(str, after.passes_since(before))),
+                passes=after.passes_since(before),
                 dims=timed_inputs.dims,
                 environment=bench.environment,
                 accuracy=accuracy,
                 latency=latency,
-                notes=(*bench.notes, *notes),
+                notes=(*bench.notes, *notes, *interface_changes(before.ir, after.ir)),
             )
         progress.report("Done", 1.0)
 
@@ -105,19 +108,21 @@ def _prepare(
     dims: Mapping[str, int],
     inputs: UserInputs | None,
     progress: Progress,
-) -> tuple[Verifier, InputSet]:
+) -> tuple[Reference, InputSet]:
     """The reference's results, and the inputs to time with."""
     maker = InputMaker(before)
     sets = maker.sets(after, dims, inputs)
-    verifier = Verifier(bench, before, sets, progress)
-    if not verifier.failure:
-        return verifier, sets[0]
-    if inputs is None and (short := maker.sets(after, dims, None, short=True))[0].dims != sets[0].dims:
-        retried = Verifier(bench, before, short, progress)
-        if not retried.failure:
-            bench.note("The original fails at the default lengths, so shorter ones were used.")
-            return retried, short[0]
+    reference = Reference(bench, before, sets, progress)
+    if not reference.failure:
+        return reference, sets[0]
+    if inputs is None:
+        cautious = maker.sets(after, dims, None, cautious=True)
+        if not (retried := Reference(bench, before, cautious, progress.part(1, 1))).failure:
+            bench.note(
+                "The original fails on the usual inputs, so short ones with floats in (0, 1) were used."
+            )
+            return retried, cautious[0]
     limit = maker.dimensions.position_table.safe
-    if limit and maker.sizes(sets[0].dims).total > limit:
-        verifier.failure += f" Its position table seems to end at {limit} tokens."
-    return verifier, sets[0]
+    if limit and sets[0].total > limit:
+        reference.failure += f" Its position table seems to end at {limit} tokens."
+    return reference, sets[0]

@@ -41,6 +41,16 @@ class Inspection:
             "refusals": self.refusals,
         }
 
+    def __repr__(self) -> str:
+        from workbench.reports.sentences import extent
+
+        return "\n".join([f"{self.name}: {extent(self.summary)}", *map(repr, self.findings)])
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.html import overview_html
+
+        return overview_html(self.name, self.summary, self.findings, "What each pass would do, by itself:")
+
 
 def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:
     progress = progress or Progress()

@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.files import PathLike, check_writable, user_path
 from workbench.jobs.compare import compare
-from workbench.measure.inputs import UserInputs
 from workbench.measure.results import FORMAT_VERSION, Comparison
+from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.progress import Progress
@@ -31,11 +31,25 @@ class Optimization:
             **{key: verification.get(key) for key in ("provider", "environment", "accuracy", "notes")},
         }
 
+    def __repr__(self) -> str:
+        return "\n".join(map(str, filter(None, (*self.model.steps, self.verification, self._outcome))))
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.html import optimization_html
+
+        return optimization_html(self.model.steps, self.verification, self._outcome)
+
+    @property
+    def _outcome(self) -> str:
+        if not self.saved:
+            return "Nothing was saved."
+        return f"Saved {self.saved}{'.' if self.verification else ', unverified.'}"
+
 
 def optimize(
     model: ModelSource,
     output: PathLike,
-    passes: Sequence[str | Pass | Recipe] | None = None,
+    passes: str | Pass | Recipe | Sequence[str | Pass | Recipe] | None = None,
     *,
     verify: bool = True,
     provider: str = "auto",
@@ -46,7 +60,7 @@ def optimize(
     progress: Progress | None = None,
 ) -> Optimization:
     """Without `passes`, the preset "default" is applied. The other arguments are `compare`'s."""
-    progress, chosen = progress or Progress(), flatten([Recipe.load("default")] if passes is None else passes)
+    progress, chosen = progress or Progress(), flatten("default" if passes is None else passes)
     providers.short_name(provider)
     check_writable(user_path(output))
     progress.report("Loading")

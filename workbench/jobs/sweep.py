@@ -5,8 +5,8 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.jobs.compare import compare_each
-from workbench.measure.inputs import UserInputs
 from workbench.measure.results import Sweep
+from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.progress import Progress

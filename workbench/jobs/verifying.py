@@ -1,210 +1,172 @@
 """Deciding whether a candidate computes what the original does."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.errors import LoadError, RunError
-from workbench.graph import kv_cache, nbits, walk
-from workbench.jobs.bench import Bench, Staged
-from workbench.measure import accuracy, probes, runs, stand_ins
+from workbench.errors import RunError
+from workbench.jobs.bench import Bench
+from workbench.jobs.reference import Case, Reference
+from workbench.measure import accuracy, probes, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
-from workbench.measure.inputs import InputSet
-from workbench.measure.tolerance import Tolerance
+from workbench.measure.tolerance import FLOAT32, Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime.sessions import Target
-from workbench.runtime.stored import Stored
 
 
-@dataclass(frozen=True, eq=False)
-class Case:
-    inputs: InputSet
-    reference: Stored
-    own_error: dict[str, Difference]  # the original's, on the provider; empty where it does not run there
+def verify(
+    bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
+) -> Accuracy:
+    used = tolerance
+    if tolerance.may_widen and not (reference.failure or reference.is_misread):
+        used = tolerance.widened(reference.rounding_noise(progress))
+    sets = tuple(case.inputs.dims for case in reference.cases)
+    draft = Accuracy("error", "", tolerance=used.rel_l2, tolerance_basis=used.basis, input_sets=sets)
+    if reference.failure:
+        return replace(draft, reason=reference.failure)
+    result = _Verification(bench, reference, model, used.rel_l2, progress).decide(draft)
+    is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
+    return (
+        replace(result, caveat=result.caveat or "coarse")
+        if result.verdict == "pass" and is_coarse
+        else result
+    )
 
 
-class Verifier:
-    """Runs the reference once: the original on the CPU provider, with its graph optimisations off."""
+@dataclass(frozen=True)
+class _Judged:
+    """One output on one input set."""
 
+    case: Case
+    output: OutputError
+    severity: float
+
+    @property
+    def original_is_as_far_off(self) -> bool:
+        """Whether the provider alone moves the output as much, as with a chaotic model."""
+        own = self.case.own_error.get(self.output.name, Difference()).severity
+        return own > accuracy.OWN_ERROR_LIMIT and own >= self.severity / 2
+
+
+class _Verification:
     def __init__(
-        self, bench: Bench, original: Model, input_sets: Sequence[InputSet], progress: Progress
+        self, bench: Bench, reference: Reference, model: Model, tolerance: float, progress: Progress
     ) -> None:
-        self._bench, self._cases = bench, list[Case]()
-        self.failure: str | None = None
-        self._original = bench.stage(self._repeatable(original), progress)
-        self._reference = Target(self._original.stock.path, optimized=False)
-        self._in_numpy = False
-        for position, inputs in enumerate(input_sets):
-            progress.report("Running the reference", position / len(input_sets))
-            reference = bench.new_store()
-            try:
-                run = self._run_reference if position else self._find_reference
-                is_usable = run(inputs, reference, progress)
-            except RunError as error:
-                if position == 0:
-                    self.failure = f"The original gives no reference. {error}"
-                    return
-                continue  # we chose these sizes, and not every model takes them
-            if is_usable:
-                self._cases.append(Case(inputs, reference, self._own_error(inputs, reference, progress)))
-            elif position == 0:
-                self.failure = "The original gives only NaN on these inputs. Give it others in an .npz file."
-                return
+        self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
+        self._candidate = bench.stage(reference.repeatable(model), progress)
 
-    def verify(self, model: Model, tolerance: Tolerance, progress: Progress) -> Accuracy:
-        sets = tuple(case.inputs.dims for case in self._cases)
-        draft = Accuracy(
-            "error", "", tolerance=tolerance.rel_l2, tolerance_basis=tolerance.basis, input_sets=sets
-        )
-        if self.failure:
-            return replace(draft, reason=self.failure)
-        candidate = self._bench.stage(self._repeatable(model), progress)
-        try:
-            judged = [list(self._judge(candidate, case, tolerance, progress)) for case in self._cases]
-        except RunError as error:
-            return replace(draft, verdict="fail", reason=f"The second model does not run. {error}")
-        result = accuracy.conclude((output for outputs in judged for output in outputs), draft)
-        if result.verdict == "pass":
-            return self._check_range(candidate, result, progress)
-        if stand_ins.random_nodes(candidate.model.ir):
+    def decide(self, draft: Accuracy) -> Accuracy:
+        cases, judged = self._reference.cases, list[_Judged]()
+        for position, case in enumerate(cases):
+            self._progress.report("Checking accuracy", position / len(cases))
+            try:
+                judged += self._judge(case)
+            except RunError as error:
+                if not case.own_error:
+                    return replace(draft, reason=f"Neither model runs on this provider. {error}")
+                reason = f"The second model does not run. {error}{self._sizes_of(case)}"
+                return replace(draft, verdict="fail", reason=reason)
+        result = accuracy.conclude((one.output for one in judged), draft)
+        if failed := [one for one in judged if not one.output.passed]:
+            result = self._explain(result, failed)
+        elif all(case.is_blank for case in cases):
+            reason = f"{result.reason} But they are empty, zero or infinite: try real inputs."
+            result = replace(result, reason=reason, caveat="blank outputs")
+        return self._check_range(result) if result.verdict == "pass" else result
+
+    def _errors(self, target: Target, case: Case) -> dict[str, Difference]:
+        return self._reference.errors(target, self._candidate.model, case, self._progress)
+
+    def _judge(self, case: Case) -> list[_Judged]:
+        stock = self._errors(self._candidate.stock, case)
+        after = self._errors(self._candidate.fused, case) if self._candidate.fused else stock
+        return [
+            _Judged(
+                case,
+                accuracy.judge(name, after[name], stock[name], case.own_error.get(name), self._tolerance),
+                max(after[name].severity, stock[name].severity),
+            )
+            for name in after
+        ]
+
+    def _explain(self, result: Accuracy, failed: Sequence[_Judged]) -> Accuracy:
+        if stand_ins.random_nodes(self._candidate.model.ir):
             return replace(
                 result, verdict="error", reason="The model draws random numbers that cannot be fixed."
             )
-        case = next(
-            c for c, outputs in zip(self._cases, judged, strict=True) if not all(o.passed for o in outputs)
-        )
-        if self._original_is_as_far_off(result):
-            return self._judge_unoptimized(candidate, result, tolerance, progress)
-        return replace(result, first_divergence=self._locate(candidate, case, tolerance, progress))
-
-    def _repeatable(self, model: Model) -> Model:
-        if not stand_ins.random_nodes(model.ir) or not (fixed := stand_ins.with_fixed_noise(model.ir)):
-            return model
-        self._bench.note(
-            "Accuracy was judged with the random operators' noise fixed, the same in both models."
-        )
-        return Model(fixed, model.origin)
-
-    def _run_reference(self, inputs: InputSet, into: Stored, progress: Progress) -> bool:
-        feed = self._bench.feed(inputs, self._original.model)
-        return self._bench.worker.call(
-            runs.make_reference, progress, self._reference, feed, into, self._in_numpy
-        )
-
-    def _find_reference(self, inputs: InputSet, into: Stored, progress: Progress) -> bool:
-        """The first run, which settles on the original as it is, with dense layers, or in NumPy."""
-        model, refusal = self._original.model.ir, None
-        layers = [node for node in walk.nodes(model.graph) if nbits.is_nbits(node)]
-        if not any(map(nbits.runtime_misreads, layers)):
-            try:
-                return self._run_reference(inputs, into, progress)
-            except RunError as error:
-                refusal = error
-        if layers:
-            self._reference = replace(
-                self._reference, path=self._bench.file(stand_ins.with_dense_layers(model))
-            )
-            with contextlib.suppress(RunError):
-                is_usable = self._run_reference(inputs, into, progress)
-                self._bench.note(
-                    "The CPU provider refuses or misreads a MatMulNBits: NumPy's is the reference."
-                )
-                return is_usable
-        if refusal and not isinstance(refusal, LoadError):
-            raise refusal
-        self._in_numpy = True
-        try:
-            is_usable = self._run_reference(inputs, into, progress)
-        except RunError as error:
-            raise refusal or error from None
-        self._bench.note("The CPU provider cannot load the original: ONNX's evaluator is the reference.")
-        return is_usable
-
-    def _own_error(self, inputs: InputSet, reference: Stored, progress: Progress) -> dict[str, Difference]:
-        try:
-            return self._errors(self._original.best, self._original.model, inputs, reference, progress)
-        except RunError:
-            return {}
-
-    def _errors(
-        self, target: Target, model: Model, inputs: InputSet, reference: Stored, progress: Progress
-    ) -> dict[str, Difference]:
-        exact, feed = self._bench.exact(target), self._bench.feed(inputs, model)
-        caches = (kv_cache.find(one.ir) for one in (self._original.model, model))
-        used = {
-            name: inputs.total for cache in caches if cache.static_length for name in cache.names.values()
-        }
-        return self._bench.worker.call(runs.errors, progress, exact, feed, reference, used)
-
-    def _judge(
-        self, candidate: Staged, case: Case, tolerance: Tolerance, progress: Progress
-    ) -> Iterator[OutputError]:
-        progress.report("Checking accuracy", self._cases.index(case) / len(self._cases))
-        stock = after = self._errors(candidate.stock, candidate.model, case.inputs, case.reference, progress)
-        if candidate.fused:
-            after = self._errors(candidate.fused, candidate.model, case.inputs, case.reference, progress)
-        for name in after:
-            yield accuracy.judge(name, after[name], stock[name], case.own_error.get(name), tolerance.rel_l2)
-
-    def _original_is_as_far_off(self, result: Accuracy) -> bool:
-        """Whether the provider alone moves each failed output as much, as with a chaotic model."""
-        if any(map(nbits.runtime_misreads, walk.nodes(self._original.model.ir.graph))):
-            return False
-        return all(
-            o.rel_l2 and o.before_rel_l2 and max(o.rel_l2 / 2, accuracy.OWN_ERROR_LIMIT) < o.before_rel_l2
-            for o in result.outputs
-            if not o.passed
-        )
-
-    def _judge_unoptimized(
-        self, candidate: Staged, result: Accuracy, tolerance: Tolerance, progress: Progress
-    ) -> Accuracy:
-        """Run the candidate just as the reference was run, which leaves only the rewrite to blame."""
-        plain = Target(candidate.stock.path, optimized=False)
-        own = max(output.before_rel_l2 or 0.0 for output in result.outputs)
-        context = f"The original itself is off by {own:.1e} as this provider runs it"
-        with contextlib.suppress(RunError):
-            found = [
-                self._errors(plain, candidate.model, c.inputs, c.reference, progress) for c in self._cases
-            ]
-            if (
-                error := accuracy.worst(d for errors in found for d in errors.values())
-            ).severity <= tolerance.rel_l2:
-                reason = (
-                    f"{context}. Run as the reference is, the rewritten model is off by {error.rel_l2:.1e}."
-                )
-                outputs = tuple(replace(output, passed=True) for output in result.outputs)
-                return replace(result, verdict="pass", reason=reason, outputs=outputs)
+        if not self._reference.is_misread and all(one.original_is_as_far_off for one in failed):
+            return self._judge_unoptimized(result)
+        case = failed[0].case
         return replace(
-            result, verdict="error", reason=f"{context}, so a rewrite cannot be judged by its outputs."
+            result, reason=result.reason + self._sizes_of(case), first_divergence=self._locate(case)
         )
 
-    def _check_range(self, candidate: Staged, result: Accuracy, progress: Progress) -> Accuracy:
-        before, after = self._original.model, candidate.model
+    def _sizes_of(self, case: Case) -> str:
+        """A sentence for a fault that the sizes in the report would not show."""
+        if case.inputs.dims == self._reference.cases[0].inputs.dims:
+            return ""
+        return f" This shows at {', '.join(f'{label}={size}' for label, size in case.inputs.dims.items())}."
+
+    def _judge_unoptimized(self, result: Accuracy) -> Accuracy:
+        """Run the candidate just as the reference was run, which leaves only the rewrite to blame."""
+        cases, plain = self._reference.cases, Target(self._candidate.stock.path, optimized=False)
+        own = accuracy.worst(error for case in cases for error in case.own_error.values())
+        context = f"As this provider runs it, the original itself {_how_far(own)}"
+        unjudged = replace(result, verdict="error", reason=f"{context}, so a rewrite cannot be judged.")
+        try:
+            found = [self._errors(plain, case) for case in cases]
+        except RunError:
+            return unjudged
+        errors = {name: accuracy.worst(one[name] for one in found) for name in found[0]}
+        if (worst := accuracy.worst(errors.values())).severity > self._tolerance:
+            reason = f"{unjudged.reason} Run as the reference is, the second model {_how_far(worst)}."
+            return replace(unjudged, reason=reason)
+        kernel = " The fused kernel could not be checked." if self._candidate.fused else ""
+        return replace(
+            result,
+            verdict="pass",
+            caveat="on the CPU with optimisations off only",
+            reason=f"Run as the reference is, the second model {_how_far(worst)}. {context}, "
+            f"so the errors there say nothing about the rewrite.{kernel}",
+            outputs=_resting_on(errors, result.outputs),
+        )
+
+    def _check_range(self, result: Accuracy) -> Accuracy:
+        before, after = self._reference.original.model, self._candidate.model
         if self._bench.provider != "cpu" or not (narrowed := probes.narrowed_tensors(before.ir, after.ir)):
             return result
-        progress.report("Checking the range of fp16 tensors", 1.0)
-        feed = self._bench.feed(self._cases[0].inputs, after)
+        self._progress.report("Checking the range of fp16 tensors", 1.0)
+        feed, target = self._bench.feed(self._reference.cases[0].inputs, after), self._candidate.stock
         try:
-            node = self._bench.worker.call(probes.first_overflow, progress, candidate.stock, feed, narrowed)
+            node = self._bench.worker.call(probes.first_overflow, self._progress, target, feed, narrowed)
         except RunError as error:
-            return replace(
-                result, verdict="error", reason=f"The range of the fp16 tensors is unknown. {error}"
-            )
+            reason = f"The range of the fp16 tensors is unknown. {error}"
+            return replace(result, verdict="error", reason=reason, caveat=None)
         if node is None:
             return result
         reason = f"{node} overflows fp16. The CPU hides that by computing in fp32, but a GPU will not."
-        return replace(result, verdict="fail", reason=reason, first_divergence=node)
+        return replace(result, verdict="fail", reason=reason, first_divergence=node, caveat=None)
 
-    def _locate(self, candidate: Staged, case: Case, tolerance: Tolerance, progress: Progress) -> str | None:
-        before, after = self._original.model, candidate.model
+    def _locate(self, case: Case) -> str | None:
+        bench, before, after = self._bench, self._reference.original.model, self._candidate.model
         pair = [
-            (self._reference, self._bench.feed(case.inputs, before)),
-            (self._bench.exact(candidate.best), self._bench.feed(case.inputs, after)),
+            (self._reference.target, bench.feed(case.inputs, before)),
+            (bench.exact(self._candidate.best), bench.feed(case.inputs, after)),
         ]
         shared = probes.shared_tensors(before.ir, after.ir)
         try:
-            return self._bench.worker.call(probes.first_divergence, progress, pair, shared, tolerance.rel_l2)
+            return bench.worker.call(
+                probes.first_divergence, self._progress.part(1, 1), pair, shared, self._tolerance
+            )
         except RunError:
             return None  # the verdict stands without it
+
+
+def _how_far(error: Difference) -> str:
+    if error.problem:
+        return f"has an output that {error.problem}"
+    return f"is off by {error.rel_l2:.1e}" if error.max_abs else "is identical to it"
+
+
+def _resting_on(errors: Mapping[str, Difference], outputs: Sequence[OutputError]) -> tuple[OutputError, ...]:
+    return tuple(replace(o, passed=True, unoptimized_rel_l2=errors[o.name].rel_l2) for o in outputs)

@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import numpy.typing as npt
 
 from workbench.measure.tolerance import FLOAT32
+
+Array = npt.NDArray[Any]
 
 OUTLIER_FACTOR = 10  # one element may be off by this many tolerances, relative to the largest
 OWN_ERROR_LIMIT = 0.05  # an original that is further off than this excuses nothing
 _CHUNK = 1 << 13  # stays in the cache, and too short for BLAS to wake its threads
-_FILL = 1e30
+_FILL = -9e3  # masks are filled with -1e4 or less
+_ORDINARY = 1e3
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class OutputError:
     allowed: float
     passed: bool
     problem: str | None = None
+    unoptimized_rel_l2: float | None = None  # run as the reference is, where the verdict rests on that
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,11 @@ class Accuracy:
     tolerance: float | None = None
     tolerance_basis: str = ""
     input_sets: tuple[dict[str, int], ...] = ()
+    caveat: str | None = None  # a few words that go with a pass which shows less than usual
+
+    @property
+    def qualified_verdict(self) -> str:
+        return f"{self.verdict} ({self.caveat})" if self.caveat else self.verdict
 
     @property
     def ranked_outputs(self) -> list[OutputError]:
@@ -78,18 +89,18 @@ def broken(problem: str) -> Difference:
 
 
 def difference(got: Any, want: Any) -> Difference:
-    if isinstance(want, dict) and isinstance(got, dict) and got.keys() == want.keys():
-        return difference(np.array([got[key] for key in want]), np.array(list(want.values())))
     if isinstance(want, list) and isinstance(got, list) and len(got) == len(want):
         return worst(map(difference, got, want))
     if want is None and got is None:
         return Difference()
-    if any(isinstance(side, dict | list | None) for side in (got, want)):
+    if any(isinstance(side, list | None) for side in (got, want)):
         return broken("is missing" if got is None else "has other elements than the reference")
     got, want = np.asarray(got), np.asarray(want)
     if got.shape != want.shape:
         return broken(f"has shape {list(got.shape)}, not {list(want.shape)}")
-    if want.dtype.kind in "biuOUS":
+    if _holds(got) != _holds(want):
+        return broken(f"holds {_holds(got)}, not {_holds(want)}")
+    if _holds(want) != "floats":
         wrong = got != want
         gap = np.abs(got[wrong].astype(float) - want[wrong]).max(initial=0) if want.dtype.kind in "iu" else 0
         return Difference(
@@ -98,32 +109,63 @@ def difference(got: Any, want: Any) -> Difference:
     return _float_difference(got.ravel(), want.ravel())
 
 
-def _float_difference(got: np.ndarray[Any, Any], want: np.ndarray[Any, Any]) -> Difference:
-    error_squares = squares = max_abs = peak = 0.0
+def _holds(array: Array) -> str:
+    kinds = {"b": "booleans", "i": "integers", "u": "integers", "O": "text", "U": "text", "S": "text"}
+    return kinds.get(array.dtype.kind, "floats")
+
+
+@dataclass
+class _Sums:
+    error_squares: float = 0.0
+    squares: float = 0.0
+    max_abs: float = 0.0
+    peak: float = 0.0
+
+    def add(self, got: Array, want: Array) -> None:
+        error = got - want
+        self.error_squares += float(error @ error)
+        self.squares += float(want @ want)
+        self.max_abs = max(self.max_abs, float(np.abs(error).max(initial=0)))
+        self.peak = max(self.peak, float(np.abs(want).max(initial=0)))
+
+    def difference(self) -> Difference:
+        rel_l2 = math.sqrt(self.error_squares / (self.squares or 1))
+        if math.isnan(rel_l2):
+            return broken("is too large to compare") if self.max_abs else Difference()
+        return Difference(self.max_abs, rel_l2, self.max_abs / (self.peak or 1))
+
+
+@np.errstate(over="ignore")
+def _float_difference(got: Array, want: Array) -> Difference:
+    """A mask's fill would swamp the norm and hide any error in the rest, so the two are judged apart."""
+    fills, rest = _Sums(), _Sums()
     for start in range(0, want.size, _CHUNK):  # a whole KV cache in float64 would not fit
         a, b = (side[start : start + _CHUNK].astype(np.float64) for side in (got, want))
-        if not np.abs(b).max() < _FILL:  # which is also so for NaN
-            finite = np.isfinite(b)
+        if not (finite := np.isfinite(b)).all():
             if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
                 return broken("differs where the reference has NaN or Inf")
-            # Mask fills such as -3.4e38 would swamp the norm, and hide any error in the rest.
-            fills = (np.abs(b) >= _FILL) & (np.abs(a) >= 6e4) & (np.sign(a) == np.sign(b))
-            a, b = a[finite & ~fills], b[finite & ~fills]
-        error = a - b
-        if not np.isfinite(error).all():
+            a, b = a[finite], b[finite]
+        low = b <= _FILL
+        if low.any():  # fp16 holds a lower fill as its own lowest number, or as -inf
+            a = np.where((b < -_FLOAT16_MAX) & ((a == -_FLOAT16_MAX) | (a == -np.inf)), b, a)
+        if not np.isfinite(a).all():
             return broken("has NaN or Inf where the reference is finite")
-        error_squares, squares = error_squares + float(error @ error), squares + float(b @ b)
-        max_abs, peak = max(max_abs, np.abs(error).max(initial=0)), max(peak, np.abs(b).max(initial=0))
-    return Difference(float(max_abs), math.sqrt(error_squares / (squares or 1)), float(max_abs / (peak or 1)))
+        if low.any():
+            fills.add(a[low], b[low])
+            a, b = a[~low], b[~low]
+        rest.add(a, b)
+    if 0 < rest.peak < _ORDINARY:
+        return worst([rest.difference(), fills.difference()])
+    return _Sums(
+        rest.error_squares + fills.error_squares,
+        rest.squares + fills.squares,
+        max(rest.max_abs, fills.max_abs),
+        max(rest.peak, fills.peak),
+    ).difference()
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
     return max(differences, key=lambda one: one.severity, default=Difference())
-
-
-def is_all_nan(value: Any) -> bool:
-    floats = isinstance(value, np.ndarray) and value.dtype.kind in "fV" and value.size > 0
-    return floats and bool(np.isnan(value.ravel()[0]) and np.isnan(value).all())
 
 
 def judge(
@@ -153,23 +195,28 @@ def conclude(outputs: Iterable[OutputError], draft: Accuracy) -> Accuracy:
         by_name[output.name] = max(output, by_name.get(output.name, output), key=_badness)
     judged = replace(draft, outputs=tuple(by_name.values()))
     culprit = max(judged.outputs, key=_badness)
-    if culprit.passed:
-        within = f"within {max(o.allowed for o in judged.outputs):.2g} ({judged.tolerance_basis})"
-        identical = not any(output.max_abs for output in judged.outputs)
-        outcome = (
-            "identical to the reference"
-            if identical
-            else f"{within}; the largest error is {culprit.rel_l2:.1e}"
-        )
-        return replace(judged, verdict="pass", reason=f"All outputs are {outcome}.")
-    error = max(culprit.rel_l2 or 0.0, culprit.stock_rel_l2 or 0.0)
-    if culprit.problem:
-        what = culprit.problem
-    elif error > culprit.allowed:
-        what = f"is off by {error:.1e}, where {culprit.allowed:.2g} is allowed ({draft.tolerance_basis})"
-    else:
-        what = f"has single elements that are off by up to {culprit.max_abs:.3g}"
-    return replace(judged, verdict="fail", reason=f"{culprit.name} {what}.")
+    if not culprit.passed:
+        return replace(judged, verdict="fail", reason=f"{culprit.name} {_fault(culprit, judged)}.")
+    if not any(output.max_abs for output in judged.outputs):
+        return replace(judged, verdict="pass", reason="All outputs are identical to the reference.")
+    within = _allowance(max(judged.outputs, key=lambda output: output.allowed), judged)
+    reason = f"All outputs are within {within}; the largest error is {culprit.rel_l2:.1e}."
+    return replace(judged, verdict="pass", reason=reason)
+
+
+def _allowance(output: OutputError, accuracy: Accuracy) -> str:
+    is_excused = output.allowed > (accuracy.tolerance or 0.0)
+    basis = "twice the original's own error on this provider" if is_excused else accuracy.tolerance_basis
+    return f"{output.allowed:.2g} ({basis})"
+
+
+def _fault(output: OutputError, accuracy: Accuracy) -> str:
+    error = max(output.rel_l2 or 0.0, output.stock_rel_l2 or 0.0)
+    if output.problem:
+        return output.problem
+    if error > output.allowed:
+        return f"is off by {error:.1e}, where the limit is {_allowance(output, accuracy)}"
+    return f"has single elements that are off by up to {output.max_abs:.3g}"
 
 
 def _badness(output: OutputError) -> tuple[bool, float]:

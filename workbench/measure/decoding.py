@@ -13,7 +13,8 @@ from workbench.errors import WorkbenchError
 from workbench.graph import kv_cache
 from workbench.graph.facts import Facts
 from workbench.graph.signature import Role
-from workbench.measure.dimensions import Dimensions, Kind
+from workbench.measure.axes import Kind
+from workbench.measure.dimensions import Dimensions
 from workbench.measure.inputs import constant_for
 from workbench.progress import Progress
 from workbench.runtime import host

@@ -1,8 +1,6 @@
 """Sizes for a model's open dimensions: the user's, and sensible ones that agree with those for the rest."""
 
-import enum
 import numbers
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,16 +10,8 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, kv_cache, tables
 from workbench.graph.facts import Facts
 from workbench.graph.signature import Input, Role
-
-
-class Kind(enum.Enum):
-    """Dimensions of one kind have one size, whatever they are called."""
-
-    BATCH = enum.auto()
-    NEW = enum.auto()  # tokens in this step
-    PAST = enum.auto()
-    TOTAL = enum.auto()
-    ENCODED = enum.auto()  # what cross-attention reads
+from workbench.measure import axes
+from workbench.measure.axes import Kind
 
 
 @dataclass(frozen=True)
@@ -42,14 +32,12 @@ class Dimensions:
         self._kinds: dict[str, Kind | None] = {}
         self._defaults: dict[str, int] = {}
         self._static: dict[Kind, int] = {}
+        self._needed: set[str] = set()  # labels whose size the weights or a convention decide
+        self._facts = facts
         # Masks come last: exporters label their length carelessly, often like the new tokens'.
-        for item in sorted(self.inputs, key=_is_mask):
+        for item in sorted(self.inputs, key=axes.is_mask):
             for axis, size in enumerate(item.axes or ()):
                 self._meet(item, axis, size)
-
-    @property
-    def labels(self) -> list[str]:
-        return list(self._kinds)
 
     @property
     def free_labels(self) -> list[str]:
@@ -61,6 +49,8 @@ class Dimensions:
         ]
 
     def check(self, dims: Mapping[str, int]) -> dict[str, int]:
+        if not isinstance(dims, Mapping):
+            raise WorkbenchError(f"Dimensions are a dict of sizes by name, not {dims!r}.")
         for label, size in dims.items():
             if label not in self._kinds:
                 raise unknown("dimension", label, self._kinds)
@@ -79,17 +69,29 @@ class Dimensions:
         for label, kind in self._kinds.items():
             if label not in given and kind is not Kind.TOTAL and (formula := formulas.parse(label)):
                 sizes[label] = max(0, formulas.evaluate(formula, sizes))
+                if kind is Kind.ENCODED:  # Whisper's "encoder_sequence_length / 2" is its cache's length too
+                    kin = {other for other in sizes if self._kinds[other] is kind} - {
+                        *given,
+                        *formulas.names(formula),
+                    }
+                    sizes |= dict.fromkeys(kin, sizes[label])
         shapes = {}
         for item in self.inputs:
             shape = [size if isinstance(size, int) else sizes[size] for size in item.axes or ()]
-            if (
-                self._kind(item, len(shape) - 1) is Kind.TOTAL
-                and item.axes
-                and self._kinds.get(str(item.axes[-1]))
-            ):
+            is_total = axes.kind_by_role(item, len(shape) - 1, self.has_cache) is Kind.TOTAL
+            if is_total and item.axes and self._kinds.get(str(item.axes[-1])):
                 shape[-1] = by_kind[Kind.TOTAL]
             shapes[item.name] = tuple(shape)
         return Sizes(sizes, by_kind[Kind.PAST], by_kind[Kind.TOTAL], shapes)
+
+    def other_sizes(self) -> dict[str, int]:
+        """Smaller, unequal sizes for heights, widths and the like: a rewrite may hold for only one."""
+        large = [
+            label
+            for label in self.free_labels
+            if not self._kinds[label] and label not in self._needed and self._defaults[label] >= 128
+        ]
+        return {label: self._defaults[label] - 32 * (1 + index % 2) for index, label in enumerate(large)}
 
     def kinds_of(self, dims: Mapping[str, int]) -> dict[Kind, int]:
         return {kind: size for label, size in dims.items() if (kind := self._kinds.get(label))}
@@ -109,90 +111,27 @@ class Dimensions:
         past = known.get(Kind.PAST, max(0, past) if decodes else 0)
         defaults = {
             Kind.BATCH: wishes.get(Kind.BATCH, 1),
-            Kind.ENCODED: min(128, limit),
+            Kind.ENCODED: min(wishes.get(Kind.ENCODED, 128), limit),
             Kind.TOTAL: past + new,
         }
         return {**defaults, **known, Kind.NEW: new, Kind.PAST: past}
 
     def _meet(self, item: Input, axis: int, size: int | str) -> None:
-        kind = self._kind(item, axis)
+        kind = axes.kind_by_role(item, axis, self.has_cache)
         if isinstance(size, int):
-            if (
-                kind
-                and not (_is_mask(item) and size == 1)
-                and (kind is not Kind.BATCH or item.role is Role.TOKENS)
-            ):
+            is_broadcast = axes.is_mask(item) and size == 1
+            if kind and not is_broadcast and (kind is not Kind.BATCH or item.role is Role.TOKENS):
                 self._static.setdefault(kind, size)
             return
         formula, limit = formulas.parse(size), self.position_table.safe
-        if self._kinds.get(size) is None:
-            self._kinds[size] = kind or (None if formula else _kind_by_name(size, axis, len(item.axes or ())))
-            self._defaults.setdefault(size, _default(item, axis, size, limit))
-        for name in formulas.names(formula) if formula else ():
-            self._kinds.setdefault(name, _kind_by_name(name, axis, 0))
-            self._defaults.setdefault(name, _default(item, axis, name, limit))
-
-    def _kind(self, item: Input, axis: int) -> Kind | None:
-        """What an axis is, going by the input's role."""
-        rank = len(item.axes or ())
-        if item.role is Role.CACHE:
-            is_length = axis == rank - 2 or (
-                rank == 3 and axis == 2 and isinstance((item.axes or ())[1], int)
+        if size not in self._needed and (needed := axes.needed_size(item, axis, self._facts)):
+            self._needed.add(size)
+            self._kinds[size], self._defaults[size] = None, needed
+        if size not in self._needed and self._kinds.get(size) is None:
+            self._kinds[size] = kind or (
+                None if formula else axes.kind_by_label(size, axis, len(item.axes or ()))
             )
-            if is_length and not (rank == 3 and isinstance((item.axes or ())[axis], int)):
-                return Kind.ENCODED if item.is_encoder_side else Kind.PAST
-            return Kind.BATCH if axis == rank - 4 else None
-        if item.role in (Role.TOKENS, Role.POSITIONS, Role.EMBEDDINGS) or _is_mask(item):
-            if axis == 0 and rank > 1:
-                return None if item.role is Role.POSITIONS and rank == 3 else Kind.BATCH
-            if axis != (1 if item.role is Role.EMBEDDINGS else rank - 1) or axis < 0:
-                return None
-            if item.is_encoder_side:
-                return Kind.ENCODED
-            if _is_mask(item):
-                return (
-                    Kind.TOTAL
-                    if self.has_cache
-                    else Kind.NEW
-                    if rank == 2 and "attention" in item.name
-                    else None
-                )
-            return Kind.NEW
-        return Kind.ENCODED if item.is_encoder_side and rank == 3 and axis == 1 else None
-
-
-def _is_mask(item: Input) -> bool:
-    return item.role in (Role.MASK, Role.ADDITIVE_MASK)
-
-
-def _kind_by_name(label: str, axis: int, rank: int) -> Kind | None:
-    for pattern, kind in _NAMED_KINDS:
-        if "[" not in label and re.search(pattern, label.lower()):
-            return kind
-    return Kind.BATCH if axis == 0 and rank > 1 else None
-
-
-_NAMED_KINDS = (
-    ("batch", Kind.BATCH),
-    ("encoder", Kind.ENCODED),
-    ("past", Kind.PAST),
-    ("total", Kind.TOTAL),
-    ("^seq(uence)?_?(len|length)?$", Kind.NEW),
-)
-
-
-def _default(item: Input, axis: int, label: str, position_limit: int | None) -> int:
-    name, axes = label.lower() if "[" not in label else "", item.axes or ()
-    is_image = len(axes) == 4 and (
-        axes[1] in (1, 3) or axes[3] in (1, 3) or re.search("pixel|image", item.name)
-    )
-    if "channel" in name or (is_image and axis == 1 and axes[3] not in (1, 3)):
-        return 3
-    if is_image or re.search("height|width", name):
-        return 224
-    if "sample" in name or re.search("input_values|audio|wave", item.name.lower()):
-        return 16000
-    if "head" in name:
-        return 8
-    length = 128 if sum(isinstance(size, str) for size in axes[1:]) <= 2 else 16
-    return min(length, position_limit or length)
+            self._defaults.setdefault(size, axes.usual_size(item, axis, size, limit))
+        for name in formulas.names(formula) if formula else ():
+            self._kinds.setdefault(name, axes.kind_by_label(name, axis, 0))
+            self._defaults.setdefault(name, axes.usual_size(item, axis, name, limit))

@@ -1,7 +1,6 @@
 """Inputs to measure with: the user's, completed by generated ones that the model can really take."""
 
 import math
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +11,20 @@ import numpy.typing as npt
 import onnx_ir as ir
 import psutil
 
-from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, user_path
-from workbench.graph import kv_cache, signature, tables
+from workbench.errors import WorkbenchError
+from workbench.graph import kv_cache, tables
 from workbench.graph.facts import Facts
 from workbench.graph.signature import Input, Role
-from workbench.measure.dimensions import Dimensions, Kind, Sizes
+from workbench.measure import user_inputs
+from workbench.measure.axes import Kind
+from workbench.measure.dimensions import Dimensions, Sizes
+from workbench.measure.user_inputs import UserInputs, cast
 from workbench.model import Model, ModelSource, load
 
 Array = npt.NDArray[Any]
-UserInputs = Mapping[str, Any] | PathLike
 
 # Small odd sizes, since a rewrite that is right for one token and one row can be wrong for several.
-_PADDED_BATCH = {Kind.BATCH: 2, Kind.NEW: 7, Kind.PAST: 6}
+_PADDED_BATCH = {Kind.BATCH: 2, Kind.NEW: 7, Kind.PAST: 6, Kind.ENCODED: 11}
 _EMPTY_CACHE = {Kind.BATCH: 1, Kind.NEW: 5, Kind.PAST: 0}
 _SHORT = {Kind.TOTAL: 16}  # for a model with a limit that does not show in its graph
 
@@ -38,9 +38,7 @@ class InputSet:
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
         inputs = [(value.name or "", value) for value in model.ir.graph.inputs]
-        arrays = {
-            name: _cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays
-        }
+        arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
         cache = kv_cache.find(model.ir)
         if capacity := cache.static_length:
             for name, value in inputs:
@@ -61,7 +59,16 @@ def open_dimensions(model: ModelSource, dims: Mapping[str, int] | None = None) -
 def make_inputs(model: ModelSource, dims: Mapping[str, int] | None = None, seed: int = 0) -> dict[str, Any]:
     """Valid random inputs for the model, by name."""
     maker = InputMaker(loaded := load(model))
-    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), seed).for_model(loaded)
+    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), _Draw(seed)).for_model(loaded)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """How the values of one set are drawn."""
+
+    seed: int = 0
+    padded: bool = False
+    positive: bool = False  # for a model that takes roots or logarithms of its inputs
 
 
 class InputMaker:
@@ -73,33 +80,33 @@ class InputMaker:
         return self.dimensions.solve(given, self.dimensions.kinds_of(self._model.origin.dims))
 
     def sets(
-        self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None, short: bool = False
+        self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None, cautious: bool = False
     ) -> list[InputSet]:
         """The set to time and judge with and, unless the user gave inputs, others to judge with."""
-        pinned = self._pinned_by(after)
-        capacities = (self.dimensions.capacity, kv_cache.find(after.ir).static_length)
-        self.dimensions.capacity = min(filter(None, capacities), default=None)
-        chosen = _agreeing(self.dimensions.check(dims), pinned, "the second model")
+        dimensions, pinned = self.dimensions, self._pinned_by(after)
+        capacities = (dimensions.capacity, kv_cache.find(after.ir).static_length)
+        dimensions.capacity = min(filter(None, capacities), default=None)
+        chosen = _agreeing(dimensions.check(dims), pinned, "the second model")
         if inputs is not None:
-            arrays = self._checked(inputs if isinstance(inputs, Mapping) else read_npz(inputs))
+            arrays = user_inputs.read(inputs, self._model.ir)
             shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
             sizes = self.sizes(_agreeing(chosen, self._labelled(shapes), "the inputs"))
-            return [self.generate(sizes, seed=0, given=arrays)]
-        unrelated = {
-            label: size for label, size in chosen.items() if not self.dimensions.kinds_of({label: size})
-        }
-        others = [_PADDED_BATCH, *([_EMPTY_CACHE] if self.dimensions.has_cache else [])]
-        return [
-            self.generate(self.dimensions.solve(chosen, _SHORT) if short else self.sizes(chosen), seed=0),
-            *(
-                self.generate(self.dimensions.solve(unrelated | pinned, wishes), seed, padded=True)
-                for seed, wishes in enumerate(others, start=1)
-            ),
+            return [self.generate(sizes, _Draw(), given=arrays)]
+        kept = {
+            label: size for label, size in chosen.items() if not dimensions.kinds_of({label: size})
+        } | pinned
+        sized = [
+            dimensions.solve(chosen, _SHORT) if cautious else self.sizes(chosen),
+            dimensions.solve(kept, _PADDED_BATCH),
         ]
+        other_sizes = {label: size for label, size in dimensions.other_sizes().items() if label not in kept}
+        if dimensions.has_cache:
+            sized.append(dimensions.solve(kept, _EMPTY_CACHE))
+        elif other_sizes:
+            sized.append(dimensions.solve(other_sizes | kept, _SHORT))
+        return [self.generate(sizes, _Draw(seed, seed == 1, cautious)) for seed, sizes in enumerate(sized)]
 
-    def generate(
-        self, sizes: Sizes, seed: int, given: Mapping[str, Any] | None = None, padded: bool = False
-    ) -> InputSet:
+    def generate(self, sizes: Sizes, draw: _Draw, given: Mapping[str, Any] | None = None) -> InputSet:
         missing = [item for item in self.dimensions.inputs if item.name not in (given or {})]
         for item in missing:
             if item.axes is None and not item.is_sequence:
@@ -112,46 +119,62 @@ class InputMaker:
                 f"Inputs of these sizes take {needed / 1e9:,.1f} GB, too much for {memory / 1e9:.0f} GB "
                 "of memory. Choose smaller dimensions."
             )
-        random, arrays = np.random.default_rng(seed), dict(given or {})
+        random, arrays = np.random.default_rng(draw.seed), dict(given or {})
         for item in missing:
             shape = sizes.shapes[item.name]
             if item.is_sequence:
-                arrays[item.name] = [self._values(item, shape or (4,), sizes, random) for _ in range(3)]
+                arrays[item.name] = [self._random(item, shape or (4,), draw, random) for _ in range(3)]
+            elif (constant := constant_for(item.role, sizes.past, sizes.total)) is not None:
+                arrays[item.name] = np.full(shape, constant, item.dtype.numpy())
+                if draw.padded:
+                    self._vary(arrays[item.name], item.role, sizes)
+            elif item.role is Role.POSITIONS and shape:
+                counted = np.broadcast_to(np.arange(shape[-1]) + sizes.past, shape)
+                arrays[item.name] = counted.astype(item.dtype.numpy(), order="C")
             else:
-                arrays[item.name] = self._values(item, shape, sizes, random)
-                if padded and item.role in (Role.MASK, Role.ADDITIVE_MASK):
-                    _pad_last_row(arrays[item.name], item, sizes)
+                arrays[item.name] = self._random(item, shape, draw, random)
         return InputSet(sizes.by_label, arrays, sizes.total)
 
-    def _values(
-        self, item: Input, shape: tuple[int, ...], sizes: Sizes, random: np.random.Generator
-    ) -> Array:
+    def _vary(self, array: Array, role: Role, sizes: Sizes) -> None:
+        """Ones would hide that a factor or a mask is ignored.
+
+        Two keys of the last row are hidden, on the side that leaves every query something to see.
+        """
+        if role is Role.FACTOR and array.size == 1:
+            array[...] = 0.75
+        if role not in (Role.MASK, Role.ADDITIVE_MASK) or array.ndim < 2 or array.shape[-1] < 4:
+            return
+        if len(array) > 1 or (
+            len(array) and not self.dimensions.has_cache
+        ):  # a cache ends with its longest row
+            columns = slice(0, 2) if sizes.past > 2 else slice(-2, None)
+            array[-1, ..., columns] = 0 if role is Role.MASK else ml_dtypes.finfo(array.dtype).min
+
+    def _random(self, item: Input, shape: tuple[int, ...], draw: _Draw, random: np.random.Generator) -> Array:
         dtype = item.dtype.numpy()
-        if (constant := constant_for(item.role, sizes.past, sizes.total)) is not None:
-            return np.full(shape, constant, dtype)
-        if item.role is Role.POSITIONS and shape:
-            return np.broadcast_to(np.arange(shape[-1]) + sizes.past, shape).astype(dtype, order="C")
         if item.dtype == ir.DataType.STRING:
             return np.asarray(random.choice(["one", "small", "model", "runs"], shape), dtype=object)
-        if item.dtype == ir.DataType.BOOL:
-            return np.asarray(random.random(shape) < 0.5)
+        if item.dtype == ir.DataType.BOOL:  # a single flag takes each branch in turn
+            is_flag = math.prod(shape) == 1
+            return np.full(shape, draw.seed % 2 == 0) if is_flag else np.asarray(random.random(shape) < 0.5)
         if not item.dtype.is_integer():
-            return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype, copy=False)
-        rows = tables.rows_indexed_by(item.value, self._facts, self._model.ir)
-        if rows is None:  # small and positive suits a count, a size and a divisor alike
-            low, high = (0, 128) if item.dtype.bitwidth == 8 else (1, 2 if "type" in item.name else 8)
-        else:
-            low, high = 0, min(rows, int(ml_dtypes.iinfo(dtype).max))
+            floats = (
+                random.uniform(0.1, 0.9, shape)
+                if draw.positive
+                else random.standard_normal(shape, np.float32)
+            )
+            return np.asarray(floats).astype(dtype, copy=False)
+        limits = ml_dtypes.iinfo(dtype)
+        if rows := tables.rows_indexed_by(item.value, self._facts, self._model.ir):
+            low, high = 0, min(rows, int(limits.max))
+        elif item.dtype.bitwidth <= 8:  # pixels, or quantised values
+            low, high = int(limits.min), int(limits.max) + 1
+        else:  # small and positive suits a count, a size and a divisor alike
+            low, high = 1, 2 if "type" in item.name else 8
         values = np.asarray(random.integers(low, high, shape)).astype(dtype)
         if values.size and not values.any():
             values.flat[0] = high - 1
         return values
-
-    def _checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        values = {value.name or "": value for value in self._model.ir.graph.inputs}
-        for name in given.keys() - values.keys():
-            raise unknown("input", name, values)
-        return {name: _conformed(signature.describe(values[name]), array) for name, array in given.items()}
 
     def _pinned_by(self, after: Model) -> dict[str, int]:
         """The sizes that the second model has fixed, as `fix-dims` does."""
@@ -178,58 +201,12 @@ def constant_for(role: Role, past: int, total: int) -> int | None:
         Role.MASK: 1,
         Role.ADDITIVE_MASK: 0,
         Role.FACTOR: 1,
+        Role.SAMPLE_RATE: 16000,
         Role.USE_CACHE: int(past > 0),
         Role.LENGTH: total,
         Role.PAST_LENGTH: past,
         Role.LAST_POSITION: total - 1,
     }.get(role)
-
-
-def read_npz(source: PathLike) -> dict[str, Array]:
-    path = user_path(source)
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise WorkbenchError(f"Cannot read the inputs {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, ValueError) as error:
-        raise WorkbenchError(
-            f"{path} is no .npz of plain arrays. Write it with numpy.savez(path, NAME=array, ...)."
-        ) from error
-
-
-def _conformed(item: Input, given: Any) -> Any:
-    """The user's array in the input's type. NumPy's defaults, float64 and int64, are taken where they fit."""
-    if item.is_sequence:
-        return [_cast(np.asarray(element), item.dtype) for element in given]
-    array = np.asarray(given)
-    if item.axes is not None and (
-        array.ndim != len(item.axes)
-        or any(
-            isinstance(want, int) and want != got for want, got in zip(item.axes, array.shape, strict=True)
-        )
-    ):
-        raise WorkbenchError(f"The input {item.name!r} has shape {list(array.shape)}, not {list(item.axes)}.")
-    fits = (array.dtype.kind in "OUS") == (item.dtype == ir.DataType.STRING)
-    fits &= array.dtype.kind != "V" or array.dtype == item.dtype.numpy()
-    if fits and (item.dtype.is_integer() or item.dtype == ir.DataType.BOOL):
-        fits = array.dtype.kind in "biu" and np.array_equal(_cast(array, item.dtype), array)
-    if not fits:
-        raise WorkbenchError(
-            f"The input {item.name!r} holds {array.dtype}, but the model takes {item.dtype.numpy()}."
-        )
-    return _cast(array, item.dtype)
-
-
-def _cast(array: Any, dtype: ir.DataType | None) -> Any:
-    if dtype is None or not isinstance(array, np.ndarray):
-        return array
-    if dtype == ir.DataType.STRING:
-        return array.astype(str).astype(object)
-    if dtype.is_floating_point() and array.dtype.kind == "f" and array.itemsize > dtype.itemsize:
-        largest = float(ml_dtypes.finfo(dtype.numpy()).max)  # a finite mask stays finite
-        array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
-    return np.asarray(array, dtype.numpy(), order="C")
 
 
 def _padded(array: Array, axis: int, capacity: int) -> Array:
@@ -245,11 +222,3 @@ def _agreeing(chosen: Mapping[str, int], fixed: Mapping[str, int], source: str) 
         if chosen[label] != fixed[label]:
             raise WorkbenchError(f"{label} is {fixed[label]} in {source}, so it cannot be {chosen[label]}.")
     return {**chosen, **fixed}
-
-
-def _pad_last_row(mask: Array, item: Input, sizes: Sizes) -> None:
-    """Hide two keys of the last row, on the side that leaves every query something to see."""
-    if mask.ndim < 2 or mask.shape[0] < 2 or mask.shape[-1] < 4:
-        return
-    columns = slice(0, 2) if sizes.past > 2 else slice(-2, None)
-    mask[-1, ..., columns] = 0 if item.role is Role.MASK else ml_dtypes.finfo(mask.dtype).min

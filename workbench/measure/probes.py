@@ -71,10 +71,14 @@ def narrowed_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str, 
                 (node, v.name) for v in node.outputs if v.name and facts.dtype(v) == ir.DataType.FLOAT16
             )
 
-    if any(True for node, _ in halves(before) if not walk.is_op(node, "Constant", "Cast")):
+    already = {name: node for node, name in halves(before)}
+    if not all(walk.is_op(node, "Constant", "Cast") for node in already.values()):
         return []
-    computing = ((node, name) for node, name in halves(after) if not walk.is_op(node, "Constant"))
-    return [(node.name or "", name, node.op_type in _MASKING) for node, name in computing]
+    return [
+        (node.name or "", name, node.op_type in _MASKING)
+        for node, name in halves(after)
+        if name not in already and not walk.is_op(node, "Constant")
+    ]
 
 
 def first_overflow(

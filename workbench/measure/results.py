@@ -63,7 +63,7 @@ class Comparison:
         comparison: Comparison = _build(cls, {**stored, **parts})
         return comparison
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         from workbench.reports.sentences import comparison_lines
 
         return "\n".join(comparison_lines(self))
@@ -98,6 +98,11 @@ class Sweep:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Sweep":
         return cls(tuple(map(Comparison.from_dict, stored["trials"])))
+
+    def __repr__(self) -> str:
+        from workbench.reports import sentences, tables
+
+        return f"{tables.sweep_table(self).to_text()}\n{sentences.method_sentence(self.trials[0])}"
 
     def _repr_html_(self) -> str:
         from workbench.reports.html import sweep_html

@@ -1,21 +1,31 @@
 """Runs whose outputs stay in the worker: only the errors come back."""
 
+import enum
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
 from workbench.errors import RunError
-from workbench.measure.accuracy import Difference, difference, is_all_nan
+from workbench.measure.accuracy import Difference, difference
 from workbench.progress import Progress
 from workbench.runtime import host, providers, tensors
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
 
-def make_reference(progress: Progress, target: Target, feed: Stored, into: Stored, in_numpy: bool) -> bool:
-    """Store the outputs, and say whether they are of any use.
+class Content(enum.Enum):
+    """How much a reference's outputs can show."""
+
+    NAN = enum.auto()  # one is all NaN
+    BLANK = enum.auto()  # all are empty, zero or infinite
+    VALUES = enum.auto()
+
+
+def make_reference(progress: Progress, target: Target, feed: Stored, into: Stored, in_numpy: bool) -> Content:
+    """Store the outputs.
 
     `in_numpy` takes ONNX's own evaluator, which is slow but has every standard operator in every type.
     """
@@ -28,7 +38,21 @@ def make_reference(progress: Progress, target: Target, feed: Stored, into: Store
     else:
         outputs = tensors.run(host.opened(target), feed.read())
     into.write(outputs)
-    return not any(map(is_all_nan, outputs.values()))
+    if any(_is_float(output) and output.size and np.isnan(output).all() for output in outputs.values()):
+        return Content.NAN
+    return Content.BLANK if all(map(_is_blank, outputs.values())) else Content.VALUES
+
+
+def _is_float(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind in "fV"
+
+
+def _is_blank(output: Any) -> bool:
+    return (
+        not (np.isfinite(output) & (output != 0)).any()
+        if _is_float(output)
+        else 0 in getattr(output, "shape", ())
+    )
 
 
 def errors(

@@ -1,7 +1,5 @@
 """Copies of a model that can be judged where the model itself cannot."""
 
-import zlib
-
 import numpy as np
 import onnx_ir as ir
 
@@ -19,13 +17,17 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in walk.nodes(model.graph) if walk.is_op(node, *_NOISE, "Bernoulli", "Multinomial")]
 
 
-def with_fixed_noise(model: ir.Model) -> ir.Model | None:
-    """Random operators read a table seeded by their name instead, or None where they cannot.
+def with_fixed_noise(model: ir.Model, original: ir.Model) -> ir.Model | None:
+    """Random operators read a seeded table instead, or None where they cannot.
 
+    Each gets the table of its namesake in `original`, or of the one in its place where names have changed.
     A seed attribute would not do: each provider has a generator of its own.
     """
     edit = Edit(clone(model))
-    for node in random_nodes(edit.model):
+    nodes = random_nodes(edit.model)
+    seeds = {node.name: seed for seed, node in enumerate(random_nodes(original))}
+    by_name = all(node.name in seeds for node in nodes)
+    for position, node in enumerate(nodes):
         like = walk.optional_input(node, 0)
         declared = node.attributes.get_int("dtype")
         dtype = ir.DataType(declared) if declared else edit.facts.dtype(like) if like else ir.DataType.FLOAT
@@ -33,13 +35,14 @@ def with_fixed_noise(model: ir.Model) -> ir.Model | None:
             return None
         build = edit.before(node)
         shape = build.op("Shape", like) if like else build.ints(node.attributes["shape"].as_ints())
-        edit.replace(node.outputs[0], build.cast(_noise(node, shape, build), dtype))
+        noise = _noise(node, seeds[node.name] if by_name else position, shape, build)
+        edit.replace(node.outputs[0], build.cast(noise, dtype))
     remove_dead(edit.model.graph)
     return edit.model
 
 
-def _noise(node: ir.Node, shape: ir.Value, build: Builder) -> ir.Value:
-    random, read = np.random.default_rng(zlib.crc32((node.name or "").encode())), node.attributes.get_float
+def _noise(node: ir.Node, seed: int, shape: ir.Value, build: Builder) -> ir.Value:
+    random, read = np.random.default_rng(seed), node.attributes.get_float
     if "Normal" in node.op_type:
         table = random.normal(read("mean", 0.0), read("scale", 1.0), _NOISE_TABLE_SIZE)
     else:
@@ -48,6 +51,20 @@ def _noise(node: ir.Node, shape: ir.Value, build: Builder) -> ir.Value:
     count = build.op("ReduceProd", shape, keepdims=0)
     indices = build.op("Mod", build.op("Range", zero, count, one), period)
     return build.reshape(build.op("Gather", build.constant(table, ir.DataType.FLOAT), indices), shape)
+
+
+def with_nudged_weights(model: ir.Model) -> ir.Model:
+    """Scales, biases and norms move by about 1e-5, as another order of fp32 operations might move results."""
+    twin, random = clone(model), np.random.default_rng(0)
+    for value in walk.values(twin.graph):
+        tensor = value.const_value
+        if tensor is not None and tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) <= 1:
+            nudged = np.asarray(tensor.numpy() * random.uniform(1 - 1e-5, 1 + 1e-5, tensor.shape.numpy()))
+            is_whole = tensor.numpy() == tensor.numpy().round()  # an exponent, a bound, a Resize's scale
+            value.const_value = ir.tensor(
+                np.where(is_whole, tensor.numpy(), nudged).astype(np.float32), name=value.name
+            )
+    return twin
 
 
 def with_dense_layers(model: ir.Model) -> ir.Model:

@@ -1,14 +1,18 @@
 """How far two models may differ and still count as the same."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from workbench.errors import WorkbenchError
 from workbench.graph import nbits, walk
 from workbench.graph.facts import Facts
 from workbench.model import Model
+from workbench.recipes import parse_pass
 
 FLOAT32 = 1e-4
+WIDEST = 0.3
 _ROUNDING = {ir.DataType.BFLOAT16: (5e-2, "bf16 rounding"), ir.DataType.FLOAT16: (1e-2, "fp16 rounding")}
 _ACTIVATION_QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear", "DynamicQuantizeMatMul", "QAttention")
 
@@ -17,6 +21,12 @@ _ACTIVATION_QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear", "DynamicQua
 class Tolerance:
     rel_l2: float
     basis: str
+    may_widen: bool = False  # to what rounding alone does to the original
+
+    def widened(self, rounding_noise: float) -> "Tolerance":
+        limit = min(2 * rounding_noise, WIDEST)
+        basis = f"rounding alone moves the quantised original by {rounding_noise:.2g}"
+        return Tolerance(limit, basis) if limit > self.rel_l2 else self
 
 
 def default_tolerance(before: Model, after: Model) -> Tolerance:
@@ -24,16 +34,18 @@ def default_tolerance(before: Model, after: Model) -> Tolerance:
     candidates = [Tolerance(FLOAT32, "fp32 rounding")]
     types = _computing_types(before.ir) | _computing_types(after.ir)
     candidates += [Tolerance(*rounding) for dtype, rounding in _ROUNDING.items() if dtype in types]
-    if any(map(_quantizes_activations, walk.nodes(before.ir.graph))):
+    if quantizes := any(map(_quantizes_activations, walk.nodes(before.ir.graph))):
         # There a difference in the last bit can move a value by a whole quantisation step.
         candidates.append(Tolerance(5e-2, "8-bit activations"))
-    lost_nothing = [step.applied for step in after.steps if not step.lossy]
-    for applied in after.passes_since(before):
-        if applied in lost_nothing:
-            lost_nothing.remove(applied)
-        elif (loss := applied.expected_loss()) is not None:
-            candidates.append(Tolerance(loss, f"{applied.name} is lossy"))
-    return max(candidates, key=lambda tolerance: tolerance.rel_l2)
+    lost_nothing = [step.text for step in after.steps if not step.lossy]
+    for text in after.passes_since(before):
+        if text in lost_nothing:
+            lost_nothing.remove(text)
+            continue
+        with contextlib.suppress(WorkbenchError):  # a later version's pass gets no allowance
+            if (loss := (applied := parse_pass(text)).expected_loss()) is not None:
+                candidates.append(Tolerance(loss, f"{applied.name} is lossy"))
+    return replace(max(candidates, key=lambda tolerance: tolerance.rel_l2), may_widen=quantizes)
 
 
 def _computing_types(model: ir.Model) -> set[ir.DataType | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from workbench.graph.summary import summarize
+from workbench.graph.summary import Summary, summarize
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
@@ -15,13 +15,16 @@ _CELL = 'style="text-align:left;padding:2px 16px 2px 0;overflow-wrap:anywhere"'
 
 
 def model_html(model: Model) -> str:
-    summary = summarize(model.ir)
-    facts = f"{sentences.count(summary.nodes, 'node')}, {sentences.size(summary.weight_bytes)} of weights"
+    return overview_html(model.name, summarize(model.ir), model.steps)
+
+
+def overview_html(name: str, summary: Summary, steps: Iterable[Step], heading: str = "") -> str:
     return _block(
-        f"<b>{escape(model.name)}</b>: {facts}",
+        f"<b>{escape(name)}</b>: {sentences.extent(summary)}",
         table_html(tables.ports_table("input", summary.inputs)),
         table_html(tables.ports_table("output", summary.outputs)),
-        steps_html(model.steps),
+        escape(heading),
+        steps_html(steps),
     )
 
 
@@ -34,10 +37,14 @@ def comparison_html(comparison: Comparison) -> str:
     divergence = f" First divergence: {accuracy.first_divergence}." if accuracy.first_divergence else ""
     return _block(
         f"<b>Latency:</b> {sentences.latency_sentence(comparison.latency)}" if comparison.latency else "",
-        f"<b>Accuracy: {escape(accuracy.verdict)}.</b> {escape(accuracy.reason + divergence)}",
+        f"<b>Accuracy: {escape(accuracy.qualified_verdict)}.</b> {escape(accuracy.reason + divergence)}",
         table_html(tables.errors_table(accuracy)) if accuracy.outputs else "",
         _small(sentences.method_sentence(comparison), *comparison.notes),
     )
+
+
+def optimization_html(steps: Iterable[Step], verification: Comparison | None, outcome: str) -> str:
+    return _block(steps_html(steps), comparison_html(verification) if verification else "", escape(outcome))
 
 
 def sweep_html(sweep: Sweep) -> str:

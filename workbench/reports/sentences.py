@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from workbench.graph import flash_call, walk
+from workbench.graph.summary import Summary
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
 from workbench.model import Model
@@ -37,6 +38,10 @@ def error(value: float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def extent(summary: Summary) -> str:
+    return f"{count(summary.nodes, 'node')}, {size(summary.weight_bytes)} of weights"
 
 
 def dims(sizes: Mapping[str, int]) -> str:
@@ -90,7 +95,7 @@ def method_sentence(comparison: Comparison) -> str:
 def comparison_lines(comparison: Comparison) -> list[str]:
     accuracy = comparison.accuracy
     return [
-        f"Accuracy: {accuracy.verdict}. {accuracy.reason}",
+        f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}",
         *([f"First divergence: {accuracy.first_divergence}"] if accuracy.first_divergence else []),
         *([f"Latency: {latency_sentence(comparison.latency)}"] if comparison.latency else []),
         method_sentence(comparison),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.graph.summary import Port
-from workbench.measure.accuracy import Accuracy
+from workbench.measure.accuracy import Accuracy, OutputError
 from workbench.measure.results import Sweep
 from workbench.passes.record import Decline, Rewrite
 from workbench.reports import sentences
@@ -15,6 +15,11 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
+    def to_text(self) -> str:
+        lines = (self.header, *self.rows)
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
     def to_markdown(self) -> str:
         lines = (self.header, ["---"] * len(self.header), *self.rows)
         return "\n".join(
@@ -23,19 +28,22 @@ class Table:
 
 
 def errors_table(accuracy: Accuracy, most: int = 6) -> Table:
+    columns = {"max abs": "max_abs", "relative L2": "rel_l2", "original's own": "before_rel_l2"}
+    if any(output.unoptimized_rel_l2 is not None for output in accuracy.outputs):
+        columns["unoptimised"] = "unoptimized_rel_l2"
     rows = [
-        [
-            o.name,
-            *map(sentences.error, (o.max_abs, o.rel_l2, o.before_rel_l2)),
-            "pass" if o.passed else "fail",
-        ]
+        [o.name, *(sentences.error(getattr(o, field)) for field in columns.values()), _verdict(accuracy, [o])]
         for o in accuracy.ranked_outputs[:most]
     ]
     if hidden := accuracy.ranked_outputs[most:]:
-        rows.append(
-            [f"and {len(hidden)} more", "", "", "", "pass" if all(o.passed for o in hidden) else "fail"]
-        )
-    return Table(["output", "max abs", "relative L2", "original's own", "verdict"], rows)
+        rows.append([f"and {len(hidden)} more", *[""] * len(columns), _verdict(accuracy, hidden)])
+    return Table(["output", *columns, "verdict"], rows)
+
+
+def _verdict(accuracy: Accuracy, outputs: Iterable[OutputError]) -> str:
+    if all(output.passed for output in outputs):
+        return "pass"
+    return "unknown" if accuracy.verdict == "error" else "fail"
 
 
 def sweep_table(sweep: Sweep) -> Table:
@@ -47,7 +55,7 @@ def sweep_table(sweep: Sweep) -> Table:
             *[sentences.duration(trial.latency.stock_ms if trial.latency else None)] * fused,
             sentences.change(trial.latency) if trial.latency else "–",
             sentences.error(trial.accuracy.worst_rel_l2),
-            trial.accuracy.verdict + ", fastest" * (trial is sweep.best),
+            trial.accuracy.qualified_verdict + ", fastest" * (trial is sweep.best),
         ]
         for label, trial in zip(sentences.trial_labels(sweep.trials), sweep.trials, strict=True)
     ]

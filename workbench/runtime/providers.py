@@ -112,6 +112,11 @@ def runtime_message(error: BaseException) -> str:
     """An ONNX Runtime error on one line, without its status code and C++ locations."""
     text = " ".join(str(error).split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(
+        r"Non-zero status code returned while running (\S+) node\. Name:(\S+) Status Message:",
+        r"\1 \2:",
+        text,
+    )
     text = re.sub(r"Load model from .*? failed: ?", "", text)
     text = re.sub(
         r"/\S+\.(?:cc|h|cu|cpp):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?", "", text

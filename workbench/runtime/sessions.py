@@ -11,7 +11,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench import kernels
-from workbench.errors import LoadError, RunError
+from workbench.errors import LoadError, RunError, WorkbenchError
 from workbench.graph import flash_call, walk
 from workbench.graph.facts import Facts
 from workbench.model import ModelSource, load
@@ -115,4 +115,7 @@ def kernel_library(
 
 
 def device_id(provider_options: tuple[tuple[str, str], ...]) -> int:
-    return int(dict(provider_options).get("device_id", 0))
+    given = dict(provider_options).get("device_id", "0")
+    if not (given.isascii() and given.isdigit()):
+        raise WorkbenchError(f"The provider option device_id must be a whole number from 0, not {given!r}.")
+    return int(given)

@@ -8,6 +8,7 @@ import contextlib
 import os
 import pickle
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from workbench.errors import RunError, WorkbenchError
@@ -25,9 +27,13 @@ R = TypeVar("R")
 
 
 class Worker:
-    """Starts on the first call, and again after a crash. Its state lasts from call to call."""
+    """Starts on the first call, and again after a crash. Its state lasts from call to call.
 
-    def __init__(self) -> None:
+    Should the caller be killed, as a notebook's kernel is on a restart, it removes `scratch` and ends.
+    """
+
+    def __init__(self, scratch: Path | None = None) -> None:
+        self._scratch = scratch
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -70,7 +76,7 @@ class Worker:
     def _start(self) -> subprocess.Popen[bytes]:
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
+            [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()", self._scratch or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -104,8 +110,18 @@ class Worker:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever libraries print must not end up among the replies
-    calls = _read_in_background(sys.stdin.buffer, at_end=lambda: os._exit(0))  # also in mid-run
-    progress = Progress(lambda *where: _send(replies, ("progress", where)))
+
+    def orphaned() -> None:
+        if scratch := sys.argv[1]:
+            shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+    def answer(reply: tuple[str, Any]) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the calls end too, and that is handled
+            _send(replies, reply)
+
+    calls = _read_in_background(sys.stdin.buffer, at_end=orphaned)  # also in mid-run
+    progress = Progress(lambda *where: answer(("progress", where)))
     while call := calls.get():
         function, args, kwargs = call
         try:
@@ -116,7 +132,7 @@ def serve() -> None:
             reply = ("raised", RunError(f"Out of memory. {error}"))
         except Exception:
             reply = ("raised", RuntimeError(f"In the worker process:\n{traceback.format_exc()}"))
-        _send(replies, reply)
+        answer(reply)
         del call, args, kwargs, reply
 
 

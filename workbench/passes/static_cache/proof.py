@@ -60,12 +60,11 @@ class _Proof:
         for node in self.graph:
             if node.outputs[0] is not self.lengths.old_mask:
                 self.visit(node)
+        growing = self.keyed | self.stale
         for value in self.graph.outputs:
             writer = value.producer()
             is_present = value in self.cache.presents.values()
-            if writer and (
-                writer not in self.changes.writes if is_present else value in self.keyed | self.stale
-            ):
+            if writer and (writer not in self.changes.writes if is_present else value in growing):
                 what = "is no Concat of its past and the new tokens" if is_present else "grows with the cache"
                 raise Unproven(writer, f"The output {value.name} {what}.")
         return self.changes

@@ -1,0 +1,121 @@
+"""The outputs that a rewrite must keep, and how far a run is from them."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from workbench.errors import LoadError, RunError
+from workbench.graph import kv_cache, nbits, walk
+from workbench.jobs.bench import Bench
+from workbench.measure import runs, stand_ins
+from workbench.measure.accuracy import Difference
+from workbench.measure.inputs import InputSet
+from workbench.measure.runs import Content
+from workbench.model import Model
+from workbench.progress import Progress
+from workbench.runtime.sessions import Target
+from workbench.runtime.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    inputs: InputSet
+    outputs: Stored
+    is_blank: bool
+    own_error: dict[str, Difference]  # the original's, on the provider; empty where it does not run there
+
+
+class Reference:
+    """The original on the CPU provider, with its graph optimisations off, run once on each input set."""
+
+    def __init__(
+        self, bench: Bench, original: Model, input_sets: Sequence[InputSet], progress: Progress
+    ) -> None:
+        self._bench, self._source, self._in_numpy = bench, original, False
+        self.cases: list[Case] = []
+        self.failure: str | None = None
+        self.original = bench.stage(self.repeatable(original), progress)
+        self.target = Target(self.original.stock.path, optimized=False)
+        self.is_misread = any(map(nbits.runtime_misreads, walk.nodes(original.ir.graph)))
+        for position, inputs in enumerate(input_sets):
+            progress.report("Running the reference", position / len(input_sets))
+            try:
+                self.cases.append(self._case(inputs, progress))
+            except RunError as error:
+                if position == 0:  # the other sizes are our choice, and not every model takes them
+                    self.failure = f"The original gives no reference. {error}"
+                    return
+
+    def repeatable(self, model: Model) -> Model:
+        if not stand_ins.random_nodes(model.ir):
+            return model
+        if not (fixed := stand_ins.with_fixed_noise(model.ir, self._source.ir)):
+            return model
+        self._bench.note(
+            "Accuracy was judged with the random operators' noise fixed, the same in both models."
+        )
+        return Model(fixed, model.origin)
+
+    def errors(self, target: Target, model: Model, case: Case, progress: Progress) -> dict[str, Difference]:
+        """By output. `target` runs `model`."""
+        exact, feed = self._bench.exact(target), self._bench.feed(case.inputs, model)
+        caches = (kv_cache.find(one.ir) for one in (self.original.model, model))
+        used = {
+            name: case.inputs.total
+            for cache in caches
+            if cache.static_length
+            for name in cache.names.values()
+        }
+        return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used)
+
+    def rounding_noise(self, progress: Progress) -> float:
+        """How far the outputs move when only the rounding changes. Quantised activations can amplify that."""
+        model = self.original.model
+        nudged = replace(self.target, path=self._bench.file(stand_ins.with_nudged_weights(model.ir)))
+        try:
+            found = [
+                error for case in self.cases for error in self.errors(nudged, model, case, progress).values()
+            ]
+        except RunError:
+            return 0.0
+        return max((error.severity for error in found if not error.problem), default=0.0)
+
+    def _case(self, inputs: InputSet, progress: Progress) -> Case:
+        outputs = self._bench.new_store()
+        content = (self._run if self.cases else self._first_run)(inputs, outputs, progress)
+        if content is Content.NAN:
+            raise RunError("An output is all NaN on these inputs.")
+        case = Case(inputs, outputs, content is Content.BLANK, {})
+        with contextlib.suppress(RunError):
+            case.own_error.update(self.errors(self.original.best, self.original.model, case, progress))
+        return case
+
+    def _run(self, inputs: InputSet, into: Stored, progress: Progress) -> Content:
+        feed = self._bench.feed(inputs, self.original.model)
+        return self._bench.worker.call(runs.make_reference, progress, self.target, feed, into, self._in_numpy)
+
+    def _first_run(self, inputs: InputSet, into: Stored, progress: Progress) -> Content:
+        """Settle on the original as it is, with dense layers, or in NumPy."""
+        model, refusal = self.original.model.ir, None
+        if not self.is_misread:
+            try:
+                return self._run(inputs, into, progress)
+            except RunError as error:
+                refusal = error
+        if any(map(nbits.is_nbits, walk.nodes(model.graph))):
+            self.target = replace(self.target, path=self._bench.file(stand_ins.with_dense_layers(model)))
+            with contextlib.suppress(RunError):
+                content = self._run(inputs, into, progress)
+                self._bench.note(
+                    "The CPU provider refuses or misreads a MatMulNBits: NumPy's is the reference."
+                )
+                return content
+        if refusal and not isinstance(refusal, LoadError):
+            raise refusal
+        self._in_numpy = True
+        try:
+            content = self._run(inputs, into, progress)
+        except RunError as error:
+            raise refusal or error from None
+        self._bench.note("The CPU provider cannot load the original: ONNX's evaluator is the reference.")
+        return content
