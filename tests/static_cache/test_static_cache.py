@@ -38,6 +38,12 @@ IN_PLACE = {
         sizes = Shape(attention_mask)  batch = Gather(sizes, zero)  width = Gather(sizes, one)
         every = Range(zero, batch, one)  column = Unsqueeze(every, at123)  starts = Mul(column, width)
         index = Add(keys, starts)  padding = Gather(flat, index)  visible = And(causal, padding)""",
+    "mask looked up by pairs": f"""{CAUSAL} {COUNTED} real = Cast<to = 9>(attention_mask)
+        batches = Shape<end = 1>(input_ids)  batch = Squeeze(batches)  every = Range(zero, batch, one)
+        column = Unsqueeze(every, at123)  grid = Concat<axis = 0>(batches, at1, at1, totals)
+        bs = Expand(column, grid)  js = Expand(keys, grid)
+        b1 = Unsqueeze(bs, minus)  j1 = Unsqueeze(js, minus)
+        pairs = Concat<axis = -1>(b1, j1)  padding = GatherND(real, pairs)  visible = And(causal, padding)""",
 }
 COPIED = {
     "counted from the end": f"""{PADDING} {CAUSAL} {COUNTED} ages = CumSum<reverse = 1>(keys, zero)
@@ -115,6 +121,7 @@ def test_in_place(spelling):
     static = model.apply(wb.StaticCache(CAPACITY))
     onnx.checker.check_model(static.to_proto(), full_check=True)
     assert static.steps[0].declined == ()
+    assert "GatherND" not in op_types(static)
     assert (op_types(static).count("ScatterElements"), op_types(static).count("FlashDecode")) == (2, 1)
     assert_same_steps(model, static, [4, 1, 1, 3, 2, 1])
 
@@ -171,3 +178,14 @@ def test_what_is_left_alone():
         assert model.steps[-1].rewritten == ()
         assert reason in model.steps[-1].declined[0].reason
     assert wb.load("sample:detector").apply("static-cache").steps[0].rewritten == ()
+
+
+def test_a_flattened_mask_of_one_row_is_still_written_in_place():
+    mask = IN_PLACE["flattened mask"].replace("index = Add(keys, starts)", "index = Unsqueeze(keys, at0)")
+    step = decoder(mask).apply("fix-dims:batch=1", wb.StaticCache(CAPACITY)).steps[-1]
+    assert (len(step.rewritten), step.declined) == (2, ())
+
+
+def test_the_preset_is_suggested_only_where_it_writes_in_place():
+    assert wb.inspect(decoder()).suggested_recipe == "llm-decode"
+    assert wb.inspect(decoder(COPIED["counted from the end"])).suggested_recipe is None

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from workbench import kernels
 from workbench.errors import RunError
-from workbench.graph import kv_cache, writing
+from workbench.graph import kv_cache, walk, writing
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
@@ -33,6 +33,13 @@ class Staged:
     @property
     def best(self) -> Target:
         return self.fused or self.stock
+
+    @property
+    def replay_hazard(self) -> str | None:
+        """Why a CUDA graph of it would be wrong, although ONNX Runtime captures one."""
+        nodes = (node for root in walk.roots(self.model.ir) for node in walk.nodes(root))
+        culprit = next((node for node in nodes if walk.is_op(node, "GatherND")), None)
+        return f"a replay of the GatherND {culprit.name} would read freed host memory" if culprit else None
 
 
 class Bench:
@@ -103,6 +110,10 @@ class Bench:
             except kernels.KernelUnavailable as error:
                 self.note(f"{error} The portable body ran in its place.")
         return Staged(model, stock, replace(stock, library=library) if library else None)
+
+    def capture_refusal(self, staged: Staged, progress: Progress) -> str | None:
+        """Why the model cannot run as a CUDA graph, if it cannot."""
+        return staged.replay_hazard or self.worker.call(host.capture_refusal, progress, staged.best)
 
     def exact(self, target: Target) -> Target:
         """The target without TF32, which alone costs about 1e-3, unless the user chose."""

@@ -12,7 +12,6 @@ from workbench.jobs.bench import Bench
 from workbench.measure import decoding
 from workbench.model import ModelSource, load
 from workbench.progress import Progress
-from workbench.runtime import host
 from workbench.runtime.environment import Environment
 
 
@@ -36,8 +35,13 @@ def generate(
     progress: Progress | None = None,
 ) -> Generation:
     """Take the likeliest token, `max_new_tokens` times. Pad a batch on the left, and pass its mask."""
-    ids = np.atleast_2d(input_ids)
-    mask = np.ones_like(ids) if attention_mask is None else np.atleast_2d(attention_mask)
+    try:
+        ids = np.atleast_2d(input_ids)
+        mask = np.ones_like(ids) if attention_mask is None else np.atleast_2d(attention_mask)
+    except ValueError as error:
+        raise WorkbenchError(
+            "The prompts differ in length. Pad them on the left, and pass attention_mask."
+        ) from error
     if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
         raise WorkbenchError(
             f"input_ids must be integers [batch, length], not {ids.dtype} {list(ids.shape)}."
@@ -49,13 +53,9 @@ def generate(
     loaded, progress = load(model), progress or Progress()
     plan = decoding.plan(loaded.ir, len(ids), ids.shape[1], max_new_tokens)
     with Bench(provider, provider_options, progress) as bench:
-        target = bench.stage(loaded, progress).best
-        if (
-            plan.capacity
-            and bench.provider == "cuda"
-            and not bench.worker.call(host.capture_refusal, progress, target)
-        ):
-            target = target.with_graph()
+        staged = bench.stage(loaded, progress)
+        replays = plan.capacity and bench.provider == "cuda" and not bench.capture_refusal(staged, progress)
+        target = staged.best.with_graph() if replays else staged.best
         prompt = (ids.astype(np.int64), mask.astype(np.int64))
         tokens, seconds = bench.worker.call(decoding.decode, progress, target, plan, *prompt, max_new_tokens)
     rate = 1 / float(np.median(seconds[1:])) if seconds[1:] else None

@@ -23,11 +23,11 @@ class Inspection:
 
     @property
     def suggested_recipe(self) -> str | None:
-        return (
-            "llm-decode"
-            if any(step.name == "static-cache" and step.rewritten for step in self.findings)
-            else None
+        """Not where the cache would have to be copied in each step, which is slower than before."""
+        fits = any(
+            step.name == "static-cache" and step.rewritten and not step.declined for step in self.findings
         )
+        return "llm-decode" if fits else None
 
     def to_dict(self) -> dict[str, Any]:
         return {

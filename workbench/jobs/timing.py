@@ -1,17 +1,13 @@
 """Timing a candidate beside the original, by the best method that both allow."""
 
-import statistics
-from dataclasses import replace
-
 from workbench.errors import RunError
 from workbench.graph import walk
-from workbench.jobs.bench import Bench
+from workbench.jobs.bench import Bench, Staged
 from workbench.measure.inputs import InputSet
-from workbench.measure.latency import Latency, summarize
+from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import host, tensors
-from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
@@ -25,7 +21,11 @@ def measure_latency(
     original, candidate = bench.stage(before, progress), bench.stage(after, progress)
     fewest_nodes = min(sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, after))
     is_layer = fewest_nodes <= SINGLE_LAYER_NODES
-    events = is_layer and host.has_events(bench.provider)
+    events = (
+        is_layer
+        and host.has_events(bench.provider)
+        and not (original.replay_hazard or candidate.replay_hazard)
+    )
     events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
     feed = bench.feed(inputs, after)
     alone = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
@@ -45,7 +45,8 @@ def measure_latency(
         notes = [] if first else [f"The original has no latency here. {refusal}"]
         latency = summarize(first, timings[0], stock, _method(bench.provider, by_events, tf32))
         if bench.provider == "cuda" and not is_layer:
-            sides = {"before": both[0], "after": alone[0]} if first else {"after": alone[0]}
+            sides = {"before": (original, both[0][1])} if first else {}
+            sides["after"] = candidate, feed
             latency = _with_graphs(bench, latency, sides, notes, seconds / 4, progress.part(1, 1))
         return latency, notes
     return None, [f"The second model has no latency. {refusal}"]
@@ -54,7 +55,7 @@ def measure_latency(
 def _with_graphs(
     bench: Bench,
     latency: Latency,
-    sides: dict[str, tuple[Target, Stored]],
+    sides: dict[str, tuple[Staged, Stored]],
     notes: list[str],
     seconds: float,
     progress: Progress,
@@ -62,11 +63,11 @@ def _with_graphs(
     """Add the times with ONNX Runtime's CUDA graph, or to `notes` why there is none."""
     runs = {}
     try:
-        for side, (target, feed) in sides.items():
-            if refusal := bench.worker.call(host.capture_refusal, progress, target):
+        for side, (staged, feed) in sides.items():
+            if refusal := bench.capture_refusal(staged, progress):
                 notes.append(f"No CUDA graph {side}: {refusal.rstrip('.')}.")
             else:
-                runs[side] = target.with_graph(), feed
+                runs[side] = staged.best.with_graph(), feed
         timings = (
             bench.worker.call(host.time_in_turns, progress, [*runs.values()], seconds, False) if runs else []
         )
@@ -74,8 +75,8 @@ def _with_graphs(
         bench.worker.stop()
         notes.append(f"Capturing a CUDA graph failed. {error}")
         return latency
-    medians = {side: statistics.median(timing.rounds_ms) for side, timing in zip(runs, timings, strict=True)}
-    return replace(latency, before_graph_ms=medians.get("before"), after_graph_ms=medians.get("after"))
+    by_side = dict(zip(runs, timings, strict=True))
+    return with_graph_times(latency, by_side.get("before"), by_side.get("after"))
 
 
 def _method(provider: str, events: bool, tf32: bool) -> str:

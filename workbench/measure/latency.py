@@ -1,6 +1,6 @@
 """From rounds of timings to medians, intervals and a verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -35,43 +35,57 @@ class Latency:
     after_cpu_nodes: int
     before_graph_ms: float | None = None  # replayed as a CUDA graph, where that is measured and allowed
     after_graph_ms: float | None = None
+    before_graph_interval: Interval | None = None
+    after_graph_interval: Interval | None = None
 
 
 def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
-    rounds = len(after.rounds_ms)
-    draws = np.random.default_rng(0).integers(
-        rounds, size=(4000, rounds)
-    )  # the same rounds for all: they are paired
-
-    def resampled(timing: Timing) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
-        return np.asarray(np.median(np.array(timing.rounds_ms)[draws], axis=1))
-
-    def median(timing: Timing) -> float:
-        return float(np.median(timing.rounds_ms))
-
     speedup = interval = None
     verdict: Literal["faster", "slower", "same"] | None = None
     if before:
-        low, high = _interval(resampled(before) / resampled(after))
-        speedup = median(before) / median(after)
+        low, high = _interval(_resampled(before) / _resampled(after))
+        speedup = _median(before) / _median(after)
         interval = (min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE))
         verdict = "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "same"
     return Latency(
-        before_ms=median(before) if before else None,
-        after_ms=median(after),
-        stock_ms=median(stock or after),
+        before_ms=_median(before) if before else None,
+        after_ms=_median(after),
+        stock_ms=_median(stock or after),
         speedup=speedup,
         interval=interval,
         verdict=verdict,
-        before_interval=_interval(resampled(before)) if before else None,
-        after_interval=_interval(resampled(after)),
-        stock_interval=_interval(resampled(stock or after)),
+        before_interval=_interval(_resampled(before)) if before else None,
+        after_interval=_interval(_resampled(after)),
+        stock_interval=_interval(_resampled(stock or after)),
         fused=stock is not None,
-        rounds=rounds,
+        rounds=len(after.rounds_ms),
         method=method,
         before_cpu_nodes=before.cpu_nodes if before else None,
         after_cpu_nodes=after.cpu_nodes,
     )
+
+
+def with_graph_times(latency: Latency, before: Timing | None, after: Timing | None) -> Latency:
+    if before:
+        latency = replace(
+            latency, before_graph_ms=_median(before), before_graph_interval=_interval(_resampled(before))
+        )
+    if after:
+        latency = replace(
+            latency, after_graph_ms=_median(after), after_graph_interval=_interval(_resampled(after))
+        )
+    return latency
+
+
+def _median(timing: Timing) -> float:
+    return float(np.median(timing.rounds_ms))
+
+
+def _resampled(timing: Timing) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    """Bootstrap medians. The seed is fixed, so timings that took turns are resampled in pairs."""
+    rounds = len(timing.rounds_ms)
+    draws = np.random.default_rng(0).integers(rounds, size=(4000, rounds))
+    return np.asarray(np.median(np.array(timing.rounds_ms)[draws], axis=1))
 
 
 def _interval(estimates: np.ndarray[tuple[int], np.dtype[np.float64]]) -> Interval:

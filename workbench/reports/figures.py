@@ -102,6 +102,12 @@ def _draw_latency(axes: Axes, comparison: Comparison, theme: Theme) -> None:
     ]
     if latency.fused:
         bars.append(("after, with\nfused kernel", latency.after_ms, latency.after_interval, theme.after))
+    for side, median, interval, colour in (
+        ("before", latency.before_graph_ms, latency.before_graph_interval, theme.before),
+        ("after", latency.after_graph_ms, latency.after_graph_interval, theme.graph),
+    ):
+        if median and interval:
+            bars.append((f"{side}, as a\nCUDA graph", median, interval, colour))
     _draw_bars(axes, bars, theme)
 
 
@@ -192,7 +198,8 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
     caption(
         axes,
         theme,
-        f"Accuracy: {accuracy.verdict}",
+        f"Accuracy: {accuracy.verdict}{', with a caveat' if accuracy.caveat else ''}",
+        *([f"Caveat: {accuracy.caveat}."] if accuracy.caveat else []),
         f"{which} at its worst over {sets}, against the original on the CPU",
     )
 
@@ -215,6 +222,13 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
         curves.append(
             ("fused kernel", theme.after, "o", {c: (t.after_ms, t.after_interval) for c, t in timed.items()})
         )
+    replayed = {
+        count: (latency.after_graph_ms, latency.after_graph_interval)
+        for count, latency in timed.items()
+        if latency.after_graph_ms and latency.after_graph_interval
+    }
+    if timed and len(replayed) == len(timed):
+        curves.append(("as a CUDA graph", theme.graph, "^", replayed))
     for label, colour, marker, points in curves:
         axes.plot(
             [places[c] for c in counts],
@@ -236,6 +250,8 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
             )
     if originals := sorted(latency.before_ms for latency in timed.values() if latency.before_ms):
         axes.axhline(originals[len(originals) // 2], color=theme.before, linestyle="--", label="before")
+    if graphs := sorted(latency.before_graph_ms for latency in timed.values() if latency.before_graph_ms):
+        axes.axhline(graphs[len(graphs) // 2], color=theme.before, linestyle=":", label="before, as a graph")
     if (marked := math.log2(current) if isinstance(current, int) else places.get(current)) is not None:
         axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0)
     axes.set_xticks(list(places.values()), map(str, places))

@@ -21,6 +21,7 @@ class Theme:
     stock: str
     after: str
     bad: str
+    graph: str = "#009e73"
 
 
 THEMES = {
