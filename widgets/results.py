@@ -3,6 +3,8 @@
 import base64
 import time
 
+from matplotlib.figure import Figure
+
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.theme import to_png
@@ -56,11 +58,14 @@ class ResultsPanel(Panel):
         key = repr((plot.name, plot.draw.args, theme))
         image = self._images.get(key)
         if image is None:
-            png = to_png(plot.draw(theme=theme), transparent=True)
-            image = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+            image = image_of(plot.draw(theme=theme))
             self._images = dict([*self._images.items(), (key, image)][-KEPT_IMAGES:])
         kind = "recorded" if plot.recorded else "live"
         return tag(f"figure.{kind}", tag("img", src=image, alt=plot.alt), data_plot=plot.name)
+
+
+def image_of(figure: Figure) -> str:
+    return f"data:image/png;base64,{base64.b64encode(to_png(figure, transparent=True)).decode()}"
 
 
 def _details(result: Result | None) -> Html:

@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets
 
 from workbench.files import PathLike
+from workbench.graph import kv_cache
 from workbench.graph.writing import weight_bytes
 from workbench.jobs.history import History
 from workbench.measure.results import Comparison
@@ -19,10 +20,11 @@ from workbench.reports.sentences import size
 from workbench.widgets.changes import ChangesPanel
 from workbench.widgets.export import ExportPanel
 from workbench.widgets.exporting import Export
+from workbench.widgets.generation import GenerationPanel
 from workbench.widgets.graph import GraphView
 from workbench.widgets.history import HistoryPanel
 from workbench.widgets.markup import tag
-from workbench.widgets.panel import Panel, Switch, button, close_tree, column, row, set_class, text
+from workbench.widgets.panel import Panel, Switch, button, close_tree, column, row, set_class, set_shown, text
 from workbench.widgets.passes import PassesPanel
 from workbench.widgets.picker import ModelPicker
 from workbench.widgets.plan import Plan
@@ -39,7 +41,7 @@ class Workbench(Panel):
     """Load a model, tune passes, see the graph, run, and export.
 
     It returns at once and loads in the background. `graph`, `passes`, `setup`, `changes`, `results`,
-    `history`, `picker` and `exporter` are its panels, and each can be shown in a cell of its own.
+    `generation`, `history`, `picker` and `exporter` are its panels, and each can have a cell of its own.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Workbench(Panel):
             self.changes = ChangesPanel(state, self.graph)
             self.results, self.history = ResultsPanel(state, runner), HistoryPanel(state, runner)
             self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner)
+            self.generation = GenerationPanel(state)
             self.status = StatusLine(state, runner)
             self._drawn_plan = state.plan
             self._lay_out()
@@ -122,6 +125,7 @@ class Workbench(Panel):
         """Stop the run, take the widget off the page, and let go of its models."""
         if self.comm and self.children:
             self.cancel()
+            self.generation.cancel()
             self.passes.close()
             close_tree(self)
 
@@ -138,9 +142,15 @@ class Workbench(Panel):
         header = row("header", self._name, self._about, export, self._run)
 
         self._tabs = Switch()
-        panels = {"Changes": self.changes, "Results": self.results, "History": self.history}
+        panels = {
+            "Changes": self.changes,
+            "Results": self.results,
+            "Text": self.generation,
+            "History": self.history,
+        }
         tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)
         tabs[-1].on_click(lambda _: self.history.refresh())
+        self._text_tab = tabs[-2]
         self._tabs.show(self.changes)
         main = column("main", self.graph, row("tabs", *tabs), *pages)
         body = row("body", column("side", self.passes, self.setup), main)
@@ -175,6 +185,9 @@ class Workbench(Panel):
                 self._drawers.show(self.picker)
             return
         self._name.description = source.name
+        set_shown(self._text_tab, is_decoder := kv_cache.is_decoder(source.ir))
+        if not is_decoder and self._tabs.shown is self.generation:
+            self._tabs.show(self.changes)
         if state.loading or (state.rewriting and state.tuned):
             return  # the graphs stay until there are new ones
         notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."

@@ -187,3 +187,13 @@ def test_the_server_wants_its_token(form, request):
     server = request.getfixturevalue(form)
     with pytest.raises(urllib.error.HTTPError, match="403"):
         Server(server.address, "", server.folder).ask("kernels/00000000-0000-0000-0000-000000000000")
+
+
+@pytest.mark.parametrize("ui", ["voila"], indirect=True)
+def test_a_decoder_says_the_same_before_and_after(ui):
+    ui.button("Text").click()
+    ui.enter("prompt", "5 900 17")
+    expect(ui.root.locator(".wb-agreement")).to_contain_text("The same 32 tokens.")
+    expect(ui.root.locator(".wb-said")).to_contain_text(["5 900 17"] * 2)
+    ui.button("Stop").click()
+    expect(ui.root.locator(".wb-generation")).to_contain_text("Cancelled.")

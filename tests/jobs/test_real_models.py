@@ -18,14 +18,17 @@ def test_minilm_from_the_hub(tmp_path, capsys):
 
 
 @pytest.mark.exports
-def test_smollm2_says_the_same_32_tokens(tmp_path):
+def test_smollm2_says_the_same_after_flash_decoding_and_after_the_preset(tmp_path):
     from transformers import AutoTokenizer
 
     wb.export("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)
     model = wb.load(tmp_path / "model.onnx")
-    tuned = model.apply("flash-decoding:splits=4")
-    assert len(tuned.steps[0].rewritten) == 30
-    prompt = AutoTokenizer.from_pretrained(tmp_path)("A short history of the printing press:")["input_ids"]
-    before, after = (wb.generate(one, prompt, max_new_tokens=32).tokens for one in (model, tuned))
-    assert len(set(before[0])) > 10
-    np.testing.assert_array_equal(after, before)
+    split = model.apply("flash-decoding:splits=4")
+    assert len(split.steps[0].rewritten) == 30
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path, padding_side="left")
+    batch = tokenizer(["A short history of the printing press:", "Rivers"], padding=True)
+    want = wb.generate(model, max_new_tokens=64, **batch).tokens
+    assert len(set(want[0])) > 10
+    np.testing.assert_array_equal(wb.generate(split, batch["input_ids"][0], 32).tokens, want[:1, :32])
+    static = model.apply(wb.Recipe.load("llm-decode:max_length=128"))
+    np.testing.assert_array_equal(wb.generate(static, max_new_tokens=64, **batch).tokens, want)

@@ -50,6 +50,11 @@ def find(model: ir.Model) -> Cache:
     return Cache(presents, masks[0] if len(masks) == 1 else None)
 
 
+def is_decoder(model: ir.Model) -> bool:
+    """Whether it has a cache. A model whose inputs cannot even be described has none."""
+    return all(value.dtype for value in model.graph.inputs) and bool(find(model).presents)
+
+
 def inputs_as_growing(model: ir.Model) -> list[Input]:
     """The required inputs, with a static cache's lengths open again: a step is sized by the used part."""
     cache, inputs = find(model), signature.required_inputs(model)

@@ -59,11 +59,11 @@ def open_dimensions(model: ModelSource, dims: Mapping[str, int] | None = None) -
 def make_inputs(model: ModelSource, dims: Mapping[str, int] | None = None, seed: int = 0) -> dict[str, Any]:
     """Valid random inputs for the model, by name."""
     maker = InputMaker(loaded := load(model))
-    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), _Draw(seed)).for_model(loaded)
+    return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), Draw(seed)).for_model(loaded)
 
 
 @dataclass(frozen=True)
-class _Draw:
+class Draw:
     """How the values of one set are drawn."""
 
     seed: int = 0
@@ -91,7 +91,7 @@ class InputMaker:
             arrays = user_inputs.read(inputs, self._model.ir)
             shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
             sizes = self.sizes(_agreeing(chosen, self._labelled(shapes), "the inputs"))
-            return [self.generate(sizes, _Draw(), given=arrays)]
+            return [self.generate(sizes, Draw(), given=arrays)]
         kept = {
             label: size for label, size in chosen.items() if not dimensions.kinds_of({label: size})
         } | pinned
@@ -104,9 +104,9 @@ class InputMaker:
             sized.append(dimensions.solve(kept, _EMPTY_CACHE))
         elif other_sizes:
             sized.append(dimensions.solve(other_sizes | kept, _SHORT))
-        return [self.generate(sizes, _Draw(seed, seed == 1, cautious)) for seed, sizes in enumerate(sized)]
+        return [self.generate(sizes, Draw(seed, seed == 1, cautious)) for seed, sizes in enumerate(sized)]
 
-    def generate(self, sizes: Sizes, draw: _Draw, given: Mapping[str, Any] | None = None) -> InputSet:
+    def generate(self, sizes: Sizes, draw: Draw, given: Mapping[str, Any] | None = None) -> InputSet:
         missing = [item for item in self.dimensions.inputs if item.name not in (given or {})]
         for item in missing:
             if item.axes is None and not item.is_sequence:
@@ -144,13 +144,13 @@ class InputMaker:
             array[...] = 0.75
         if role not in (Role.MASK, Role.ADDITIVE_MASK) or array.ndim < 2 or array.shape[-1] < 4:
             return
-        if len(array) > 1 or (
-            len(array) and not self.dimensions.has_cache
-        ):  # a cache ends with its longest row
-            columns = slice(0, 2) if sizes.past > 2 else slice(-2, None)
+        on_the_left = sizes.past > 2
+        whole_rows = int(self.dimensions.has_cache and not on_the_left)  # one must mark the cache's end
+        if len(array) > whole_rows:
+            columns = slice(0, 2) if on_the_left else slice(-2, None)
             array[-1, ..., columns] = 0 if role is Role.MASK else ml_dtypes.finfo(array.dtype).min
 
-    def _random(self, item: Input, shape: tuple[int, ...], draw: _Draw, random: np.random.Generator) -> Array:
+    def _random(self, item: Input, shape: tuple[int, ...], draw: Draw, random: np.random.Generator) -> Array:
         dtype = item.dtype.numpy()
         if item.dtype == ir.DataType.STRING:
             return np.asarray(random.choice(["one", "small", "model", "runs"], shape), dtype=object)

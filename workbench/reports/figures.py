@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
-from matplotlib.transforms import ScaledTranslation
 
 from workbench.measure.latency import Interval, Latency
 from workbench.measure.recorded import split_count
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences
-from workbench.reports.theme import Theme, caption, new_figure, theme_named
+from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named, time_axis
 
 MOST_OUTPUTS = 8
 Bar = tuple[str, float, Interval, str]
@@ -188,7 +187,7 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"1e{round(math.log10(value))}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(axis="x", color=theme.grid)
-    _legend(axes, theme, "relative L2 error")
+    legend(axes, theme, "relative L2 error")
     which = (
         f"{len(shown)} of {len(accuracy.outputs)} outputs"
         if len(accuracy.outputs) > len(shown)
@@ -256,44 +255,6 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
         axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0)
     axes.set_xticks(list(places.values()), map(str, places))
     times = [*originals, *(end for curve in curves for _, ends in curve[3].values() for end in ends)] or [1.0]
-    _time_axis(axes, min(times), max(times), theme)
-    _legend(axes, theme, "split count")
+    time_axis(axes, min(times), max(times), theme)
+    legend(axes, theme, "split count")
     caption(axes, theme, _title(trials[0], "latency by split count"), *_provenance(trials[0]))
-
-
-def _time_axis(axes: Axes, low: float, high: float, theme: Theme) -> None:
-    if high > 6 * low:
-        axes.set_yscale("log")
-        steps = (1, 2, 5) if high < 100 * low else (1,)
-        decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        axes.set_yticks([step * 10.0**decade for decade in decades for step in steps])
-        axes.set_ylim(low / 1.4, high * 1.4)
-        axes.yaxis.set_minor_formatter(NullFormatter())
-    else:
-        axes.set_ylim(0, high * 1.2)
-    scale, unit = (1e3, "µs") if low < 0.1 or high < 1 else (1, "ms")
-    axes.yaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{value * scale:g} {unit}" if value else "0")
-    )
-    axes.grid(axis="y", color=theme.grid)
-
-
-def _legend(axes: Axes, theme: Theme, x_label: str) -> None:
-    axes.set_xlabel(x_label, color=theme.muted, fontsize=8)
-    handles, labels = axes.get_legend_handles_labels()
-    if entries := dict(zip(labels, handles, strict=True)):
-        below = ScaledTranslation(0, -0.36, axes.figure.dpi_scale_trans)
-        axes.legend(
-            entries.values(),
-            entries,
-            loc="upper right",
-            bbox_to_anchor=(1, 0),
-            bbox_transform=axes.transAxes + below,
-            ncols=3,
-            frameon=False,
-            fontsize=8,
-            labelcolor=theme.ink,
-            columnspacing=1,
-            handletextpad=0.4,
-            borderaxespad=0,
-        )

@@ -1,11 +1,14 @@
 """The look of every figure. The colours are Okabe and Ito's, which colour-blind people can tell apart."""
 
 import io
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from workbench.errors import unknown
 from workbench.files import PathLike, staged, user_path
@@ -87,3 +90,41 @@ def to_png(figure: Figure, dpi: int = 200, transparent: bool = False) -> bytes:
 def save_figure(figure: Figure, path: PathLike) -> None:
     with staged(user_path(path)) as draft:
         figure.savefig(draft, dpi=200)
+
+
+def time_axis(axes: Axes, low: float, high: float, theme: Theme) -> None:
+    if high > 6 * low:
+        axes.set_yscale("log")
+        steps = (1, 2, 5) if high < 100 * low else (1,)
+        decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        axes.set_yticks([step * 10.0**decade for decade in decades for step in steps])
+        axes.set_ylim(low / 1.4, high * 1.4)
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_ylim(0, high * 1.2)
+    scale, unit = (1e3, "µs") if low < 0.1 or high < 1 else (1, "ms")
+    axes.yaxis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value * scale:g} {unit}" if value else "0")
+    )
+    axes.grid(axis="y", color=theme.grid)
+
+
+def legend(axes: Axes, theme: Theme, x_label: str) -> None:
+    axes.set_xlabel(x_label, color=theme.muted, fontsize=8)
+    handles, labels = axes.get_legend_handles_labels()
+    if entries := dict(zip(labels, handles, strict=True)):
+        below = ScaledTranslation(0, -0.36, axes.figure.dpi_scale_trans)
+        axes.legend(
+            entries.values(),
+            entries,
+            loc="upper right",
+            bbox_to_anchor=(1, 0),
+            bbox_transform=axes.transAxes + below,
+            ncols=3,
+            frameon=False,
+            fontsize=8,
+            labelcolor=theme.ink,
+            columnspacing=1,
+            handletextpad=0.4,
+            borderaxespad=0,
+        )

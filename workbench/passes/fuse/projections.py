@@ -33,7 +33,7 @@ class _Layer:
 
 
 def merge_siblings(fusing: Fusing) -> None:
-    if not kv_cache.find(fusing.edit.model).presents:
+    if not kv_cache.is_decoder(fusing.edit.model):
         return
     groups: dict[object, list[_Layer]] = {}
     for node in walk.nodes(fusing.edit.model.graph):

@@ -41,13 +41,13 @@ class StaticCache(Pass):
     )
 
     def run(self, edit: Edit) -> None:
+        if not kv_cache.is_decoder(edit.model):
+            return
         cache = kv_cache.find(edit.model)
         writers = [node for present in cache.presents.values() if (node := present.producer())]
         if reason := self._obstacle(cache, writers, edit):
             for node in dict.fromkeys(writers):
                 edit.decline(node, reason)
-            return
-        if not writers:
             return
         self._prepare(edit.model)
         work = Edit(edit.model)

@@ -1,0 +1,53 @@
+"""Time one decode step of two models at growing context lengths."""
+
+import numpy as np
+import onnx
+
+from workbench.errors import RunError, WorkbenchError
+from workbench.graph import kv_cache
+from workbench.jobs.bench import Bench
+from workbench.jobs.timing import measure_latency
+from workbench.measure.axes import Kind
+from workbench.measure.contexts import ContextCurve, ContextPoint, cache_read, weights_read
+from workbench.measure.inputs import Draw, InputMaker, InputSet
+from workbench.model import Model, load
+from workbench.progress import Progress
+
+LENGTHS = (128, 512, 2048, 8192, 32768)
+LONGEST_ON_CPU = 8192
+SECONDS = 0.3  # of timing at each length
+_READER = """<ir_version: 8, opset_import: ["": 11]>
+    reader (float[512, 131072] x) => (float[512, 1] y) { y = ReduceSum<axes = [1]>(x) }"""
+
+
+def time_contexts(before: Model, after: Model, provider: str, progress: Progress) -> ContextCurve:
+    """With a batch of 1, up to the longest context that both models take."""
+    maker = InputMaker(before)
+    dimensions = maker.dimensions
+    if not dimensions.has_cache:
+        raise WorkbenchError("Step times by context length need a decoder with a KV cache.")
+    with Bench(provider, None, progress) as bench:
+        limits = (dimensions.position_table.safe, dimensions.capacity, kv_cache.find(after.ir).static_length)
+        longest = min(filter(None, (*limits, LONGEST_ON_CPU if bench.provider == "cpu" else LENGTHS[-1])))
+        lengths = [*(length for length in LENGTHS if length < longest), longest]
+        rate, points = _read_rate(bench, progress.part(0, 0.1, "Memory: ")), []
+        for position, length in enumerate(lengths):
+            start, end = (0.1 + 0.9 * done / len(lengths) for done in (position, position + 1))
+            sizes = dimensions.solve({}, {Kind.BATCH: 1, Kind.NEW: 1, Kind.PAST: length - 1})
+            stage = progress.part(start, end, f"{length:,} tokens: ")
+            latency, notes = measure_latency(
+                bench, before, after, maker.generate(sizes, Draw()), SECONDS, stage
+            )
+            if latency is None:
+                raise RunError(" ".join(notes))
+            floor = weights_read(after.ir) + cache_read(after.ir, sizes.shapes)
+            points.append(ContextPoint(sizes.total, latency, floor / rate * 1e3))
+        return ContextCurve(tuple(points), rate, bench.environment)
+
+
+def _read_rate(bench: Bench, progress: Progress) -> float:
+    reader, x = load(onnx.parser.parse_model(_READER)), np.ones((512, 131072), np.float32)
+    latency, notes = measure_latency(bench, reader, reader, InputSet({}, {"x": x}, 0), SECONDS, progress)
+    if latency is None:
+        raise RunError(" ".join(notes))
+    return x.nbytes / latency.after_interval[0] * 1e3
