@@ -24,6 +24,7 @@ from workbench.progress import Progress
 
 P = ParamSpec("P")
 R = TypeVar("R")
+LAST_BREATH_SECONDS = 10  # from its last reply to its end
 
 
 class Worker:
@@ -98,7 +99,10 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         assert self._process is not None
-        code = self._process.wait()
+        try:
+            code = self._process.wait(timeout=LAST_BREATH_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "The process that runs the model cannot be understood. After an upgrade, restart Python."
         how = f"ended with status {code}" if code >= 0 else f"died of {signal.Signals(-code).name}"
         if code == -9:
             how += ", as happens when memory runs out"
