@@ -16,6 +16,14 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
 
 
+def output_path(path: PathLike) -> Path:
+    """A file that the user has named to be written."""
+    if os.fspath(path).endswith(("/", os.sep)):  # which a Path forgets
+        raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
+    check_writable(target := user_path(path))
+    return target
+
+
 def check_writable(path: Path) -> None:
     """Catch the plain mistakes, which a long job should hear of before it starts."""
     try:

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, user_path
+from workbench.files import PathLike, output_path, user_path
 from workbench.graph import walk, writing
 from workbench.graph.reading import read_file, read_proto
 from workbench.passes.base import Pass
@@ -92,7 +92,7 @@ class Model:
         The weights go to `PATH.data` if `external_data` says so, by default if the source kept them
         apart, and always above 2 GB.
         """
-        target = user_path(path)
+        target = output_path(path)
         apart = bool(self.origin.data_files) if external_data is None else external_data
         self._check_target(target, apart or not writing.fits_one_file(self.ir))
         writing.write_file(self._with_recipe(), target, apart)
@@ -166,6 +166,8 @@ def load(source: ModelSource) -> Model:
     text = os.fspath(source)
     if text.startswith("sample:"):
         return _sample(text.removeprefix("sample:").lower())
+    if text.startswith(("http://", "https://")):
+        raise WorkbenchError(f"{text} is a web address. Download the file, or write hf://OWNER/REPO/FILE.")
     if text.startswith("hf://"):
         from workbench.graph.hub import download
 

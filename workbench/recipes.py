@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ PRESETS = {
     "llm-decode": ("flash-decoding", "static-cache", "gather-rewrite", "zero-point", "cleanup", "fuse"),
 }
 
+_Part = tuple[type[Pass], dict[str, str], list[str]]  # a pass, its options as text, and its skip list
 _WORD = r'\s*("(?:[^"\\]|\\.)*"|[^,="]+)\s*'
 _SETTING = re.compile(rf"{_WORD}={_WORD}(?:,|\Z)")
 
@@ -46,19 +48,39 @@ def parse_pass(text: str | Pass) -> Pass:
     return cls.from_settings(settings, skip)
 
 
-def expand_sweep(texts: Iterable[str | Pass]) -> list[tuple[Pass, ...]]:
+def expand_sweep(texts: str | Pass | Iterable[str | Pass]) -> list[tuple[Pass, ...]]:
     """Every combination of the values between slashes, as in `flash-decoding:splits=1/2/4`."""
-    return list(itertools.product(*(_variants(t) if isinstance(t, str) else [parse_pass(t)] for t in texts)))
+    choices: list[list[Pass]] = []
+    for item in [texts] if isinstance(texts, str | Pass) else texts:
+        choices += (
+            [_variants(*part) for part in _parts(item)] if isinstance(item, str) else [[parse_pass(item)]]
+        )
+    return list(itertools.product(*choices))
 
 
-def _variants(text: str) -> list[Pass]:
-    cls, settings, skip = _read(text)
+def _variants(cls: type[Pass], settings: dict[str, str], skip: list[str]) -> list[Pass]:
     combinations = itertools.product(*(value.split("/") for value in settings.values()))
     passes = (cls.from_settings(dict(zip(settings, values, strict=True)), skip) for values in combinations)
     return list({str(variant): variant for variant in passes}.values())
 
 
-def _read(text: str) -> tuple[type[Pass], dict[str, str], list[str]]:
+def _parts(text: str) -> list[_Part]:
+    """A pass, or those of a preset. There each option goes to the passes that have it."""
+    name, _, options = text.partition(":")
+    if _key(name) not in PRESETS:
+        return [_read(text)]
+    classes = [pass_class(member) for member in PRESETS[_key(name)]]
+    _, settings, skip = _read(f"{classes[0].name}:{options}")
+    known = [key for cls in classes for key in cls.options()]
+    for key in settings.keys() - known:
+        raise unknown("option", key, known, f"of the preset {name}")
+    return [
+        (cls, {key: value for key, value in settings.items() if key in cls.options()}, skip)
+        for cls in classes
+    ]
+
+
+def _read(text: str) -> _Part:
     name, _, rest = text.partition(":")
     cls, settings, skip = pass_class(name), {}, []
     while rest.strip():
@@ -95,9 +117,9 @@ class Recipe:
     def load(cls, source: PathLike) -> "Recipe":
         """Read a recipe file, the recipe that a saved model records, or a preset's name."""
         path = user_path(source)
-        if not path.is_file():
-            if preset := _preset(str(source)):
-                return cls(preset)
+        if not os.path.isfile(path):  # noqa: PTH113  (Path's raises on a preset too long for a name)
+            if _key(str(source).partition(":")[0]) in PRESETS:
+                return cls([str(source)])
             raise WorkbenchError(
                 f"There is no recipe file {path}, and the presets are: {', '.join(PRESETS)}."
             )
@@ -148,28 +170,14 @@ def recipe_text(passes: Iterable[str]) -> str:
     return f"version = {RECIPE_VERSION}\npasses = [\n{lines}]\n"
 
 
-def _preset(text: str) -> list[Pass] | None:
-    """The passes of a preset, if the text names one. Each option goes to the passes that have it."""
-    name, _, options = text.partition(":")
-    if (name := _key(name)) not in PRESETS:
-        return None
-    classes = [pass_class(text) for text in PRESETS[name]]
-    _, settings, skip = _read(f"{classes[0].name}:{options}")
-    known = [key for cls in classes for key in cls.options()]
-    for key in settings.keys() - known:
-        raise unknown("option", key, known, f"of the preset {name}")
-    return [
-        cls.from_settings({key: value for key, value in settings.items() if key in cls.options()}, skip)
-        for cls in classes
-    ]
-
-
 def flatten(items: str | Pass | Recipe | Iterable[str | Pass | Recipe]) -> list[Pass]:
     """The passes of one or more passes, their text forms, presets and recipes."""
     passes: list[Pass] = []
     for item in [items] if isinstance(items, str | Pass | Recipe) else items:
         if isinstance(item, Recipe):
             passes += item.passes
+        elif isinstance(item, str):
+            passes += (cls.from_settings(settings, skip) for cls, settings, skip in _parts(item))
         else:
-            passes += (isinstance(item, str) and _preset(item)) or [parse_pass(item)]
+            passes.append(parse_pass(item))
     return passes

@@ -115,3 +115,7 @@ def test_a_preset_goes_wherever_a_pass_does():
     model = wb.load("sample:detector")
     assert model.apply("default:splits=4").recipe == wb.Recipe.load("default:splits=4")
     assert wb.Recipe(["LLM_decode", "fp16"]).passes[:-1] == wb.Recipe.load("llm-decode").passes
+    assert expand_sweep("default:splits=1/2") == [
+        wb.Recipe.load(f"default:splits={n}").passes for n in (1, 2)
+    ]
+    assert len(wb.Recipe.load("default:" + "skip=a_node," * 50).passes[0].skip) == 50

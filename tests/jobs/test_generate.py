@@ -50,3 +50,8 @@ def test_bad_requests(decoder):
         wb.generate(decoder, [[0.5]])
     with pytest.raises(wb.WorkbenchError, match="padding on the left"):
         wb.generate(decoder, [[1, 2]], attention_mask=[[1, 0]])
+
+
+def test_prompts_of_different_lengths():
+    with pytest.raises(wb.WorkbenchError, match="Pad them on the left"):
+        wb.generate("sample:decoder", [[1], [1, 2]])

@@ -156,3 +156,10 @@ def test_results_show_themselves_in_a_prompt_and_a_notebook(tmp_path):
     for shown in (repr(found), found._repr_html_()):
         assert all(words in shown for words in ("2 nodes", "flash-decoding"))
     assert "<i>" not in optimized._repr_html_() + found._repr_html_()
+
+
+def test_a_lossy_pass_that_fails_on_generated_inputs_asks_for_real_ones():
+    proto = model("y = Neg(x)").to_proto()
+    proto.metadata_props.add(key="workbench.recipe", value=wb.Recipe(["quantize"]).to_text())
+    assert "Try real ones" in compare(model("y = Abs(x)"), proto).notes[0]
+    assert compare(model("y = Abs(x)"), proto, inputs={"x": np.ones(8)}).notes == ()

@@ -113,3 +113,8 @@ def test_a_pickle_in_an_npz_is_refused(tmp_path):
     np.savez(path := tmp_path / "in.npz", input_ids=np.array([{}], dtype=object))
     with pytest.raises(wb.WorkbenchError, match=r"no \.npz of plain arrays"):
         InputMaker(model := decoder("total")).sets(model, {}, path)
+
+
+def test_a_single_row_is_padded_too():
+    model = decoder("total", batch="1")
+    assert InputMaker(model).sets(model, {}, None)[1].arrays["attention_mask"].tolist() == [[0, 0] + [1] * 11]

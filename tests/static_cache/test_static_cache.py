@@ -182,7 +182,7 @@ def test_what_is_left_alone():
 
 def test_a_flattened_mask_of_one_row_is_still_written_in_place():
     mask = IN_PLACE["flattened mask"].replace("index = Add(keys, starts)", "index = Unsqueeze(keys, at0)")
-    step = decoder(mask).apply("fix-dims:batch=1", wb.StaticCache(CAPACITY)).steps[-1]
+    step = decoder(mask).apply("fix-dims:b=1", wb.StaticCache(CAPACITY)).steps[-1]
     assert (len(step.rewritten), step.declined) == (2, ())
 
 

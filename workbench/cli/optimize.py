@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ from workbench.cli import arguments
 
 def optimize(
     model: arguments.ModelArgument,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="Where to save the result.")],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="Where to save the result.")],
     passes: arguments.Passes = None,
     recipe: Annotated[
         str | None, typer.Option(metavar="FILE_OR_PRESET", help="Passes to apply before those of --pass.")

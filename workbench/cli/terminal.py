@@ -62,12 +62,12 @@ def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None
         _Console().print(Text(" " * indent) + line, soft_wrap=True)
 
 
-def print_table(table: "Table", header: bool = True, style: str = "") -> None:
-    drawn = rich.table.Table(box=None, show_header=header, header_style="dim", pad_edge=False, style=style)
+def print_table(table: "Table", header: bool = True) -> None:
+    drawn = rich.table.Table(box=None, show_header=header, header_style="dim", pad_edge=False)
     for title in table.header:
         drawn.add_column(_text(title), overflow="fold")
     for row in table.rows:
-        drawn.add_row(*(_text(cell, style) for cell in row))
+        drawn.add_row(*map(_text, row))
     _Console(width=None if sys.stdout.isatty() else 200).print(Padding(drawn, (0, 0, 0, 2), expand=False))
 
 
@@ -76,12 +76,10 @@ def print_steps(steps: Iterable["Step"], most: int = 6) -> None:
 
     for step in steps:
         say((step.text, "bold"), f"  {sentences.step_sentence(step)}")
-        if step.rewritten:
-            print_table(tables.items_table("", step.rewritten, most), header=False)
-        if step.declined:
-            declined = tables.items_table("", step.declined, most)
-            rows = [[f"declined {nodes}" if reason else nodes, reason] for nodes, reason in declined.rows]
-            print_table(tables.Table(declined.header, rows), header=False, style="dim")
+        for nodes, words in tables.items_table("", step.rewritten, most).rows:
+            say((nodes, "cyan"), f"  {words}".rstrip(), indent=2)
+        for nodes, reason in tables.items_table("", step.declined, most).rows:
+            say(f"declined {nodes}  {reason}" if reason else nodes, style="dim", indent=2)
         for note in step.notes:
             say(note, style="yellow", indent=2)
 

@@ -88,6 +88,8 @@ def compare_each(
                 latency, notes = measure_latency(
                     bench, before, after, timed_inputs, seconds, stage.part(0.4, 1)
                 )
+            if accuracy.verdict == "fail" and allowed.is_lossy and inputs is None:
+                notes.append("Generated inputs can overstate what a lossy pass costs. Try real ones.")
             yield Comparison(
                 model=before.name,
                 fingerprint=before.fingerprint,

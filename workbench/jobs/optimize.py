@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.files import PathLike, check_writable, user_path
+from workbench.files import PathLike, output_path
 from workbench.jobs.compare import compare
 from workbench.measure.results import FORMAT_VERSION, Comparison
 from workbench.measure.user_inputs import UserInputs
@@ -62,7 +62,7 @@ def optimize(
     """Without `passes`, the preset "default" is applied. The other arguments are `compare`'s."""
     progress, chosen = progress or Progress(), flatten("default" if passes is None else passes)
     providers.short_name(provider)
-    check_writable(user_path(output))
+    output_path(output)
     progress.report("Loading")
     original = load(model)
     tuned = original.apply(*chosen, progress=progress.part(0.1, 0.4))

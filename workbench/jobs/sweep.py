@@ -15,7 +15,7 @@ from workbench.recipes import expand_sweep
 
 def sweep(
     model: ModelSource,
-    passes: str | Sequence[str | Pass],
+    passes: str | Pass | Sequence[str | Pass],
     *,
     provider: str = "auto",
     dims: Mapping[str, int] | None = None,
@@ -31,7 +31,7 @@ def sweep(
     """
     if not passes:
         raise WorkbenchError("Name a pass to sweep, such as flash-decoding:splits=1/2/4/8.")
-    combinations = expand_sweep([passes] if isinstance(passes, str) else passes)
+    combinations = expand_sweep(passes)
     original, progress = load(model), progress or Progress()
     made: dict[tuple[str, ...], Model] = {(): original}  # combinations share their first steps
     for position, combination in enumerate(combinations):

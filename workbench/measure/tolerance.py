@@ -22,6 +22,7 @@ class Tolerance:
     rel_l2: float
     basis: str
     may_widen: bool = False  # to what rounding alone does to the original
+    is_lossy: bool = False
 
     def widened(self, rounding_noise: float) -> "Tolerance":
         limit = min(2 * rounding_noise, WIDEST)
@@ -44,7 +45,7 @@ def default_tolerance(before: Model, after: Model) -> Tolerance:
             continue
         with contextlib.suppress(WorkbenchError):  # a later version's pass gets no allowance
             if (loss := (applied := parse_pass(text)).expected_loss()) is not None:
-                candidates.append(Tolerance(loss, f"{applied.name} is lossy"))
+                candidates.append(Tolerance(loss, f"{applied.name} is lossy", is_lossy=True))
     return replace(max(candidates, key=lambda tolerance: tolerance.rel_l2), may_widen=quantizes)
 
 

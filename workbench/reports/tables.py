@@ -67,7 +67,7 @@ def items_table(title: str, items: Iterable[Rewrite | Decline], most: int) -> Ta
     groups = list(sentences.grouped(items).items())
     rows = [[sentences.node_names(group), words] for words, group in groups[:most]]
     if hidden := sum(len(group) for _, group in groups[most:]):
-        rows.append([f"and {hidden:,} others", ""])
+        rows.append([f"and {sentences.count(hidden, 'other')}", ""])
     return Table([title, ""], rows)
 
 
