@@ -16,10 +16,10 @@ PASSES: list[type[Pass]] = [
     FlashDecoding,
     GatherRewrite,
     ZeroPoint,
+    StaticCache,
     Cleanup,
     FixDims,
     Fuse,
     Float16,
     Quantize,
-    StaticCache,
 ]
