@@ -148,7 +148,7 @@ def _preview(draft: Draft, path: Path) -> Html:
         )
 
     verdict, _, grounds = draft.verification().partition(": ")
-    kind = "good" if draft.verified else "bad" if draft.result else "caution"
+    kind = {"Verified": "good", "Failed verification": "bad"}.get(verdict, "caution")
     return join(
         tag("p", tag(f"b.{kind}", verdict), ": ", grounds),
         tag("p", draft.speeds()),

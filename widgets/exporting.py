@@ -75,6 +75,7 @@ class Draft:
         word = {"pass": "Verified", "fail": "Failed verification", "error": "Not verified"}[
             run.accuracy.verdict
         ]
+        word += f" ({run.accuracy.caveat})" if run.accuracy.caveat else ""
         said = f"{word}: {run.accuracy.reason} {sentences.where(run)}, at {sentences.dims(run.dims)}."
         others = (r.comparison for r in reversed(self.results) if r.is_of(self.tuned))
         if self.verified and (failure := next((c for c in others if c.accuracy.verdict == "fail"), None)):

@@ -96,6 +96,8 @@ def summary(comparison: Comparison) -> Html:
 def verdict(accuracy: Accuracy) -> Html:
     if accuracy.verdict != "pass":
         return tag("span.bad", "✕ Inaccurate" if accuracy.verdict == "fail" else "! Not verified")
+    if accuracy.caveat:
+        return tag("span.caution", "✓ Passes with a caveat")
     if (accuracy.worst_rel_l2 or 0.0) > NOTICEABLE:
         return tag("span.caution", "✓ Within tolerance")
     return tag("span.good", "✓ Accurate")
@@ -103,8 +105,8 @@ def verdict(accuracy: Accuracy) -> Html:
 
 def error(accuracy: Accuracy) -> str:
     worst = accuracy.worst_rel_l2
-    if worst is None:
-        return accuracy.reason
+    if accuracy.caveat or worst is None:
+        return accuracy.caveat or accuracy.reason
     return (
         f"error {worst:.1%}" if worst >= 1e-3 else f"error {sentences.error(worst)}" if worst else "identical"
     )

@@ -11,7 +11,7 @@ from workbench.measure.results import Comparison
 from workbench.runtime.environment import Environment
 
 
-def comparison(tuned, *, after_ms=1.0, verdict="pass", dims=None, device="A processor"):
+def comparison(tuned, *, after_ms=1.0, verdict="pass", caveat=None, dims=None, device="A processor"):
     def timing(ms):
         return type("Timing", (), {"rounds_ms": [ms * 0.99, ms, ms * 1.01], "cpu_nodes": 0})
 
@@ -22,14 +22,14 @@ def comparison(tuned, *, after_ms=1.0, verdict="pass", dims=None, device="A proc
         passes=tuple(step.text for step in tuned.steps),
         dims=dict(dims or {}),
         environment=Environment("cpu", device, {"onnxruntime": "1"}, "2026-01-01"),
-        accuracy=Accuracy(verdict, f"A made-up {verdict}.", (output,), tolerance=1e-4),
+        accuracy=Accuracy(verdict, f"A made-up {verdict}.", (output,), tolerance=1e-4, caveat=caveat),
         latency=summarize(timing(2.0), timing(after_ms), None, "made up"),
     )
 
 
 class InstantCompare:
     def __init__(self):
-        self.verdict, self.after_ms = "pass", 1.0
+        self.verdict, self.caveat, self.after_ms = "pass", None, 1.0
         self.gate, self.entered = threading.Event(), threading.Event()
         self.gate.set()
 
@@ -37,7 +37,7 @@ class InstantCompare:
         gate = self.gate
         self.entered.set()
         assert gate.wait(60)  # it ignores cancelling, as a job does between two looks at its progress
-        return comparison(after, after_ms=self.after_ms, verdict=self.verdict, dims=dims)
+        return comparison(after, after_ms=self.after_ms, verdict=self.verdict, caveat=self.caveat, dims=dims)
 
 
 def click(panel, markup, *start):

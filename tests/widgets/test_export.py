@@ -42,6 +42,13 @@ def test_a_failure_is_told_even_after_a_pass_at_another_size(ui, instant):
     assert "failed another run, at length=3" in repr(ui.export("tuned.onnx"))
 
 
+def test_a_caveat_goes_wherever_the_verdict_does(ui, instant):
+    instant.caveat = "coarse"
+    ui.run().result(60)
+    assert "Passes with a caveat coarse" in words(ui.status.line)
+    assert ui.export("tuned.onnx").notes[0].startswith("Verified (coarse): ")
+
+
 def test_a_file_that_was_loaded_again_is_not_taken_for_verified(ui, layer, instant):
     ui.load(layer.save("layer.onnx"))
     ui.run().result(60)
