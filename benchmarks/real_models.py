@@ -6,11 +6,14 @@ Published ONNX files come from the Hugging Face hub. The others are exported int
 """
 
 import argparse
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import workbench as wb
 from workbench.graph.hub import download
+from workbench.jobs.compare import compare_each
+from workbench.measure.accuracy import Accuracy
 
 PUBLISHED = {
     "MiniLM": "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx",
@@ -53,15 +56,25 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def verdict(model: wb.Model, texts: list[str], provider: str, reasons: list[str]) -> str:
-    tuned = model.apply(*texts)
-    if not any(step.rewritten for step in tuned.steps):
-        return "nothing to do"
+def verdicts(model: wb.Model, columns: Mapping[str, list[str]], provider: str) -> dict[str, Accuracy]:
+    """For each chain that changes the model. Those that take the same inputs share one reference run."""
     free = {str(dim) for value in model.ir.graph.inputs for dim in value.shape or ()}
     dims = {name: size for name, size in SIZES.items() if name in free}
-    accuracy = wb.compare(model, tuned, provider=provider, dims=dims, seconds=0).accuracy
-    if accuracy.verdict != "pass":
-        reasons.append(f"{model.origin.source}, {' '.join(texts)}: {accuracy.reason}")
+    found = {}
+    for pinned in (False, True):
+        chosen = (title for title, texts in columns.items() if any("fix-dims" in t for t in texts) == pinned)
+        tuned = {title: model.apply(*columns[title]) for title in chosen}
+        tuned = {title: one for title, one in tuned.items() if any(step.rewritten for step in one.steps)}
+        results = compare_each(model, list(tuned.values()), provider=provider, dims=dims, seconds=0)
+        for title, result in zip(tuned, results, strict=True):
+            found[title] = result.accuracy
+            print(f"{title}: {cell(result.accuracy)}. {result.accuracy.reason}", file=sys.stderr, flush=True)
+    return found
+
+
+def cell(accuracy: Accuracy | None) -> str:
+    if accuracy is None:
+        return "nothing to do"
     errors = [output.rel_l2 for output in accuracy.outputs]
     worst = "" if not errors or None in errors else f" {max(filter(None, errors), default=0):.1g}"
     return f"{accuracy.verdict}{worst}"
@@ -79,15 +92,14 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--provider", default="cpu")
     arguments = options.parse_args()
-    reasons: list[str] = []
     for number, (name, path) in enumerate(model_files(arguments.names, arguments.exports).items()):
         model = wb.load(path)
         columns = chains(model)
         if number == 0:
             print_row("model", *columns)
             print_row(*["---"] * (len(columns) + 1))
-        print_row(name, *(verdict(model, texts, arguments.provider, reasons) for texts in columns.values()))
-    print("", *reasons, sep="\n")
+        found = verdicts(model, columns, arguments.provider)
+        print_row(name, *(cell(found.get(title)) for title in columns))
 
 
 if __name__ == "__main__":
