@@ -11,7 +11,7 @@ def context_figure(curve: ContextCurve, theme: str = "light") -> Figure:
     colours = theme_named(theme)
     figure, (axes,) = new_figure(colours, 1, 3.4)
     lengths, latencies = [p.length for p in curve.points], [p.latency for p in curve.points]
-    lines = [
+    lines: list[tuple[str, str, str, list[float | None]]] = [
         ("before", colours.before, "s-", [latency.before_ms for latency in latencies]),
         ("after", colours.after, "o-", [latency.after_ms for latency in latencies]),
         ("after, CUDA graph", colours.graph, "^-", [latency.after_graph_ms for latency in latencies]),
