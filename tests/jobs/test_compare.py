@@ -136,3 +136,10 @@ def test_bfloat16_inputs_and_outputs():
 def test_models_with_other_inputs_cannot_be_compared():
     with pytest.raises(wb.WorkbenchError, match="only the second has the input 'x'"):
         verify(layers(), parse("g (float[4] x) => (float[4] y) { y = Relu(x) }"))
+
+
+def test_a_lossy_pass_is_judged_on_a_cache_that_the_decoder_filled():
+    decoder = wb.load("sample:decoder")
+    accuracy = verify(decoder, decoder.apply("fp16"), dims={"past_sequence_length": 50})
+    steps = [(dims["past_sequence_length"], dims["sequence_length"]) for dims in accuracy.input_sets]
+    assert (accuracy.verdict, steps) == ("pass", [(0, 5), (5, 1)])

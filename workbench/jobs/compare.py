@@ -80,11 +80,11 @@ def compare_each(
             stage = progress.part(
                 start, end, f"{position + 1} of {len(candidates)}: " * (len(candidates) > 1)
             )
-            allowed = (
-                default_tolerance(before, after) if tolerance is None else Tolerance(tolerance, "as asked")
-            )
+            usual = default_tolerance(before, after)
+            allowed = usual if tolerance is None else Tolerance(tolerance, "as asked")
+            judge = reference.with_own_cache(stage) if usual.is_lossy and inputs is None else reference
             with bench.temporarily(stage):
-                accuracy = verify(bench, reference, after, allowed, stage.part(0, 0.4 if seconds else 1))
+                accuracy = verify(bench, judge, after, allowed, stage.part(0, 0.4 if seconds else 1))
                 latency, notes = measure_latency(
                     bench, before, after, timed_inputs, seconds, stage.part(0.4, 1)
                 )

@@ -1,6 +1,7 @@
 """The outputs that a rewrite must keep, and how far a run is from them."""
 
 import contextlib
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from workbench.graph import kv_cache, nbits, walk
 from workbench.jobs.bench import Bench
 from workbench.measure import runs, stand_ins
 from workbench.measure.accuracy import Difference
-from workbench.measure.inputs import InputSet
+from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.runs import Content
 from workbench.model import Model
 from workbench.progress import Progress
@@ -67,6 +68,26 @@ class Reference:
             for name in cache.names.values()
         }
         return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used)
+
+    def with_own_cache(self, progress: Progress) -> "Reference":
+        """For a decoder: a prompt on an empty cache, and then a step on the cache that this has made.
+
+        Random keys and values are nothing that a trained model has met. On them a small change to its
+        weights moves its logits ten times as far as in use.
+        """
+        cache, maker = kv_cache.find(self._source.ir), InputMaker(self._source)
+        prompts = [case for case in self.cases if cache.presents and case.inputs.has_empty(cache)]
+        if not prompts:
+            return self
+        prompt, natural = prompts[0], copy.copy(self)
+        natural.cases = [prompt]
+        made = self._bench.worker.call(runs.selected, progress, prompt.outputs, [*cache.names.values()])
+        pasts = {past: made[present] for past, present in cache.names.items()}
+        with contextlib.suppress(RunError):
+            if not cache.static_length:
+                natural.cases.append(self._case(maker.next_step(prompt.inputs, pasts), progress))
+        self._bench.note("With a lossy pass, accuracy was judged on a cache that the model filled itself.")
+        return natural
 
     def rounding_noise(self, progress: Progress) -> float:
         """How far the outputs move when only the rounding changes. Quantised activations can amplify that."""

@@ -35,6 +35,9 @@ class InputSet:
     arrays: dict[str, Any]
     total: int  # past plus new tokens
 
+    def has_empty(self, cache: kv_cache.Cache) -> bool:
+        return not any(self.arrays[name].size for name in cache.names)
+
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
         inputs = [(value.name or "", value) for value in model.ir.graph.inputs]
@@ -105,6 +108,11 @@ class InputMaker:
         elif other_sizes:
             sized.append(dimensions.solve(other_sizes | kept, _SHORT))
         return [self.generate(sizes, Draw(seed, seed == 1, cautious)) for seed, sizes in enumerate(sized)]
+
+    def next_step(self, prompt: InputSet, pasts: Mapping[str, Any]) -> InputSet:
+        """One more token after `prompt`, whose presents are these pasts."""
+        wishes = self.dimensions.kinds_of(prompt.dims) | {Kind.NEW: 1, Kind.PAST: prompt.total}
+        return self.generate(self.dimensions.solve({}, wishes), Draw(seed=3), given=pasts)
 
     def generate(self, sizes: Sizes, draw: Draw, given: Mapping[str, Any] | None = None) -> InputSet:
         missing = [item for item in self.dimensions.inputs if item.name not in (given or {})]

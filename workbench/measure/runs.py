@@ -1,7 +1,7 @@
 """Runs whose outputs stay in the worker: only the errors come back."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,3 +68,7 @@ def errors(
         name: difference(part(name, got.get(name)), part(name, want))
         for name, want in reference.read().items()
     }
+
+
+def selected(progress: Progress, outputs: Stored, names: Sequence[str]) -> dict[str, Any]:
+    return {name: outputs.read()[name] for name in names}
