@@ -8,6 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import parse
+from workbench.measure.stand_ins import with_dense_layers
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -139,7 +140,8 @@ def test_models_with_other_inputs_cannot_be_compared():
 
 
 def test_a_lossy_pass_is_judged_on_a_cache_that_the_decoder_filled():
-    decoder = wb.load("sample:decoder")
-    accuracy = verify(decoder, decoder.apply("fp16"), dims={"past_sequence_length": 50})
+    sample = wb.load("sample:decoder")
+    decoder = wb.Model(with_dense_layers(sample.ir), sample.origin)
+    accuracy = verify(decoder, decoder.apply("quantize:bits=8"), dims={"past_sequence_length": 50})
     steps = [(dims["past_sequence_length"], dims["sequence_length"]) for dims in accuracy.input_sets]
     assert (accuracy.verdict, steps) == ("pass", [(0, 5), (5, 1)])
