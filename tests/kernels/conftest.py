@@ -71,7 +71,7 @@ def built_emulator(tmp_path_factory):
 @pytest.fixture
 def emulator(built_emulator):
     built_emulator.set(
-        **CARDS["hopper"], multiprocessors=6, capturing=0, launches=0, memsets=0, copied_bytes=0
+        **CARDS["hopper"], multiprocessors=6, capturing=0, launches=0, memsets=0, memcpys=0, copied_bytes=0
     )
     return built_emulator
 

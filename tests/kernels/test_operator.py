@@ -57,7 +57,7 @@ def test_the_shape_of_the_output_is_inferred(emulator, q, k, v, shape):
         f"g (float[{q}] q, float[{k}] k, float[{v}] v) => (float[] o) {{o = workbench.FlashDecode(q, k, v)}}"
     )
     inferred = emulator.session(model).get_outputs()[0].shape
-    new_names = {size for size in inferred if str(size).startswith("flash_decode_")}
+    new_names = {size for size in inferred if str(size).startswith("workbench_")}
     assert [None if size in new_names else size for size in inferred] == shape
     assert len(new_names) == shape.count(None)
 

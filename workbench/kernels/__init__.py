@@ -1,6 +1,6 @@
 """The fused attention kernel, as a custom-operator library for ONNX Runtime's CUDA provider.
 
-`device/` holds the kernel, which NVRTC compiles, and `launcher/` the C that runs it.
+`device/` holds it and two small kernels, which NVRTC compiles, and `launcher/` the C that runs them.
 """
 
 from workbench.kernels.build import ARCHITECTURES, library

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 
+from workbench.graph import append_call, swiglu_call
 from workbench.graph.flash_call import DOMAIN, KERNEL_NAMES
 from workbench.kernels import toolchain
 from workbench.kernels.images import Image, Variant, images_for
@@ -25,6 +26,8 @@ C_FLAGS = (
     "-Wl,-z,nodelete",
     f'-DDOMAIN="{DOMAIN}"',
     "-DKERNEL_NAMES=" + ",".join(f'"{name}"' for name in KERNEL_NAMES),
+    "-DAPPEND_NAMES=" + ",".join(f'"{name}"' for name in append_call.KERNEL_NAMES),
+    f'-DSWIGLU_NAME="{swiglu_call.KERNEL_NAME}"',
 )
 
 

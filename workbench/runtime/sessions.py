@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from workbench import kernels
 from workbench.errors import LoadError, RunError, WorkbenchError
-from workbench.graph import flash_call, walk
+from workbench.graph import append_call, flash_call, swiglu_call, walk
 from workbench.graph.facts import Facts
 from workbench.model import ModelSource, load
 from workbench.runtime import providers
@@ -105,6 +105,13 @@ def kernel_variants(model: ir.Model) -> frozenset[Variant]:
         dtype = facts.dtype(query)
         for candidate in [dtype] if dtype else flash_call.KERNEL_TYPES:
             variants.add((candidate, head_size(query) or head_size(key), head_size(value)))
+    for node in (n for root in walk.roots(model) for n in walk.nodes(root)):
+        if not (append_call.is_append_call(node) or swiglu_call.is_swiglu_call(node)):
+            continue
+        dtype = facts.dtype(walk.required_input(node, 0))
+        for candidate in [dtype] if dtype else append_call.KERNEL_TYPES:
+            if all(variant[0] != candidate for variant in variants):
+                variants.add((candidate, 16, 16))  # any image of the type holds its kernel
     return frozenset(variants)
 
 

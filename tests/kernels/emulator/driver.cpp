@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <memory>
 
 #include "arguments.h"
@@ -41,8 +42,7 @@ std::vector<Block> blocks;  // of the running cluster
 std::vector<Fiber *> runnable;
 Barrier cluster_barrier;
 jmp_buf scheduler;
-void (*kernel)(Arguments);
-const Arguments *arguments;
+std::function<void()> kernel;
 const char *failure;
 
 Fiber &self() { return *static_cast<Fiber *>(running); }
@@ -65,7 +65,7 @@ void wait(Barrier &barrier, int phase) {
 }
 
 void thread_main() {
-  kernel(*arguments);
+  kernel();
   if (!running->copies.empty()) fault("a thread ended with copies under way");
   self().finished = true;
   _longjmp(scheduler, 1);
@@ -105,6 +105,11 @@ void run_cluster(unsigned first, unsigned count, unsigned grid, unsigned threads
       if (block.shared[i] != char(-1)) fault("a write past the end of shared memory");
 }
 
+template <class Parameter>
+std::function<void()> bound(void *function, void *argument) {
+  return [=] { reinterpret_cast<void (*)(Parameter)>(function)(*static_cast<Parameter *>(argument)); };
+}
+
 }  // namespace
 
 Thread *running;
@@ -135,7 +140,7 @@ extern "C" {
 
 // The tests set the first four, and read the rest.
 int architecture = 90, multiprocessors = 6, shared_bytes = 227 << 10, capturing;
-int launches, memsets, attend_blocks;
+int launches, memsets, memcpys, attend_blocks;
 long long copied_bytes;
 
 struct LaunchConfig {
@@ -152,6 +157,7 @@ int cuGetErrorString(int, const char **text) { return *text = failure, 0; }
 int cuKernelSetAttribute(int, int, void *, int) { return 0; }
 int cuStreamIsCapturing(void *, int *status) { return *status = capturing, 0; }
 int cuMemsetD32Async(void *to, unsigned, size_t count, void *) { return memsets++, memset(to, 0, 4 * count), 0; }
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t bytes, void *) { return memcpys++, memcpy(to, from, bytes), 0; }
 int cuLibraryGetKernel(void **found, void *library, const char *name) { return !(*found = dlsym(library, name)); }
 
 // A "cubin" here is the path of a shared library.
@@ -165,7 +171,7 @@ int cuDeviceGetAttribute(int *value, int which, int) {
   return 0;
 }
 
-int cuLaunchKernelEx(const LaunchConfig *config, void (*function)(Arguments), void **parameters, void **) {
+int cuLaunchKernelEx(const LaunchConfig *config, void *function, void **parameters, void **) {
   unsigned grid = config->grid[0];
   unsigned cluster = config->attribute_count && config->attributes->id == 4 ? config->attributes->value[0] : 1;
   failure = nullptr;
@@ -173,8 +179,11 @@ int cuLaunchKernelEx(const LaunchConfig *config, void (*function)(Arguments), vo
   if (!grid || grid % cluster || config->shared_bytes > unsigned(shared_bytes)) fault("a launch that the card refuses");
   launches++;
   if (config->shared_bytes) attend_blocks = grid;
-  kernel = function;
-  arguments = static_cast<Arguments *>(parameters[0]);
+  Dl_info entry;
+  dladdr(function, &entry);
+  if (!strcmp(entry.dli_sname, "append_heads")) kernel = bound<AppendArguments>(function, parameters[0]);
+  else if (!strcmp(entry.dli_sname, "swiglu")) kernel = bound<SwigluArguments>(function, parameters[0]);
+  else kernel = bound<Arguments>(function, parameters[0]);
   for (unsigned first = 0; first < grid && !failure; first += cluster)
     run_cluster(first, cluster, grid, config->block[0], config->shared_bytes);
   return failure != nullptr;

@@ -4,8 +4,10 @@
 // with them. So the time is those bytes over the memory's rate, plus the start and the merge, and the kernel's job
 // is to keep many bytes under way on every multiprocessor. Tiles of keys are dealt in turn to all the teams of all
 // the splits, so each has the same share of whatever range a mask leaves visible.
+#include "append.cuh"
 #include "merge.cuh"
 #include "products.cuh"
+#include "swiglu.cuh"
 #include "terms.cuh"
 #include "tiles.cuh"
 

@@ -7,14 +7,10 @@
 
 enum { MAX_HEAD_SIZE = 256, MAX_KEYS = 1 << 28, MAX_ROWS = 1 << 30 };  // the kernels count in 32 bits
 
-#define SHAPE "[%lld, %lld, %lld, %lld]"
-#define SIZES(shape) (long long)(shape)[0], (long long)(shape)[1], (long long)(shape)[2], (long long)(shape)[3]
-
 bool fail(Error *error, const char *format, ...) {
   va_list values;
   va_start(values, format);
-  int start = snprintf(error->text, sizeof error->text, "FlashDecode: ");
-  vsnprintf(error->text + start, sizeof error->text - start, format, values);
+  vsnprintf(error->text, sizeof error->text, format, values);
   va_end(values);
   return false;
 }

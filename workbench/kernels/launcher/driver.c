@@ -33,13 +33,13 @@ typedef struct {
   X(cuKernelSetAttribute, int, int, void *, int)                                                  \
   X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                             \
   X(cuStreamIsCapturing, void *, int *)                                                           \
+  X(cuMemcpyDtoDAsync_v2, void *, const void *, size_t, void *)                                   \
   X(cuMemsetD32Async, void *, unsigned, size_t, void *)
 
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 DRIVER_FUNCTIONS(DECLARE)
 
-enum { ATTEND, ATTEND_PLAIN, MERGE_ALL };
-static const char *const ENTRIES[] = {"attend", "attend_plain", "merge_all"};
+static const char *const ENTRIES[] = {"attend", "attend_plain", "merge_all", "append_heads", "swiglu"};
 
 // An image's kernels belong to no context: the driver takes the stream's.
 typedef struct {
@@ -97,12 +97,17 @@ static bool load(const Image *image, const Card *card, Kernels *kernels, Error *
   return true;
 }
 
-bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
-  Kernels *kernels = &loaded[plan->image - IMAGES];
+static const Kernels *kernels_of(const Image *image, const Card *card, Error *error) {
+  Kernels *kernels = &loaded[image - IMAGES];
   pthread_mutex_lock(&lock);
-  bool ready = load(plan->image, card, kernels, error);
+  bool ready = load(image, card, kernels, error);
   pthread_mutex_unlock(&lock);
-  if (!ready) return false;
+  return ready ? kernels : NULL;
+}
+
+bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
+  const Kernels *kernels = kernels_of(plan->image, card, error);
+  if (!kernels) return false;
 
   void *arguments[] = {&plan->arguments};
   LaunchAttribute cluster = {CLUSTER_DIMENSION, {plan->arguments.splits.value, 1, 1}};
@@ -117,6 +122,22 @@ bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
   LaunchConfig merge = {{plan->merge_blocks, 1, 1}, {MERGE_THREADS, 1, 1}, 0, stream, &overlap,
                         card->architecture >= 90};
   return CUDA(cuLaunchKernelEx, &merge, kernels->handles[MERGE_ALL], arguments, NULL);
+}
+
+bool launch_grid(Grid grid, void *arguments, const Card *card, void *stream, Error *error) {
+  if (!grid.blocks) return true;
+  const Image *image = IMAGES, *end = IMAGES + IMAGE_COUNT;
+  while (image < end && !(image->type == grid.type && runs_on(image, card))) image++;
+  if (image == end)
+    return fail(error, "this library has no kernel for ONNX type %d on sm_%d. Build it for this model and card.",
+                grid.type, card->architecture);
+  const Kernels *kernels = kernels_of(image, card, error);
+  LaunchConfig config = {{grid.blocks, 1, 1}, {grid.threads, 1, 1}, 0, stream};
+  return kernels && CUDA(cuLaunchKernelEx, &config, kernels->handles[grid.entry], &arguments, NULL);
+}
+
+bool copy_on_card(void *to, const void *from, size_t bytes, void *stream, Error *error) {
+  return CUDA(cuMemcpyDtoDAsync_v2, to, from, bytes, stream);
 }
 
 bool is_capturing(void *stream) {

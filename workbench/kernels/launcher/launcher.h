@@ -1,9 +1,10 @@
 // The launcher's parts, in the order that a call passes through them:
-//   operator.c  registers the operator with ONNX Runtime
+//   operator.c  registers the operators with ONNX Runtime
 //   node.c      takes a node's tensors, stream and memory from it
 //   call.c      checks the call against the contract
 //   plan.c      divides the work for the card
 //   driver.c    launches it through libcuda
+// The other operators have append.c or swiglu.c in place of the middle three. session.c serves every kind of node.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,7 +14,7 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { FLOAT = 1, INT32 = 6, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
+enum { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
 
 typedef struct {
   char text[400];
@@ -27,6 +28,9 @@ typedef struct {
   int type, rank;
   int64_t shape[4];  // padded with ones on the left; not filled in above rank 4
 } Tensor;
+
+#define SHAPE "[%lld, %lld, %lld, %lld]"
+#define SIZES(shape) (long long)(shape)[0], (long long)(shape)[1], (long long)(shape)[2], (long long)(shape)[3]
 
 typedef struct {
   float scale, softcap, fill;
@@ -56,6 +60,8 @@ typedef struct {
   int ordinal, architecture, multiprocessors, shared_bytes;  // shared memory that one block may have
 } Card;
 
+bool runs_on(const Image *image, const Card *card);
+
 enum { ARRIVAL_COUNTERS = 1024 };
 
 typedef struct {
@@ -71,7 +77,17 @@ typedef struct {
 
 bool plan_call(const Call *call, const Card *card, Plan *plan, Error *error);
 
+enum Entry { ATTEND, ATTEND_PLAIN, MERGE_ALL, APPEND_HEADS, SWIGLU };  // the kernels of an image
+
+// A launch of a kernel that is the same in every image of a type.
+typedef struct {
+  enum Entry entry;
+  int type, blocks, threads;
+} Grid;
+
 bool describe_card(int ordinal, Card *card, Error *error);
 bool launch(Plan *plan, const Card *card, void *stream, Error *error);
+bool launch_grid(Grid grid, void *arguments, const Card *card, void *stream, Error *error);
+bool copy_on_card(void *to, const void *from, size_t bytes, void *stream, Error *error);
 bool is_capturing(void *stream);
 bool zero_counters(unsigned *counters, void *stream, Error *error);

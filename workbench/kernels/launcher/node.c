@@ -22,10 +22,6 @@ typedef struct {
   int stream_count;
 } Node;
 
-static void ignore(OrtStatus *status) {
-  if (status) ort.ReleaseStatus(status);
-}
-
 static OrtStatus *set_up(Node *node, const OrtKernelInfo *info) {
   Attributes *attributes = &node->attributes;
   *attributes = (Attributes){.scale = 1, .fill = -INFINITY};  // an absent attribute does nothing
@@ -35,12 +31,9 @@ static OrtStatus *set_up(Node *node, const OrtKernelInfo *info) {
   ignore(ort.KernelInfoGetAttribute_int64(info, "zero_masked_rows", &attributes->zero_masked_rows));
   ignore(ort.KernelInfoGetAttribute_int64(info, "splits", &attributes->splits));
 
-  int ordinal;
-  Error error;
+  TRY(find_card(info, "FlashDecode", &node->card));
   TRY(ort.KernelInfoGetAllocator(info, ORT_DEFAULT_MEMORY, &node->allocator));
   TRY(ort.AllocatorGetInfo(node->allocator, &node->memory));
-  TRY(ort.MemoryInfoGetId(node->memory, &ordinal));
-  if (!describe_card(ordinal, &node->card, &error)) return ort.CreateStatus(ORT_FAIL, error.text);
   return ort.AllocatorAlloc(node->allocator, MAX_STREAMS * ARRIVAL_COUNTERS * sizeof(unsigned),
                             (void **)&node->counters);
 }
@@ -80,20 +73,6 @@ static unsigned *counters_of(Node *node, void *stream) {
   return counters;
 }
 
-static OrtStatus *read_tensor(const OrtValue *value, Tensor *tensor) {
-  *tensor = (Tensor){.shape = {1, 1, 1, 1}};
-  OrtTensorTypeAndShapeInfo *info;
-  size_t rank = 0;
-  TRY(ort.GetTensorMutableData(value, (void **)&tensor->data));
-  TRY(ort.GetTensorTypeAndShape(value, &info));
-  OrtStatus *status = ort.GetTensorElementType(info, &tensor->type);
-  if (!status) status = ort.GetDimensionsCount(info, &rank);
-  if (!status && rank <= 4) status = ort.GetDimensions(info, tensor->shape + 4 - rank, rank);
-  tensor->rank = rank;
-  ort.ReleaseTensorTypeAndShapeInfo(info);
-  return status;
-}
-
 static OrtStatus *read_inputs(const Node *node, OrtKernelContext *context, Call *call) {
   Tensor inputs[3 + MAX_TERMS];
   size_t slots;
@@ -106,7 +85,7 @@ static OrtStatus *read_inputs(const Node *node, OrtKernelContext *context, Call 
   }
   Error error;
   if (!read_call(inputs, count, &node->attributes, call, &error))
-    return ort.CreateStatus(ORT_INVALID_ARGUMENT, error.text);
+    return report(ORT_INVALID_ARGUMENT, "FlashDecode", &error);
   if (call->type == FLOAT) {
     void *use_tf32 = NULL;
     ignore(ort.KernelContext_GetResource(context, CUDA_RESOURCE_VERSION, CUDA_RESOURCE_USE_TF32, &use_tf32));
@@ -139,7 +118,7 @@ OrtStatus *run_node(void *pointer, OrtKernelContext *context) {
   Plan plan;
   Error error;
   void *stream;
-  if (!plan_call(&call, &node->card, &plan, &error)) return ort.CreateStatus(ORT_FAIL, error.text);
+  if (!plan_call(&call, &node->card, &plan, &error)) return report(ORT_FAIL, "FlashDecode", &error);
   TRY(ort.KernelContext_GetGPUComputeStream(context, &stream));
   if (plan.last_block_merges) plan.arguments.arrivals = counters_of(node, stream);
 
@@ -149,5 +128,5 @@ OrtStatus *run_node(void *pointer, OrtKernelContext *context) {
     TRY(ort.KernelContext_GetScratchBuffer(context, node->memory, plan.record_bytes, (void **)records));
   bool launched = launch(&plan, &node->card, stream, &error);
   if (*records) ignore(ort.AllocatorFree(node->allocator, *records));
-  return launched ? NULL : ort.CreateStatus(ORT_FAIL, error.text);
+  return launched ? NULL : report(ORT_FAIL, "FlashDecode", &error);
 }

@@ -23,10 +23,14 @@ static int round_up(int bytes, int unit) { return divide_up(bytes, unit) * unit;
 static bool has_lone_warps(const Image *image) { return image->team_warps == 1; }
 static int record_bytes(const Image *image) { return (image->value_size + RECORD_PADDING) * sizeof(float); }
 
+bool runs_on(const Image *image, const Card *card) {
+  return image->architecture / 10 == card->architecture / 10 && image->architecture <= card->architecture;
+}
+
 // The smallest image that holds the heads, with teams of one warp or of several.
 static const Image *find_image(const Call *call, const Card *card, bool lone_warps) {
   for (const Image *image = IMAGES; image < IMAGES + IMAGE_COUNT; image++) {
-    bool runs = image->architecture / 10 == card->architecture / 10 && image->architecture <= card->architecture;
+    bool runs = runs_on(image, card);
     bool holds = image->key_size >= call->arguments.key_size && image->value_size >= call->arguments.value_size;
     // Lone warps wait for memory, not for arithmetic, so their only float32 form is the precise one.
     bool rounds_as_asked = call->type != FLOAT || lone_warps || image->precise == call->precise;

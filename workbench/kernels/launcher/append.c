@@ -1,0 +1,106 @@
+// One AppendHeads node of a session. It keeps nothing between runs.
+#include <stdlib.h>
+#include <string.h>
+
+#include "launcher.h"
+#include "ort.h"
+
+enum { QKV, PAST_KEY, PAST_VALUE, PLACES, COS, SIN, POSITIONS };
+enum { MAX_WIDTH = 1 << 30 };
+
+typedef struct {
+  Card card;
+  int64_t interleaved;
+} Node;
+
+OrtStatus *create_append_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **created) {
+  Node node = {0};
+  ignore(ort.KernelInfoGetAttribute_int64(info, "interleaved", &node.interleaved));
+  TRY(find_card(info, "AppendHeads", &node.card));
+  if (!(*created = malloc(sizeof node))) return ort.CreateStatus(ORT_FAIL, "AppendHeads: out of memory.");
+  memcpy(*created, &node, sizeof node);
+  return NULL;
+}
+
+static bool has_shape(const Tensor *tensor, const int64_t shape[4]) {
+  return tensor->rank <= 4 && !memcmp(tensor->shape, shape, sizeof tensor->shape);
+}
+
+static bool read_heads(const Tensor *inputs, AppendArguments *a, Error *error) {
+  const int64_t *qkv = inputs[QKV].shape, *past = inputs[PAST_KEY].shape;
+  int64_t batch = qkv[1], length = qkv[2], width = qkv[3], kv_heads = past[1], size = past[3];
+  const char *fault = NULL;
+  if (inputs[QKV].rank != 3 || inputs[PAST_KEY].rank != 4 || inputs[PAST_VALUE].rank != 4)
+    fault = "QKV must have rank 3, and the pasts rank 4";
+  else if (!has_shape(&inputs[PAST_VALUE], past) || past[0] < batch)
+    fault = "the pasts must be alike, and hold the batch";
+  else if (!size || size % 2 || !kv_heads || width % size || width / size <= 2 * kv_heads)
+    fault = "QKV must hold whole heads of an even size for Q, K and V";
+  else if (!has_shape(&inputs[PLACES], (int64_t[]){batch, kv_heads, length, size}))
+    fault = "the places must have the shape of the new keys";
+  else if (width > MAX_WIDTH || (double)batch * length * (width / (2 * APPEND_THREADS) + 1) > INT32_MAX)
+    fault = "QKV is too large for one launch";
+  if (fault) return fail(error, "QKV is " SHAPE " and past K " SHAPE ": %s.", SIZES(qkv), SIZES(past), fault);
+  *a = (AppendArguments){.qkv = inputs[QKV].data,
+                         .places = (const long long *)inputs[PLACES].data,
+                         .capacity = past[2],
+                         .length = length,
+                         .query_heads = width / size - 2 * kv_heads,
+                         .kv_heads = kv_heads,
+                         .head_size = size,
+                         .token_blocks = (width / 2 + APPEND_THREADS - 1) / APPEND_THREADS};
+  return true;
+}
+
+static bool read_tables(const Tensor *inputs, AppendArguments *a, Error *error) {
+  const Tensor *cos = &inputs[COS], *sin = &inputs[SIN], *positions = &inputs[POSITIONS];
+  if (!cos->type && !sin->type && !positions->type) return true;
+  int64_t batch = inputs[QKV].shape[1], half = a->head_size / 2;
+  int64_t table[] = {1, positions->type ? 1 : batch, positions->type ? cos->shape[2] : a->length, half};
+  if (!has_shape(cos, table) || !has_shape(sin, table))
+    return fail(error, "cos is " SHAPE " and sin " SHAPE ". Both must be " SHAPE ".", SIZES(cos->shape),
+                SIZES(sin->shape), SIZES(table));
+  a->counts_on = positions->rank < 2 && positions->shape[3] == 1;
+  if (positions->type && !a->counts_on && !has_shape(positions, (int64_t[]){1, 1, batch, a->length}))
+    return fail(error, "the positions are " SHAPE ". There must be one, or one for each token.",
+                SIZES(positions->shape));
+  a->cos = cos->data;
+  a->sin = sin->data;
+  a->positions = (const long long *)positions->data;
+  a->table_rows = table[1] * table[2];
+  return true;
+}
+
+static bool carry_over(const Tensor *past, char *present, void *stream, Error *error) {
+  size_t bytes = type_bytes(past->type) * past->shape[0] * past->shape[1] * past->shape[2] * past->shape[3];
+  return present == past->data || !bytes || copy_on_card(present, past->data, bytes, stream, error);
+}
+
+OrtStatus *run_append_node(void *pointer, OrtKernelContext *context) {
+  const Node *node = pointer;
+  Tensor inputs[APPEND_INPUTS] = {0};
+  size_t count;
+  TRY(ort.KernelContext_GetInputCount(context, &count));
+  for (size_t slot = 0; slot < count && slot < APPEND_INPUTS; slot++) {
+    const OrtValue *value;
+    TRY(ort.KernelContext_GetInput(context, slot, &value));
+    if (value) TRY(read_tensor(value, &inputs[slot]));
+  }
+  AppendArguments a;
+  Error error;
+  if (!read_heads(inputs, &a, &error) || !read_tables(inputs, &a, &error))
+    return report(ORT_INVALID_ARGUMENT, "AppendHeads", &error);
+  a.interleaved = node->interleaved != 0;
+
+  int64_t batch = inputs[QKV].shape[1], blocks = batch * a.length * a.token_blocks;
+  void *stream;
+  TRY(make_output(context, 0, (int64_t[]){batch, a.query_heads, a.length, a.head_size}, 4, &a.q));
+  TRY(make_output(context, 1, inputs[PAST_KEY].shape, 4, &a.k));
+  TRY(make_output(context, 2, inputs[PAST_VALUE].shape, 4, &a.v));
+  TRY(ort.KernelContext_GetGPUComputeStream(context, &stream));
+  Grid grid = {APPEND_HEADS, inputs[QKV].type, blocks, APPEND_THREADS};
+  bool done = carry_over(&inputs[PAST_KEY], a.k, stream, &error) &&
+              carry_over(&inputs[PAST_VALUE], a.v, stream, &error) &&
+              launch_grid(grid, &a, &node->card, stream, &error);
+  return done ? NULL : report(ORT_FAIL, "AppendHeads", &error);
+}
