@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import append_call, walk
 from workbench.graph.facts import Facts
 
 _VIEWS = {
@@ -75,6 +75,9 @@ def position_table(model: ir.Model, facts: Facts, positions: Collection[ir.Value
             counters.append(node.outputs[0])
         elif walk.is_op(node, "Slice"):
             safe.append(_sliced_table(node, facts))
+        elif append_call.is_append_call(node) and len(node.inputs) > append_call.POSITIONS:
+            table = node.inputs[append_call.COS]
+            rows.append(_rows(table, 0, facts) if is_stored(table) else None)
         elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
             rows.append(_rows(walk.optional_input(node, index), 0, facts))
     for counter in counters:

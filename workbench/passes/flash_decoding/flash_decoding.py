@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from workbench.graph import flash_call, walk
 from workbench.graph.editing import remove_dead
@@ -77,6 +78,8 @@ class FlashDecoding(Pass):
         else:
             bind_calls(edit, list(calls.values()))
         edit.model.graph.sort()
+        if self.inline:
+            _inline_helpers(edit.model)
 
     def _describe(self, call: ir.Node, facts: Facts) -> str:
         query, key = (facts.shape(walk.required_input(call, index)) or (None,) * 4 for index in (0, 1))
@@ -93,6 +96,16 @@ class FlashDecoding(Pass):
             parts.append("with its log-sum-exp")
         count = "as the kernel sees fit" if self.splits == "auto" else f"into {self.splits}"
         return f"{', '.join(parts)}; keys {'in one part' if self.splits == 1 else f'split {count}'}"
+
+
+def _inline_helpers(model: ir.Model) -> None:
+    """Inline the calls that `fuse` put round the attention."""
+
+    def is_helper(function: ir.Function) -> bool:
+        return function.domain == flash_call.DOMAIN and not function.name.startswith("FlashDecode")
+
+    if any(map(is_helper, model.functions.values())):
+        InlinePass(is_helper)(model)
 
 
 def _may_be_attention(node: ir.Node) -> bool:

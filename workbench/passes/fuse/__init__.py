@@ -7,7 +7,7 @@ from workbench.graph import walk
 from workbench.graph.editing import remove_dead
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
-from workbench.passes.fuse import activations, layers, norms, projections, rotary
+from workbench.passes.fuse import activations, cache_append, layers, norms, projections, rotary, swiglu
 from workbench.passes.fuse.fusing import Fusing, Rule
 from workbench.passes.options import option
 
@@ -42,3 +42,6 @@ class Fuse(Pass):
                 if node.graph is not None and not node.domain and node.op_type in rules:
                     fusing.offer(node, rules[node.op_type])
         projections.merge_siblings(fusing)
+        if fusing.contrib:
+            cache_append.fuse_appends(fusing)
+            swiglu.fuse_gates(fusing)

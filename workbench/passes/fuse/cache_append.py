@@ -1,0 +1,253 @@
+"""All that lies between a stacked QKV layer and attention on a static cache becomes one AppendHeads call.
+
+That is a Split, three transposes, two rotations and two writes: eight launches that each move a few
+kilobytes in a decode step. The call's body holds the same operators, and the kernel does it in one.
+"""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from workbench.graph import append_call, flash_call, walk
+from workbench.graph.builder import Builder
+from workbench.graph.editing import Names
+from workbench.graph.facts import Facts, Shape
+from workbench.graph.kv_cache import LENGTH_AXIS
+from workbench.passes.fuse.fusing import CONTRIB, Fusing, producer
+
+_HEADS_FIRST = (0, 2, 1, 3)
+_VIEWS = ("Reshape", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class _Rotation:
+    domain: str
+    interleaved: int
+    tables: tuple[ir.Value, ...]  # cos, sin, and perhaps positions
+
+
+@dataclass(frozen=True)
+class _Heads:
+    """The way from one output of the Split to [batch, heads, sequence, head size]."""
+
+    part: ir.Value
+    count: int
+    size: int
+    rotation: _Rotation | None
+    nodes: list[ir.Node]
+
+
+@dataclass(frozen=True)
+class _Signature:
+    """All that a body depends on."""
+
+    query_heads: int
+    kv_heads: int
+    size: int
+    rotary_domain: str
+    interleaved: int
+    tables: int
+
+
+@dataclass(frozen=True)
+class _Match:
+    signature: _Signature
+    inputs: list[ir.Value]
+    results: list[ir.Value]
+    nodes: list[ir.Node]  # the Split comes first
+    shapes: dict[ir.Node, Shape]  # Shape nodes that read a step, and what they give
+
+
+def fuse_appends(fusing: Fusing) -> None:
+    edit = fusing.edit
+    taken = {function.name for function in edit.model.functions.values()}
+    free = (name for name in append_call.KERNEL_NAMES if name not in taken)
+    names: dict[_Signature, str | None] = {}
+    for attention in filter(flash_call.is_flash_call, list(edit.model.graph)):
+        if (found := _match(attention, fusing.facts)) is None:
+            continue
+        if skipped := next(filter(edit.skips, found.nodes), None):
+            edit.decline(skipped, "It is listed in skip.")
+            continue
+        if found.signature not in names:
+            names[found.signature] = next(free, None)
+        if name := names[found.signature]:
+            _write(found, name, attention, fusing)
+    for signature, name in names.items():
+        if name:
+            function = _function(name, signature, edit.opset)
+            edit.model.functions[function.identifier()] = function
+    if names:
+        edit.model.graph.sort()
+
+
+def _match(attention: ir.Node, facts: Facts) -> _Match | None:
+    results = [walk.required_input(attention, index) for index in range(3)]
+    writes = [node for value in results[1:] if (node := producer(value, "ScatterElements"))]
+    if len(writes) != 2 or not all(map(_overwrites_rows, writes)):
+        return None
+    (past_key, places, new_key), (past_value, value_places, new_value) = (
+        [walk.required_input(node, index) for index in range(3)] for node in writes
+    )
+    q, k, v = (_heads(value, facts) for value in (results[0], new_key, new_value))
+    if not (q and k and v and (split := q.part.producer())) or list(split.outputs) != [
+        q.part,
+        k.part,
+        v.part,
+    ]:
+        return None
+    qkv, cache = walk.required_input(split, 0), facts.shape(past_key) or ()
+    fits = (
+        split.attributes.get_int("axis", 0) in (-1, 2)
+        and (q.size, v.size, v.count, q.size % 2) == (k.size, k.size, k.count, 0)
+        and (q.rotation, v.rotation) == (k.rotation, None)
+        and (cache[1::2], facts.shape(past_value)) == ((k.count, k.size), cache)
+        and places is value_places
+        and facts.dtype(places) == ir.DataType.INT64
+        and facts.dtype(qkv) in append_call.KERNEL_TYPES
+    )
+    if not fits:
+        return None
+    rotation = q.rotation or _Rotation("", 0, ())
+    inputs = [qkv, past_key, past_value, places, *rotation.tables]
+    nodes = [split, *q.nodes, *k.nodes, *v.nodes]
+    shapes = _shape_readers(nodes, writes, results[0], facts)
+    if shapes is None or _depend_on(inputs[1:], {*nodes, *writes}, {*shapes, qkv.producer()}):
+        return None
+    signature = _Signature(
+        q.count, k.count, k.size, rotation.domain, rotation.interleaved, len(rotation.tables)
+    )
+    return _Match(signature, inputs, results, [*nodes, *writes], shapes)
+
+
+def _overwrites_rows(scatter: ir.Node) -> bool:
+    attributes = scatter.attributes
+    return attributes.get_int("axis") == LENGTH_AXIS and attributes.get_string("reduction", "none") == "none"
+
+
+def _heads(value: ir.Value, facts: Facts) -> _Heads | None:
+    shape = facts.shape(value)
+    if not shape or len(shape) != 4 or not isinstance(shape[1], int) or not isinstance(shape[3], int):
+        return None
+    batch, count, length, size = shape[0], shape[1], shape[2], shape[3]
+    side_by_side = (batch, length, count * size)
+    nodes, rotation, transposed = [], None, False
+    while (node := value.producer()) is not None and not walk.is_op(node, "Split"):
+        own = facts.shape(value)
+        if walk.is_op(node, "Transpose") and not transposed and own == shape:
+            if tuple(node.attributes.get_ints("perm", ())) != _HEADS_FIRST:
+                return None
+            transposed = True
+        elif rotation is None and node.op_type == "RotaryEmbedding" and node.domain in ("", CONTRIB):
+            rotation = _rotation(node, size, facts)
+            fits = own == side_by_side and node.attributes.get_int("num_heads") == count
+            if rotation is None or not (fits if transposed else own == shape):
+                return None
+        elif not walk.is_op(node, *_VIEWS):
+            return None
+        nodes.append(node)
+        value = walk.required_input(node, 0)
+    in_order = transposed or 1 in (count, length)
+    return (
+        _Heads(value, count, size, rotation, nodes)
+        if in_order and facts.shape(value) == side_by_side
+        else None
+    )
+
+
+def _rotation(node: ir.Node, size: int, facts: Facts) -> _Rotation | None:
+    """None unless it turns whole heads."""
+    tables = [value for value in node.inputs[1:] if value is not None]
+    if node.domain:
+        tables = [*tables[1:], tables[0]]
+    attributes = node.attributes
+    is_plain = (
+        attributes.get_int("rotary_embedding_dim", 0) in (0, size)
+        and not attributes.get_int("is_packed_batching")
+        and attributes.get_float("scale", 1.0) == 1
+        and (facts.shape(tables[0]) or ())[-1:] == (size // 2,)
+    )
+    return _Rotation(node.domain, attributes.get_int("interleaved", 0), tuple(tables)) if is_plain else None
+
+
+def _shape_readers(
+    nodes: list[ir.Node], writes: list[ir.Node], query: ir.Value, facts: Facts
+) -> dict[ir.Node, Shape] | None:
+    """None where more than the shape of a step is needed elsewhere."""
+    inside, found = {*nodes, *writes}, {}
+    leading = (facts.shape(nodes[0].outputs[0]) or ())[:2]
+    for value in (value for node in nodes for value in node.outputs):
+        if value.is_graph_output() and value is not query:
+            return None
+        for reader in (node for node in value.consumers() if node not in inside):
+            shape = facts.shape(value) if walk.is_op(reader, "Shape") else None
+            if shape and all(isinstance(dim, int) or dim in leading for dim in shape):
+                found[reader] = shape[reader.attributes.get_int("start") : reader.attributes.get_int("end")]
+            elif value is not query:
+                return None
+    return found
+
+
+def _depend_on(values: list[ir.Value], nodes: set[ir.Node], harmless: set[ir.Node | None]) -> bool:
+    """Whether any of the values may come from these nodes, other than through a harmless one."""
+    pending, seen = [value.producer() for value in values], set(harmless)
+    while pending:
+        if (node := pending.pop()) is None or node in seen:
+            continue
+        if node in nodes or any(True for _ in walk.subgraphs(node)):
+            return True
+        seen.add(node)
+        pending += (value.producer() for value in node.inputs if value is not None)
+    return False
+
+
+def _write(found: _Match, name: str, attention: ir.Node, fusing: Fusing) -> None:
+    edit, qkv, split = fusing.edit, found.inputs[0], found.nodes[0]
+    build = edit.before(attention, stem=split.name or "")
+    interleaved = found.signature.interleaved
+    call = build.node(name, *found.inputs, domain=flash_call.DOMAIN, outputs=3, interleaved=interleaved)
+    edit.point_at(split, call)
+    rotated = ", rotary embedding" if found.signature.tables else ""
+    edit.record(split, f"Heads{rotated} and cache writes fused into AppendHeads")
+    leading = (fusing.facts.shape(qkv) or ())[:2]
+    for reader, shape in found.shapes.items():
+        b, fixed = edit.before(reader), [dim for dim in shape if isinstance(dim, int)]
+        picks = [3 + fixed.index(dim) if isinstance(dim, int) else leading.index(dim) for dim in shape]
+        sizes = b.concat([b.op("Shape", qkv), *([b.ints(fixed)] if fixed else [])])
+        fusing.substitute(reader.outputs[0], b.op("Gather", sizes, b.ints(picks)))
+    for old, new in zip(found.results, call.outputs, strict=True):
+        fusing.substitute(old, new)
+
+
+def _function(name: str, signature: _Signature, opset: int) -> ir.Function:
+    labels = ["QKV", "past_key", "past_value", "places", *("cos", "sin", "positions")[: signature.tables]]
+    qkv, past_key, past_value, places, *tables = inputs = [ir.Value(name=label) for label in labels]
+    domain, size = signature.rotary_domain, signature.size
+    summary = (
+        f"Cuts QKV into heads{', rotates Q and K,' if tables else ''} and writes K and V into the cache."
+    )
+    imports = {domain: 1, "": opset}
+    graph = ir.Graph(inputs, [], nodes=[], opset_imports=imports, name=name, doc_string=summary)
+    b = Builder(graph, opset=opset, names=Names(labels), stem="", constant_nodes=True)
+
+    counts = (signature.query_heads, signature.kv_heads, signature.kv_heads)
+    parts = b.split(qkv, [count * size for count in counts], axis=2)
+    q, k, v = (
+        b.transpose(b.reshape(part, [0, 0, count, size]), _HEADS_FIRST)
+        for part, count in zip(parts, counts, strict=True)
+    )
+    if tables:
+        operands = [tables[2], *tables[:2]] if domain else tables
+        q, k = (
+            b.op("RotaryEmbedding", x, *operands, domain=domain, interleaved=signature.interleaved)
+            for x in (q, k)
+        )
+    graph.outputs.append(q)
+    for past, new in ((past_key, k), (past_value, v)):
+        graph.outputs.append(b.op("ScatterElements", past, places, new, axis=LENGTH_AXIS))
+    for value, label in zip(graph.outputs, ("Q", "present_key", "present_value"), strict=True):
+        value.name = label
+    for value in walk.values(graph):
+        value.type = value.shape = None  # before IR version 10, a function has nowhere to keep them
+    attributes = [ir.Attr("interleaved", ir.AttributeType.INT, None)]
+    return ir.Function(flash_call.DOMAIN, name, graph=graph, attributes=attributes)
