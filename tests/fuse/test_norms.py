@@ -131,3 +131,9 @@ def test_a_skip_that_may_broadcast_stays_outside():
 def test_a_large_mean_costs_no_more_than_rounding(opset):
     model = spelled(PLAIN, layer_norm(), opset=opset, **WEIGHTS)
     fused(model, {"x": normal(2, 3, 8) + 1000}, tolerance=1e-3)
+
+
+def test_an_instance_norm_stays_out_of_float16():
+    model = spelled("(T[b,3,n] x) => (T[b,3,n] y)", layer_norm(weights="y = Neg(q)"), opset=13)
+    (declined,) = model.apply("cleanup", "fuse", "fp16").steps[-1].declined
+    assert (declined.op_type, "overflows" in declined.reason) == ("InstanceNormalization", True)

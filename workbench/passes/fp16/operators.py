@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from workbench.graph import append_call, flash_call, swiglu_call
+from workbench.graph import append_call, flash_call, swiglu_call, walk
 from workbench.graph.facts import Facts
 
 
