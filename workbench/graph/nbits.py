@@ -107,7 +107,7 @@ def runtime_misreads(node: ir.Node) -> bool:
     points = walk.optional_input(node, ZERO_POINTS)
     if points is None:
         return False
-    tensor = None if points.is_graph_input() else ir.convenience.get_const_tensor(points)
+    tensor = None if points.is_graph_input() else walk.stored_tensor(points)
     if (points.dtype if tensor is None else tensor.dtype) not in (ir.DataType.UINT8, None):
         return False
     # The int8 kernel takes in its zero points on loading, and ignores any that the graph computes.

@@ -71,3 +71,11 @@ def required_input(node: ir.Node, index: int) -> ir.Value:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """An initializer's or a Constant's tensor. onnx_ir's look-up renames it, though snapshots share it."""
+    producer = value.producer()
+    if producer is not None and is_op(producer, "Constant") and "value" in producer.attributes:
+        return None if producer.attributes["value"].is_ref() else producer.attributes["value"].as_tensor()
+    return ir.convenience.get_const_tensor(value)

@@ -184,14 +184,14 @@ class _Reader:
         value = self.value(index)
         if value is None:
             return None
-        tensor = ir.convenience.get_const_tensor(value)
+        tensor = walk.stored_tensor(value)
         return self.facts.dtype(value) if tensor is None else tensor.dtype
 
     def shape(self, index: int) -> tuple[int, ...] | None:
         value = self.value(index)
         if value is None:
             return None
-        tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+        tensor = None if value.is_graph_input() else walk.stored_tensor(value)
         shape = self.facts.shape(value) if tensor is None else tensor.shape.numpy()
         known = tuple(size for size in shape or () if isinstance(size, int))
         return known if shape is not None and len(known) == len(shape) else None

@@ -74,7 +74,7 @@ class Converter:
         if given is None or self._drops(layer):
             return given is None and self._dtype == DT.UINT8
         stored = stored_form(given)
-        tensor = ir.convenience.get_const_tensor(stored)
+        tensor = walk.stored_tensor(stored)
         in_place = stored.is_initializer() or self._edit.model.ir_version < 4
         if (
             tensor is None

@@ -24,7 +24,7 @@ def stored_form(value: ir.Value) -> ir.Value:
     source = value
     while (node := source.producer()) and walk.is_op(node, *_ON_THE_WAY):
         source = walk.required_input(node, 0)
-    stored = ir.convenience.get_const_tensor(source) is not None
+    stored = walk.stored_tensor(source) is not None
     return source if stored and walk.is_op(value.producer(), "Cast") else value
 
 
