@@ -62,9 +62,8 @@ def step_inputs(model, length, shares_buffer):
     return {value.name: feed.get(value.name, past) for value in model.ir.graph.inputs}
 
 
-def timed(session, target, feed, options):
+def timed(binding, options=None):
     """The median wall time of a step, and its logits."""
-    binding = Binding(session, target, feed)
     times = [host.wall_ms(lambda: binding.run(options)) for _ in range(25)][5:]
     return statistics.median(times), binding.output("logits").astype(np.float32)
 
@@ -81,12 +80,19 @@ def measure(name, model, lengths, scratch, provider):
         graphed = target.with_graph().open() if provider == "cuda" else None
     except wb.RunError as refusal:
         print(f"{name}: {refusal}")
+    replayer, graph = None, None
     for number, length in enumerate(lengths):
         feed = step_inputs(model, length, shares_buffer)
-        plain, logits = timed(session, target, feed, None)
-        own_graph = ort.RunOptions()  # each binding has buffers of its own
-        own_graph.add_run_config_entry("gpu_graph_id", str(number))
-        replayed, logits = timed(graphed, target, feed, own_graph) if graphed else (None, logits)
+        plain, logits = timed(Binding(session, target, feed))
+        if graphed and (replayer is None or not cache.static_length):
+            replayer, graph = Binding(graphed, target, feed), ort.RunOptions()
+            graph.add_run_config_entry("gpu_graph_id", str(number))
+            for key in feed.keys() - cache.names.keys() if cache.static_length else ():
+                replayer.set_input(key, feed[key], resident=True)
+        elif graphed:  # one graph serves a static cache at every length
+            for key, array in feed.items():
+                replayer.overwrite(key, array)
+        replayed, logits = timed(replayer, graph) if graphed else (None, logits)
         yield plain, replayed, logits
 
 

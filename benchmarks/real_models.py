@@ -74,10 +74,10 @@ def verdicts(model: wb.Model, columns: Mapping[str, list[str]], provider: str) -
 
 def cell(accuracy: Accuracy | None) -> str:
     if accuracy is None:
-        return "nothing to do"
+        return "–"
     errors = [output.rel_l2 for output in accuracy.outputs]
     worst = "" if not errors or None in errors else f" {max(filter(None, errors), default=0):.1g}"
-    return f"{accuracy.verdict}{worst}"
+    return f"{accuracy.qualified_verdict}{worst}"
 
 
 def chains(model: wb.Model) -> Mapping[str, list[str]]:
