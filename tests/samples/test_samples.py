@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import onnx
 import pytest
 
@@ -35,3 +37,14 @@ def test_the_nearest_split_curve_names_its_own_sizes():
     curve = recorded.split_curve(wb.load("sample:attention"), {"total_sequence_length": 2000})
     assert {trial.dims["total_sequence_length"] for trial in curve.trials} == {1024}
     assert {recorded.split_count(trial.passes) for trial in curve.trials} >= {"auto", 1, 8, 64}
+
+
+def test_the_best_trial_is_not_the_one_that_met_a_quick_moment():
+    trial = recorded.runs_of(wb.load("sample:decoder"))[0]
+    lucky, better = (
+        replace(
+            trial, latency=replace(trial.latency, before_ms=before, after_ms=after, speedup=before / after)
+        )
+        for before, after in ((1.0, 0.9), (2.0, 1.0))
+    )
+    assert wb.Sweep((lucky, better)).best is better

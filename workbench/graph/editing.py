@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
@@ -16,6 +16,18 @@ def clone(model: ir.Model) -> ir.Model:
         for value in walk.values(root):
             value.type = copy.copy(value.type)  # onnx_ir's clone shares these, and they are mutable
     return twin
+
+
+def replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Put `change(tensor)` in the place of each initializer's tensor and each attribute's."""
+    for root in walk.roots(model):
+        for value in walk.values(root):
+            if value.const_value is not None:
+                value.const_value = change(value.const_value)
+        for node in walk.nodes(root):
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, change(attribute.value), attribute.doc_string)
 
 
 class Names:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from workbench.errors import WorkbenchError
 from workbench.graph import walk
-from workbench.graph.editing import name_nodes
+from workbench.graph.editing import name_nodes, replace_tensors
 from workbench.graph.validity import check_and_sort
 
 PROTOBUF_LIMIT = 2**31 - 1
@@ -112,14 +112,7 @@ def _map_external_data(model: ir.Model, path: Path) -> list[Path]:
             files[data_path] = _map(data_path, path)
         return _view(tensor, files[data_path], data_path)
 
-    for root in walk.roots(model):
-        for value in walk.values(root):
-            if value.const_value is not None:
-                value.const_value = mapped(value.const_value)
-        for node in walk.nodes(root):
-            for name, attribute in list(node.attributes.items()):
-                if isinstance(attribute.value, ir.ExternalTensor):
-                    node.attributes[name] = ir.AttrTensor(name, mapped(attribute.value))
+    replace_tensors(model, mapped)
     return list(files)
 
 

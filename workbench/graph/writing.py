@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.files import staged
 from workbench.graph import streaming, walk
-from workbench.graph.editing import clone
+from workbench.graph.editing import clone, replace_tensors
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # protobuf stops at 2 GiB, and the graph needs room too
 SMALL_TENSOR_BYTES = 1024  # shape inference reads such tensors, and cannot once they are external
@@ -50,14 +50,7 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
         return tensor if tensor.nbytes < SMALL_TENSOR_BYTES else streaming.hollow(tensor)
 
     twin = clone(model)
-    for root in walk.roots(twin):
-        for value in walk.values(root):
-            if value.const_value is not None:
-                value.const_value = hollow(value.const_value)
-        for node in walk.nodes(root):
-            for name, attribute in list(node.attributes.items()):
-                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[name] = ir.AttrTensor(name, hollow(attribute.value))
+    replace_tensors(twin, hollow)
     return ir.serde.serialize_model(twin)
 
 

@@ -16,8 +16,7 @@ from workbench.progress import Progress
 LENGTHS = (128, 512, 2048, 8192, 32768)
 LONGEST_ON_CPU = 8192
 SECONDS = 0.3  # of timing at each length
-_READER = """<ir_version: 8, opset_import: ["": 11]>
-    reader (float[512, 131072] x) => (float[512, 1] y) { y = ReduceSum<axes = [1]>(x) }"""
+_ROWS = (512, 131072)  # 256 MB, beyond any cache
 
 
 def time_contexts(before: Model, after: Model, provider: str, progress: Progress) -> ContextCurve:
@@ -30,7 +29,7 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
         limits = (dimensions.position_table.safe, dimensions.capacity, kv_cache.find(after.ir).static_length)
         longest = min(filter(None, (*limits, LONGEST_ON_CPU if bench.provider == "cpu" else LENGTHS[-1])))
         lengths = [*(length for length in LENGTHS if length < longest), longest]
-        rate, points = _read_rate(bench, progress.part(0, 0.1, "Memory: ")), []
+        rate, points = _memory_rate(bench, progress.part(0, 0.1, "Memory: ")), []
         for position, length in enumerate(lengths):
             start, end = (0.1 + 0.9 * done / len(lengths) for done in (position, position + 1))
             sizes = dimensions.solve({}, {Kind.BATCH: 1, Kind.NEW: 1, Kind.PAST: length - 1})
@@ -45,9 +44,15 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
         return ContextCurve(tuple(points), rate, bench.environment)
 
 
-def _read_rate(bench: Bench, progress: Progress) -> float:
-    reader, x = load(onnx.parser.parse_model(_READER)), np.ones((512, 131072), np.float32)
-    latency, notes = measure_latency(bench, reader, reader, InputSet({}, {"x": x}, 0), SECONDS, progress)
-    if latency is None:
+def _memory_rate(bench: Bench, progress: Progress) -> float:
+    """Bytes a second. A sum is the faster on a CPU, where it uses every core, and a copy on a GPU."""
+    head = f'<ir_version: 8, opset_import: ["": 11]> g (float{list(_ROWS)} x) => (float[] y)'
+    summing, copying = (
+        load(onnx.parser.parse_model(f"{head} {{ {body} }}"))
+        for body in ("y = ReduceSum<axes = [1]>(x)", "y = Identity(x)")
+    )
+    x = np.ones(_ROWS, np.float32)
+    latency, notes = measure_latency(bench, summing, copying, InputSet({}, {"x": x}, 0), SECONDS, progress)
+    if latency is None or latency.before_ms is None:
         raise RunError(" ".join(notes))
-    return x.nbytes / latency.after_interval[0] * 1e3
+    return x.nbytes * max(1 / latency.before_ms, 2 / latency.after_ms) * 1e3

@@ -20,7 +20,7 @@ class ContextPoint:
 @dataclass(frozen=True)
 class ContextCurve:
     points: tuple[ContextPoint, ...]
-    bytes_per_second: float  # at which this device was measured to read
+    bytes_per_second: float  # at which this device was measured to move memory
     environment: Environment
 
 

@@ -82,9 +82,12 @@ class Sweep:
 
     @property
     def best(self) -> Comparison | None:
-        """The fastest trial that is accurate."""
-        good = [trial for trial in self.trials if trial.latency and trial.accuracy.verdict == "pass"]
-        return min(good, key=lambda trial: trial.latency_ms or 0.0, default=None)
+        """The fastest accurate trial. Speed-ups decide, as the machine's speed drifts between trials."""
+        good = [(t, t.latency) for t in self.trials if t.latency and t.accuracy.verdict == "pass"]
+        if not good:
+            return None
+        paired = all(latency.speedup for _, latency in good)
+        return max(good, key=lambda one: (one[1].speedup or 0.0) if paired else -one[1].after_ms)[0]
 
     def plot(self, theme: str = "light") -> "Figure":
         from workbench.reports.figures import sweep_figure

@@ -247,10 +247,15 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
                 markersize=4,
                 capsize=2,
             )
-    if originals := sorted(latency.before_ms for latency in timed.values() if latency.before_ms):
-        axes.axhline(originals[len(originals) // 2], color=theme.before, linestyle="--", label="before")
-    if graphs := sorted(latency.before_graph_ms for latency in timed.values() if latency.before_graph_ms):
-        axes.axhline(graphs[len(graphs) // 2], color=theme.before, linestyle=":", label="before, as a graph")
+    # The original is timed anew beside each count, and drawn so: the machine's speed drifts between them.
+    originals: list[float] = []
+    for label, style, found in (
+        ("before", "--", {places[c]: timed[c].before_ms for c in places}),
+        ("before, as a graph", ":", {places[c]: timed[c].before_graph_ms for c in places}),
+    ):
+        if beside := {place: ms for place, ms in found.items() if ms}:
+            axes.plot(list(beside), list(beside.values()), style, color=theme.before, label=label)
+            originals += beside.values()
     if (marked := math.log2(current) if isinstance(current, int) else places.get(current)) is not None:
         axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0)
     axes.set_xticks(list(places.values()), map(str, places))
