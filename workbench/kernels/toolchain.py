@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 
-INSTALL_ADVICE = "Install the extra: pip install 'onnx-workbench[gpu]'."
+INSTALL_ADVICE = "In the project's folder, run: pip install '.[gpu]'"
 
 
 class KernelUnavailable(WorkbenchError):
