@@ -57,11 +57,16 @@ class Widget:
         expect(self.button("Run")).to_be_visible()
 
 
-def run_notebook(page, server, name, *cells):
-    """Open a new notebook in JupyterLab and run all its cells."""
+def write_notebook(path, *cells):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel)
-    nbformat.write(notebook, server.folder / name)
+    nbformat.write(notebook, path)
+    return path
+
+
+def run_notebook(page, server, name, *cells):
+    """Open a new notebook in JupyterLab and run all its cells."""
+    write_notebook(server.folder / name, *cells)
     page.goto(f"{server.address}/lab/tree/{name}?token={server.token}&reset")
     expect(page.get_by_text("| Idle")).to_be_visible()
     choose(page, "Run", "Run All Cells")

@@ -29,7 +29,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(home, *arguments):
+def serving(home, *arguments, program=("workbench", "lab")):
     folder, log = home / "work", home / "log"
     folder.mkdir()
     settings = home / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
@@ -40,7 +40,7 @@ def serving(home, *arguments):
         port = probe.getsockname()[1]
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "workbench", "lab", *arguments, "--no-browser", f"--port={port}"],
+            [sys.executable, "-m", *program, *arguments, "--no-browser", f"--port={port}"],
             cwd=folder,
             env={**os.environ, **{name: str(home / name) for name in own}},
             stdin=subprocess.DEVNULL,

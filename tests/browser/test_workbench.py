@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browser.pages import Widget, choose, run_notebook
-from tests.browser.servers import Server
+from tests.browser.pages import Widget, choose, run_notebook, write_notebook
+from tests.browser.servers import Server, serving
 from tests.helpers import run
 from tests.widgets.models import stack
 
@@ -160,6 +160,17 @@ def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):
     choose(page, "Settings", "Theme", "JupyterLab Dark")
     expect(two.graph("after").locator("body")).to_have_css("background-color", "rgb(17, 17, 17)")
     choose(page, "Settings", "Theme", "JupyterLab Light")
+
+
+def test_two_widgets_in_voila(page, tmp_path):
+    cells = ("import workbench as wb", *["wb.Workbench('sample:attention')"] * 2)
+    notebook = write_notebook(tmp_path / "two.ipynb", *cells)
+    with serving(tmp_path, str(notebook), "--Voila.auto_token=True", program=["voila"]) as server:
+        page.goto(f"{server.address}/?token={server.token}")
+        one, two = (Widget(page.locator(".wb-workbench").nth(n), server.folder) for n in range(2))
+        two.enter("splits, typed", 3)
+        expect(two.chosen("after")).to_contain_text("splits = 3")
+        expect(one.chosen("after")).to_contain_text("splits = 0")
 
 
 def test_the_history_survives_a_restart_of_the_kernel(page, in_lab):
