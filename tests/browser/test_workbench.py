@@ -171,6 +171,7 @@ def test_two_widgets_in_voila(page, tmp_path):
         two.enter("splits, typed", 3)
         expect(two.chosen("after")).to_contain_text("splits = 3")
         expect(one.chosen("after")).to_contain_text("splits = 0")
+        page.goto("about:blank")  # before its server goes
 
 
 def test_the_history_survives_a_restart_of_the_kernel(page, in_lab):
