@@ -7,55 +7,45 @@ from itertools import takewhile
 
 import ipywidgets
 
-from workbench.errors import Cancelled
 from workbench.jobs.contexts import time_contexts
 from workbench.jobs.generate import Generation, generate
 from workbench.jobs.prompts import Vocabulary
 from workbench.measure.contexts import ContextCurve
-from workbench.model import Model
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.context_figure import context_figure
-from workbench.widgets.background import sentence
+from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import Html, join, tag
-from workbench.widgets.panel import Panel, button, on_enter, row, set_class, text
+from workbench.widgets.panel import on_enter, row
 from workbench.widgets.results import image_of
-from workbench.widgets.state import State
+from workbench.widgets.state import Request, State
 
 NEW_TOKENS = 32
 
 
 @dataclass(frozen=True)
 class SideBySide:
-    tuned: Model
     prompt: str
     generations: tuple[Generation, Generation]  # before and after
     texts: tuple[str, str]
     curve: ContextCurve | None = None
 
 
-class GenerationPanel(Panel):
+class GenerationPanel(JobPanel[SideBySide]):
     def __init__(self, state: State) -> None:
-        super().__init__("generation")
-        self._state, self._running = state, False
-        self._shown: SideBySide | None = None
+        hint = f"Both models continue the prompt greedily for {NEW_TOKENS} tokens."
+        super().__init__("generation", state, "Generate", self.generate, hint)
         self.prompt = ipywidgets.Text(
             description="prompt", placeholder="text, or token ids with no tokenizer"
         )
-        self._go = button("Generate", "", lambda: self.cancel() if self._running else self.generate())
         on_enter(self.prompt, self.generate)
-        self._activity, self.answers = text("muted"), text("answers")
-        self.arrange(row("asking", self.prompt, self._go), self._activity, self.answers)
-        state.follow(self._mark_stale, "tuned", "rewriting")
-        state.follow(lambda: self.cancel() if state.loading else None, "loading")
-        self.wiring.observe(lambda _: self._show(self._shown), "dark")
-        self._set_running(False, f"Both models continue the prompt greedily for {NEW_TOKENS} tokens.")
+        self.arrange(row("asking", self.prompt, self.go), self.activity, self.answers)
 
     def generate(self) -> Future[SideBySide]:
         """What the button does. The texts show as soon as they are made, and the plot follows."""
-        request, prompt = self._state.request(), self.prompt.value
+        prompt = self.prompt.value
 
-        def work(progress: Progress) -> SideBySide:
+        def work(request: Request, progress: Progress) -> SideBySide:
             tuned, provider = request.tuned(progress), request.setup.provider
             vocabulary = Vocabulary(tuned)
             ids = vocabulary.encode(prompt)
@@ -64,45 +54,20 @@ class GenerationPanel(Panel):
                 for side, model in (("Before", tuned.original), ("After", tuned))
             )
             texts = vocabulary.decode(before.tokens[0].tolist()), vocabulary.decode(after.tokens[0].tolist())
-            said = SideBySide(tuned, vocabulary.decode(ids), (before, after), texts)
-            with self._state.lock:
-                progress.raise_if_cancelled()
-                self._show(said)
+            said = SideBySide(vocabulary.decode(ids), (before, after), texts)
+            progress.raise_if_cancelled()
+            self.show(said, request)
             return replace(said, curve=time_contexts(tuned.original, tuned, provider, progress))
 
-        def done(result: SideBySide) -> None:
-            self._show(result)
-            self._set_running(False, "")
+        return self.start(work)
 
-        def failed(error: Exception) -> None:
-            self._set_running(False, "Cancelled." if isinstance(error, Cancelled) else sentence(error))
+    def depends_on(self, request: Request) -> object:
+        return request.loading, request.plan.recipe(), request.setup.provider
 
-        with self._state.lock:
-            self._set_running(True, "Starting")
-            return self._state.background.start(
-                "generation", work, done, failed, lambda activity, _: self._set_running(True, activity)
-            )
-
-    def cancel(self) -> None:
-        self._state.background.cancel("generation")
-
-    def _set_running(self, running: bool, words: str) -> None:
-        self._running = running
-        self._go.description = self._go.tooltip = "Stop" if running else "Generate"
-        self._activity.value = tag("p", words, role="status")
-
-    def _show(self, result: SideBySide | None) -> None:
-        self._shown = result
-        if result:
-            figure = result.curve and context_figure(result.curve, "dark" if self.wiring.dark else "light")
-            plot = figure and tag("img", src=image_of(figure), alt="Step time by context length")
-            self.answers.value = join(*_texts(result), plot and tag("figure", plot, data_plot="contexts"))
-        self._mark_stale()
-
-    def _mark_stale(self) -> None:
-        state, shown = self._state, self._shown
-        stale = shown is not None and (state.rewriting or shown.tuned is not state.tuned)
-        set_class(self, "stale", stale)
+    def render(self, result: SideBySide, theme: str) -> Html:
+        figure = result.curve and context_figure(result.curve, theme)
+        plot = figure and tag("img", src=image_of(figure), alt="Step time by context length")
+        return join(*_texts(result), plot and tag("figure", plot, data_plot="contexts"))
 
 
 def _texts(result: SideBySide) -> list[Html]:

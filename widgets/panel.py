@@ -15,6 +15,11 @@ def static(name: str) -> str:
     return (resources.files("workbench.widgets") / "static" / name).read_text(encoding="utf-8")
 
 
+def _tab_sheets() -> list[str]:
+    files = (resources.files("workbench.widgets") / "static").iterdir()
+    return [file.name for file in files if file.name.endswith(".tab.css")]
+
+
 class Script(anywidget.AnyWidget):
     """Runs a module in the page. It talks to Python through the plain widget that `channel` names.
 
@@ -26,7 +31,7 @@ class Script(anywidget.AnyWidget):
 
 class WiringScript(Script):
     _esm = static("wiring.js")
-    _css = static("base.css") + static("panels.css")
+    _css = "".join(map(static, ("base.css", "panels.css", *sorted(_tab_sheets()))))
 
 
 class Wiring(ipywidgets.Widget):

@@ -23,6 +23,7 @@ from workbench.widgets.exporting import Export
 from workbench.widgets.generation import GenerationPanel
 from workbench.widgets.graph import GraphView
 from workbench.widgets.history import HistoryPanel
+from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import tag
 from workbench.widgets.panel import Panel, Switch, button, close_tree, column, row, set_class, set_shown, text
 from workbench.widgets.passes import PassesPanel
@@ -125,7 +126,9 @@ class Workbench(Panel):
         """Stop the run, take the widget off the page, and let go of its models."""
         if self.comm and self.children:
             self.cancel()
-            self.generation.cancel()
+            for panel in self._tabbed.values():
+                if isinstance(panel, JobPanel):
+                    panel.cancel()
             self.passes.close()
             close_tree(self)
 
@@ -142,15 +145,16 @@ class Workbench(Panel):
         header = row("header", self._name, self._about, export, self._run)
 
         self._tabs = Switch()
-        panels = {
+        self._tabbed = panels = {
             "Changes": self.changes,
             "Results": self.results,
             "Text": self.generation,
             "History": self.history,
         }
         tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)
-        tabs[-1].on_click(lambda _: self.history.refresh())
-        self._text_tab = tabs[-2]
+        by_label = dict(zip(panels, tabs, strict=True))
+        by_label["History"].on_click(lambda _: self.history.refresh())
+        self._text_tab = by_label["Text"]
         self._tabs.show(self.changes)
         main = column("main", self.graph, row("tabs", *tabs), *pages)
         body = row("body", column("side", self.passes, self.setup), main)
