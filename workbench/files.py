@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the old ones whole."""
+"""Reading the user's text files, and writing files so that a failure leaves the old ones whole."""
 
 import contextlib
 import os
@@ -14,6 +14,16 @@ PathLike = str | os.PathLike[str]
 
 def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
+
+
+def read_text(path: PathLike) -> str:
+    """A UTF-8 file that the user has named, with or without a byte-order mark, with any line ends."""
+    try:
+        return user_path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise WorkbenchError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def output_path(path: PathLike) -> Path:

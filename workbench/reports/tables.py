@@ -1,5 +1,8 @@
-"""Results as rows of text, for the terminal, the notebook and Markdown alike."""
+"""Results as rows of text, for the terminal, the notebook, Markdown and CSV alike."""
 
+import csv
+import io
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +11,11 @@ from workbench.measure.accuracy import Accuracy, OutputError
 from workbench.measure.results import Sweep
 from workbench.passes.record import Decline, Rewrite
 from workbench.reports import sentences
+
+# An underscore inside a word is no emphasis, and brackets are a link only before more brackets.
+_MARKDOWN_SIGNS = re.compile(r"[\\|`*~$]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])|&(?=#?\w+;)")
+_FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
+_NUMBER = re.compile(r"[-+](\d[\d,]*\.?\d*|\.\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,9 +30,23 @@ class Table:
 
     def to_markdown(self) -> str:
         lines = (self.header, ["---"] * len(self.header), *self.rows)
-        return "\n".join(
-            "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
-        )
+        return "\n".join("| " + " | ".join(map(markdown_text, line)) + " |" for line in lines)
+
+    def to_csv(self) -> str:
+        """A cell that a spreadsheet would run as a formula gets a leading `'`. Numbers stay numbers."""
+        written = io.StringIO()
+        lines = (self.header, *self.rows)
+        csv.writer(written).writerows(map(_spreadsheet_text, line) for line in lines)
+        return written.getvalue().replace("\r\n", "\n")  # whoever writes it adds the platform's line ends
+
+
+def markdown_text(text: str) -> str:
+    """`text` as one line of Markdown that shows it as it is."""
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(text.splitlines())).replace("<", "&lt;")
+
+
+def _spreadsheet_text(cell: str) -> str:
+    return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def errors_table(accuracy: Accuracy, most: int = 6) -> Table:
