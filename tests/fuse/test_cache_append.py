@@ -58,6 +58,20 @@ def test_anything_else_is_left(changes):
 
 
 @pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ([("q3, k3, v3 =", "q3, v3, k3 =")], "in that order"),
+        ([("<interleaved = 0>", "<rotary_embedding_dim = 4, num_heads = 2>"), ("[r, 4]", "[r, 2]")],
+         "whole heads"),
+        ([("k4 = Reshape(k3", "kn = Softsign(k3)  k4 = Reshape(kn")], "the Softsign"),
+    ],
+)  # fmt: skip
+def test_the_step_says_what_stood_in_the_way(changes, cause):
+    (declined,) = Layer().model(*changes).apply("fuse").steps[-1].declined
+    assert cause in declined.reason
+
+
+@pytest.mark.parametrize(
     "change",
     [("gate, up =", "up, gate ="), ("600] z)", "600] z, T[b, s, 600] up)"), ("q3, k3, v3 =", "q3, v3, k3 =")],
     ids=["order", "output", "no AppendHeads"],

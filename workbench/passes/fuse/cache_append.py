@@ -17,6 +17,7 @@ from workbench.passes.fuse.fusing import CONTRIB, Fusing, producer
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _VIEWS = ("Reshape", "Unsqueeze")
+_OTHER_LAYOUT = "the heads do not lie side by side in its output"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ def fuse_appends(fusing: Fusing) -> None:
     for attention in filter(flash_call.is_flash_call, list(edit.model.graph)):
         if (found := _match(attention, fusing.facts)) is None:
             continue
+        if isinstance(found, str):
+            edit.decline(attention, f"Its cache writes stay apart from the QKV layer, since {found}.")
+            continue
         if skipped := next(filter(edit.skips, found.nodes), None):
             edit.decline(skipped, "It is listed in skip.")
             continue
@@ -81,7 +85,8 @@ def fuse_appends(fusing: Fusing) -> None:
         edit.model.graph.sort()
 
 
-def _match(attention: ir.Node, facts: Facts) -> _Match | None:
+def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
+    """None where the attention reads no static cache, and else a match or what stands in its way."""
     results = [walk.required_input(attention, index) for index in range(3)]
     writes = [node for value in results[1:] if (node := producer(value, "ScatterElements"))]
     if len(writes) != 2 or not all(map(_overwrites_rows, writes)):
@@ -90,30 +95,29 @@ def _match(attention: ir.Node, facts: Facts) -> _Match | None:
         [walk.required_input(node, index) for index in range(3)] for node in writes
     )
     q, k, v = (_heads(value, facts) for value in (results[0], new_key, new_value))
-    if not (q and k and v and (split := q.part.producer())) or list(split.outputs) != [
-        q.part,
-        k.part,
-        v.part,
-    ]:
-        return None
+    if isinstance(q, str) or isinstance(k, str) or isinstance(v, str):
+        return next(heads for heads in (q, k, v) if isinstance(heads, str))
+    if (split := q.part.producer()) is None or list(split.outputs) != [q.part, k.part, v.part]:
+        return "Q, K and V are not the three parts of one layer, in that order"
+    if (q.rotation, v.rotation) != (k.rotation, None):
+        return "Q and K are not rotated alike, or V is rotated"
     qkv, cache = walk.required_input(split, 0), facts.shape(past_key) or ()
     fits = (
         split.attributes.get_int("axis", 0) in (-1, 2)
         and (q.size, v.size, v.count, q.size % 2) == (k.size, k.size, k.count, 0)
-        and (q.rotation, v.rotation) == (k.rotation, None)
         and (cache[1::2], facts.shape(past_value)) == ((k.count, k.size), cache)
         and places is value_places
         and facts.dtype(places) == ir.DataType.INT64
         and facts.dtype(qkv) in append_call.KERNEL_TYPES
     )
     if not fits:
-        return None
+        return "the kernel does not take these types or head sizes"
     rotation = q.rotation or _Rotation("", 0, ())
     inputs = [qkv, past_key, past_value, places, *rotation.tables]
     nodes = [split, *q.nodes, *k.nodes, *v.nodes]
     shapes = _shape_readers(nodes, writes, results[0], facts)
     if shapes is None or _depend_on(inputs[1:], {*nodes, *writes}, {*shapes, qkv.producer()}):
-        return None
+        return "a step between them is also read elsewhere"
     signature = _Signature(
         q.count, k.count, k.size, rotation.domain, rotation.interleaved, len(rotation.tables)
     )
@@ -125,10 +129,10 @@ def _overwrites_rows(scatter: ir.Node) -> bool:
     return attributes.get_int("axis") == LENGTH_AXIS and attributes.get_string("reduction", "none") == "none"
 
 
-def _heads(value: ir.Value, facts: Facts) -> _Heads | None:
+def _heads(value: ir.Value, facts: Facts) -> _Heads | str:
     shape = facts.shape(value)
     if not shape or len(shape) != 4 or not isinstance(shape[1], int) or not isinstance(shape[3], int):
-        return None
+        return "the count or the size of its heads is not fixed"
     batch, count, length, size = shape[0], shape[1], shape[2], shape[3]
     side_by_side = (batch, length, count * size)
     nodes, rotation, transposed = [], None, False
@@ -136,23 +140,20 @@ def _heads(value: ir.Value, facts: Facts) -> _Heads | None:
         own = facts.shape(value)
         if walk.is_op(node, "Transpose") and not transposed and own == shape:
             if tuple(node.attributes.get_ints("perm", ())) != _HEADS_FIRST:
-                return None
+                return _OTHER_LAYOUT
             transposed = True
         elif rotation is None and node.op_type == "RotaryEmbedding" and node.domain in ("", CONTRIB):
             rotation = _rotation(node, size, facts)
             fits = own == side_by_side and node.attributes.get_int("num_heads") == count
             if rotation is None or not (fits if transposed else own == shape):
-                return None
+                return "its rotary embedding does not simply turn whole heads"
         elif not walk.is_op(node, *_VIEWS):
-            return None
+            return f"the kernel cannot take in the {node.op_type} before them"
         nodes.append(node)
         value = walk.required_input(node, 0)
     in_order = transposed or 1 in (count, length)
-    return (
-        _Heads(value, count, size, rotation, nodes)
-        if in_order and facts.shape(value) == side_by_side
-        else None
-    )
+    fits = in_order and facts.shape(value) == side_by_side
+    return _Heads(value, count, size, rotation, nodes) if fits else _OTHER_LAYOUT
 
 
 def _rotation(node: ir.Node, size: int, facts: Facts) -> _Rotation | None:
