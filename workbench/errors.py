@@ -16,6 +16,10 @@ class LoadError(RunError):
     """ONNX Runtime refused a model before running it."""
 
 
+class Crash(RunError):
+    """The process that ran a model died, or ran out of memory. Another try may succeed."""
+
+
 class Cancelled(WorkbenchError):
     """The user stopped the job."""
 

@@ -1,5 +1,7 @@
 """Timing a candidate beside the original, by the best method that both allow."""
 
+from collections.abc import Sequence
+
 from workbench.errors import RunError
 from workbench.graph import walk
 from workbench.jobs.bench import Bench, Staged
@@ -8,6 +10,7 @@ from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import host, tensors
+from workbench.runtime.host import Timing
 from workbench.runtime.stored import Stored
 
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
@@ -16,67 +19,81 @@ SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one,
 def measure_latency(
     bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[Latency | None, list[str]]:
+    return measure_latencies(bench, before, [after], inputs, seconds, progress)[0]
+
+
+def measure_latencies(
+    bench: Bench,
+    before: Model,
+    afters: Sequence[Model],
+    inputs: InputSet,
+    seconds: float,
+    progress: Progress,
+    graphs: bool = True,
+) -> list[tuple[Latency | None, list[str]]]:
+    """All take turns with the original. With `graphs`, whole models are timed as CUDA graphs too."""
     if not seconds:
-        return None, []
-    original, candidate = bench.stage(before, progress), bench.stage(after, progress)
-    fewest_nodes = min(sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, after))
-    is_layer = fewest_nodes <= SINGLE_LAYER_NODES
-    events = (
-        is_layer
-        and host.has_events(bench.provider)
-        and not (original.replay_hazard or candidate.replay_hazard)
-    )
+        return [(None, []) for _ in afters]
+    sides = [(bench.stage(model, progress), bench.feed(inputs, model)) for model in (before, *afters)]
+    (original, original_feed), *candidates = sides
+    original_nodes, *nodes = (sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, *afters))
+    is_layer = min(original_nodes, max(nodes)) <= SINGLE_LAYER_NODES
+    events = is_layer and host.has_events(bench.provider) and not any(one.replay_hazard for one, _ in sides)
     events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
-    feed = bench.feed(inputs, after)
-    alone = [(candidate.best, feed), *([(candidate.stock, feed)] if candidate.fused else [])]
-    both = [(original.best, bench.feed(inputs, before)), *alone]
-    tf32 = dict(candidate.stock.provider_options).get("use_tf32") != "0"
+    alone = [(target, feed) for one, feed in candidates for target in (one.fused, one.stock) if target]
+    both = [(original.best, original_feed), *alone]
+    tf32 = dict(original.stock.provider_options).get("use_tf32") != "0"
     refusal = None
     for runs, by_events in [*[(both, True)] * events, (both, False), (alone, False)]:
         try:
-            timings = bench.worker.call(host.time_in_turns, progress, runs, seconds, by_events)
+            timings = iter(bench.worker.call(host.time_in_turns, progress, runs, seconds, by_events))
         except RunError as error:
             refusal = error
             if by_events:
                 bench.worker.stop()  # a capture that failed may have left its sessions in any state
             continue
-        first = timings.pop(0) if runs is both else None
-        stock = timings[1] if candidate.fused else None
+        first, method = next(timings) if runs is both else None, _method(bench.provider, by_events, tf32)
+        latencies = [
+            summarize(first, next(timings), next(timings) if one.fused else None, method)
+            for one, _ in candidates
+        ]
         notes = [] if first else [f"The original has no latency here. {refusal}"]
-        latency = summarize(first, timings[0], stock, _method(bench.provider, by_events, tf32))
-        if bench.provider == "cuda" and not is_layer:
-            sides = {"before": (original, both[0][1])} if first else {}
-            sides["after"] = candidate, feed
-            latency = _with_graphs(bench, latency, sides, notes, seconds / 4, progress.part(1, 1))
-        return latency, notes
-    return None, [f"The second model has no latency. {refusal}"]
+        if not (graphs and bench.provider == "cuda" and not is_layer):
+            return [(latency, [*notes]) for latency in latencies]
+        replays = _replays(bench, sides if first else candidates, seconds / 4, progress.part(1, 1))
+        baseline = replays.pop(0) if first else None
+        return [
+            _with_graphs(latency, baseline, replay, notes)
+            for latency, replay in zip(latencies, replays, strict=True)
+        ]
+    return [(None, [f"The second model has no latency. {refusal}"]) for _ in afters]
+
+
+def _replays(
+    bench: Bench, sides: Sequence[tuple[Staged, Stored]], seconds: float, progress: Progress
+) -> list[Timing | str]:
+    """The time of each with ONNX Runtime's CUDA graph, or why there is none."""
+    try:
+        refusals = [bench.capture_refusal(staged, progress) for staged, _ in sides]
+        runs = [
+            (one.best.with_graph(), feed) for (one, feed), no in zip(sides, refusals, strict=True) if not no
+        ]
+        timings = iter(bench.worker.call(host.time_in_turns, progress, runs, seconds, False) if runs else ())
+    except RunError as error:
+        bench.worker.stop()
+        return [f"capturing one failed. {error}" for _ in sides]
+    return [refusal or next(timings) for refusal in refusals]
 
 
 def _with_graphs(
-    bench: Bench,
-    latency: Latency,
-    sides: dict[str, tuple[Staged, Stored]],
-    notes: list[str],
-    seconds: float,
-    progress: Progress,
-) -> Latency:
-    """Add the times with ONNX Runtime's CUDA graph, or to `notes` why there is none."""
-    runs = {}
-    try:
-        for side, (staged, feed) in sides.items():
-            if refusal := bench.capture_refusal(staged, progress):
-                notes.append(f"No CUDA graph {side}: {refusal.rstrip('.')}.")
-            else:
-                runs[side] = staged.best.with_graph(), feed
-        timings = (
-            bench.worker.call(host.time_in_turns, progress, [*runs.values()], seconds, False) if runs else []
-        )
-    except RunError as error:
-        bench.worker.stop()
-        notes.append(f"Capturing a CUDA graph failed. {error}")
-        return latency
-    by_side = dict(zip(runs, timings, strict=True))
-    return with_graph_times(latency, by_side.get("before"), by_side.get("after"))
+    latency: Latency, before: Timing | str | None, after: Timing | str, notes: Sequence[str]
+) -> tuple[Latency, list[str]]:
+    sides = {"before": before, "after": after}
+    refusals = [
+        f"No CUDA graph {side}: {no.rstrip('.')}." for side, no in sides.items() if isinstance(no, str)
+    ]
+    timings = (None if isinstance(timing, str) else timing for timing in sides.values())
+    return with_graph_times(latency, *timings), [*notes, *refusals]
 
 
 def _method(provider: str, events: bool, tf32: bool) -> str:

@@ -29,6 +29,7 @@ class Comparison:
     latency: Latency | None  # None where the second model does not run, or timing was not asked for
     notes: tuple[str, ...] = ()
     recorded: bool = False  # shipped with a sample, rather than measured here
+    stored: bool = False  # measured earlier, and read from the store of trials
 
     @property
     def provider(self) -> str:

@@ -51,6 +51,8 @@ def dims(sizes: Mapping[str, int]) -> str:
 def where(comparison: Comparison) -> str:
     """The provider, the device and the versions; and that the run is a recording, if it is."""
     environment = comparison.environment
+    if comparison.stored:
+        return f"Stored from a run of {environment.date} on {environment}"
     return (
         f"Recorded {environment.date} on {environment}"
         if comparison.recorded

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from workbench.errors import RunError, WorkbenchError
+from workbench.errors import Crash, WorkbenchError
 from workbench.progress import Progress
 
 P = ParamSpec("P")
@@ -94,7 +94,7 @@ class Worker:
             with contextlib.suppress(queue.Empty):
                 reply: tuple[str, Any] | None = self._replies.get(timeout=0.05)
                 if reply is None:
-                    raise RunError(self._cause_of_death())
+                    raise Crash(self._cause_of_death())
                 return reply
 
     def _cause_of_death(self) -> str:
@@ -133,7 +133,7 @@ def serve() -> None:
         except WorkbenchError as error:
             reply = ("raised", error)
         except MemoryError as error:
-            reply = ("raised", RunError(f"Out of memory. {error}"))
+            reply = ("raised", Crash(f"Out of memory. {error}"))
         except Exception:
             reply = ("raised", RuntimeError(f"In the worker process:\n{traceback.format_exc()}"))
         answer(reply)
