@@ -17,7 +17,7 @@ class LoadError(RunError):
 
 
 class Crash(RunError):
-    """The process that ran a model died, or ran out of memory. Another try may succeed."""
+    """The process that ran a model died, hung or ran out of memory. Another try may succeed."""
 
 
 class Cancelled(WorkbenchError):

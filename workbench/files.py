@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import platform
 import shutil
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
 
 PathLike = str | os.PathLike[str]
+NO_SCRATCH_ROOM = "Point TMPDIR at a folder with more room."
+_DRAFTS = f".writing-{zlib.crc32(platform.node().encode()):08x}-"  # machines may share a folder
 
 
 def user_path(path: PathLike) -> Path:
@@ -55,17 +59,55 @@ def check_writable(path: Path) -> None:
 def staged(path: Path) -> Iterator[Path]:
     """A place to write `path`, and any files that go beside it. They move in once all are complete."""
     check_writable(path)
-    try:
+    with as_write_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
+        _remove_abandoned_drafts(path.parent)
+        with tempfile.TemporaryDirectory(prefix=f"{_DRAFTS}{os.getpid()}-", dir=path.parent) as folder:
             main = Path(folder, path.name)
             yield main
-            for written in sorted(Path(folder).iterdir(), key=main.__eq__):
-                if path.exists():  # a private file stays private, and so do its weights
-                    shutil.copymode(path, written)
-                written.replace(path.with_name(written.name))
+            drafts = sorted(Path(folder).iterdir(), key=main.__eq__)
+            seal(drafts, like=path)
+            for draft in drafts:
+                move(draft, path.with_name(draft.name))
+
+
+@contextlib.contextmanager
+def as_write_error(path: Path, advice: str = "") -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise WorkbenchError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise WorkbenchError(f"Cannot write {path}: {error.strerror or error}. {advice}".strip()) from error
+
+
+def seal(drafts: Iterable[Path], like: Path) -> None:
+    """Have the contents on the disk before a name points at them. A full disk may show only now."""
+    for draft in drafts:
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if like.exists():  # a private file stays private, and so do its weights
+                shutil.copymode(like, draft)
+
+
+def move(draft: Path, target: Path) -> None:
+    """Rename, and have that on the disk before the next step, so that a power cut keeps their order."""
+    draft.replace(target)
+    with contextlib.suppress(OSError):  # Windows and some network file systems do not sync folders
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Those of a process that was killed, which may hold gigabytes."""
+    import psutil  # not for `--help`
+
+    for drafts in folder.glob(f"{_DRAFTS}*"):
+        writer = drafts.name.removeprefix(_DRAFTS).partition("-")[0]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,7 +13,9 @@ import onnx_ir as ir
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, output_path, user_path
 from workbench.graph import walk, writing
+from workbench.graph.mapping import MappedFile
 from workbench.graph.reading import read_file, read_proto
+from workbench.graph.swapping import data_file
 from workbench.passes.base import Pass
 from workbench.passes.driver import apply_pass
 from workbench.passes.record import Step
@@ -30,6 +32,11 @@ class Origin:
     path: Path | None = None
     data_files: tuple[Path, ...] = ()
     dims: Mapping[str, int] = field(default_factory=dict)  # sizes at which a sample is worth measuring
+    mapped: tuple[MappedFile, ...] = field(default=(), repr=False)
+
+    def check_unchanged(self) -> None:
+        for file in self.mapped:
+            file.check_unchanged()
 
 
 class Model:
@@ -78,6 +85,7 @@ class Model:
     def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> "Model":
         """A new snapshot with the passes applied in order. Nothing is run, and this one stays as it is."""
         model, chosen = self, flatten(passes)
+        self.origin.check_unchanged()
         for position, one in enumerate(chosen):
             if progress:
                 progress.report(f"Applying {one.name}", position / len(chosen))
@@ -94,23 +102,19 @@ class Model:
         """
         target = output_path(path)
         apart = bool(self.origin.data_files) if external_data is None else external_data
-        self._check_target(target, apart or not writing.fits_one_file(self.ir))
-        writing.write_file(self._with_recipe(), target, apart)
+        needed = self._weights_of_another(target)
+        for written in (target, *[data_file(target)] * (apart or not writing.fits_one_file(self.ir))):
+            if written.resolve() in needed:
+                raise WorkbenchError(
+                    f"{written} holds the weights of {self.origin.path}. Choose another name."
+                )
+        writing.write_file(stamped(self), target, apart, keep=needed)
         return target
 
     def to_proto(self) -> onnx.ModelProto:
         if not writing.fits_one_file(self.ir):
             raise WorkbenchError(f"{self.name} is too large for one ModelProto (2 GB). Save it to a file.")
-        return writing.to_proto(self._with_recipe())
-
-    def _with_recipe(self) -> ir.Model:
-        if not self.steps:
-            return self.ir
-        stamped = self.ir.clone()
-        if METADATA_KEY in stamped.metadata_props and not self._recorded():
-            stamped.metadata_props[f"{METADATA_KEY}.earlier"] = stamped.metadata_props[METADATA_KEY]
-        stamped.metadata_props[METADATA_KEY] = recipe_text(self._history())
-        return stamped
+        return writing.to_proto(stamped(self))
 
     def _history(self) -> tuple[str, ...]:
         return (*self._recorded(), *(step.text for step in self.steps))
@@ -133,15 +137,11 @@ class Model:
             known = (node.name or "" for node in walk.nodes(self.ir.graph))
             raise unknown("node", min(unseen), known, f"in the skip list of {step.name}")
 
-    def _check_target(self, target: Path, apart: bool) -> None:
+    def _weights_of_another(self, target: Path) -> set[Path]:
+        """The source's data files, unless `target` replaces the source."""
         if self.origin.path is None or target.resolve() == self.origin.path.resolve():
-            return
-        needed = {file.resolve() for file in self.origin.data_files}
-        for written in (target, *([Path(f"{target}.data")] if apart else [])):
-            if written.resolve() in needed:
-                raise WorkbenchError(
-                    f"{written} holds the weights of {self.origin.path}. Choose another name."
-                )
+            return set()
+        return {file.resolve() for file in self.origin.data_files}
 
     def __repr__(self) -> str:
         return f"Model({' | '.join([self.origin.source, *(step.text for step in self.steps)])})"
@@ -152,12 +152,25 @@ class Model:
         return model_html(self)
 
 
+def stamped(model: Model) -> ir.Model:
+    """What a file of the model holds: its graph, with the recipe in its metadata."""
+    model.origin.check_unchanged()
+    if not model.steps:
+        return model.ir
+    twin = model.ir.clone()
+    if METADATA_KEY in twin.metadata_props and not model._recorded():
+        twin.metadata_props[f"{METADATA_KEY}.earlier"] = twin.metadata_props[METADATA_KEY]
+    twin.metadata_props[METADATA_KEY] = recipe_text(model._history())
+    return twin
+
+
 ModelSource = Model | onnx.ModelProto | PathLike
 
 
 def load(source: ModelSource) -> Model:
     """Load a path, an `onnx.ModelProto`, "sample:NAME" or "hf://OWNER/REPO/FILE"."""
     if isinstance(source, Model):
+        source.origin.check_unchanged()
         return source
     if isinstance(source, onnx.ModelProto):
         return Model(read_proto(source), Origin("ModelProto", source.graph.name or "model"))
@@ -176,8 +189,9 @@ def load(source: ModelSource) -> Model:
     else:
         path = user_path(text)
         name = path.stem
-    ir_model, data_files = read_file(path)
-    return Model(ir_model, Origin(text, name, path.absolute(), tuple(file.absolute() for file in data_files)))
+    ir_model, mapped = read_file(path)
+    data_files = tuple(file.path for file in mapped)
+    return Model(ir_model, Origin(text, name, path.absolute(), data_files, mapped=tuple(mapped)))
 
 
 @functools.cache

@@ -12,10 +12,16 @@ class Progress:
     def __init__(self, listener: Callable[[str, float], None] | None = None) -> None:
         self._listener = listener or (lambda activity, fraction: None)
         self._stop = threading.Event()
+        self._last = ("Working", 0.0)
 
     def report(self, activity: str, fraction: float = 0.0) -> None:
         self.raise_if_cancelled()
+        self._last = activity, fraction
         self._listener(activity, fraction)
+
+    def remark(self, words: str) -> None:
+        """Say more of the present activity."""
+        self._listener(f"{self._last[0]}: {words}", self._last[1])
 
     def part(self, start: float, end: float, prefix: str = "") -> "Progress":
         """The progress of a stage that covers this stretch of the job."""

@@ -3,24 +3,24 @@
 import mmap
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from workbench.errors import WorkbenchError
 from workbench.graph import walk
-from workbench.graph.editing import name_nodes, replace_tensors
+from workbench.graph.editing import name_nodes
+from workbench.graph.mapping import LFS_POINTER, MappedFile, map_external_data
 from workbench.graph.validity import check_and_sort
 
 PROTOBUF_LIMIT = 2**31 - 1
 
 
-def read_file(path: Path) -> tuple[ir.Model, list[Path]]:
+def read_file(path: Path) -> tuple[ir.Model, list[MappedFile]]:
     """The model, and the external data files that its weights are mapped from."""
     try:
-        model = _deserialize(_parse(path), str(path))
-        return model, _map_external_data(model, path)
+        model = _checked(_parse(path), str(path))
+        return model, map_external_data(model, path)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
@@ -28,11 +28,19 @@ def read_file(path: Path) -> tuple[ir.Model, list[Path]]:
 def read_proto(proto: onnx.ModelProto) -> ir.Model:
     own = onnx.ModelProto()
     own.CopyFrom(proto)  # tensors are views of the message, and its owner may go on to edit it
-    model = _deserialize(own, "The ModelProto")
+    model = _checked(own, "The ModelProto")
     if any(isinstance(tensor, ir.ExternalTensor) for tensor in walk.tensors(model)):
         raise WorkbenchError(
             "The ModelProto refers to external data that is not loaded. Pass its path instead."
         )
+    return model
+
+
+def deserialize(proto: onnx.ModelProto) -> ir.Model:
+    model = ir.serde.deserialize_model(proto)
+    for tensor in walk.tensors(model):
+        if isinstance(tensor, ir.serde.TensorProtoTensor):
+            tensor.raw.ClearField("metadata_props")  # onnx_ir has them too, and would write both
     return model
 
 
@@ -60,7 +68,7 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 def _other_format(head: bytes) -> str | None:
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         return "a Git LFS pointer. Fetch the real file with `git lfs pull`"
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04")):
         return "a zip archive or a pickle, such as a PyTorch checkpoint. Export it to ONNX first"
@@ -73,13 +81,13 @@ def _other_format(head: bytes) -> str | None:
     return None
 
 
-def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
+def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
     if not proto.graph.output:
         raise WorkbenchError(f"{label} is not an ONNX model, or is truncated: it has no graph with outputs.")
     if proto.graph.sparse_initializer:
         raise WorkbenchError(f"{label} has sparse initializers, which cannot be read. Store them dense.")
     try:
-        model = ir.serde.deserialize_model(proto)
+        model = deserialize(proto)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -98,45 +106,3 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
     name_nodes(model.graph)
     check_and_sort(model, label)
     return model
-
-
-def _map_external_data(model: ir.Model, path: Path) -> list[Path]:
-    """Map each data file once, now: later the name may belong to another file, such as a saved result."""
-    files: dict[Path, mmap.mmap] = {}
-
-    def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if not isinstance(tensor, ir.ExternalTensor):
-            return tensor
-        data_path = path.parent / tensor.location
-        if data_path not in files:
-            files[data_path] = _map(data_path, path)
-        return _view(tensor, files[data_path], data_path)
-
-    replace_tensors(model, mapped)
-    return list(files)
-
-
-def _map(data_path: Path, model_path: Path) -> mmap.mmap:
-    # In the Hugging Face cache, the model and its data are both links into one other folder.
-    homes = (model_path.parent.resolve(), model_path.resolve().parent)
-    if not any(map(data_path.resolve().is_relative_to, homes)):
-        raise WorkbenchError(f"{model_path} takes weights from {data_path}, which is outside its folder.")
-    if not data_path.is_file():
-        raise WorkbenchError(f"{model_path} keeps its weights in {data_path}, which is missing.")
-    if not data_path.stat().st_size:
-        raise WorkbenchError(f"{model_path} keeps its weights in {data_path}, which is empty.")
-    with data_path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _view(tensor: ir.ExternalTensor, data: mmap.mmap, data_path: Path) -> ir.TensorProtocol:
-    start = tensor.offset or 0
-    if start + tensor.nbytes > len(data):
-        raise WorkbenchError(
-            f"{data_path} is truncated: it has {len(data):,} bytes, "
-            f"but {tensor.name} ends at byte {start + tensor.nbytes:,}."
-        )
-    raw = np.frombuffer(data, np.uint8, tensor.nbytes, start)
-    if tensor.dtype.bitwidth < 8:
-        return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
-    return ir.Tensor(raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy()), name=tensor.name)

@@ -4,9 +4,11 @@ Protobuf would copy them three times over. Here it serialises all but the large 
 go straight from where they are to the file. The result is the file that protobuf would have written.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
@@ -26,14 +28,23 @@ def write_model(model: ir.Model, file: BinaryIO) -> None:
     proto = ir.serde.serialize_model(model)
     stored = [_tensor(header, large.get(header.name)) for header in proto.graph.initializer]
     for piece in _with_field(proto, "graph", [_with_field(proto.graph, "initializer", stored)]):
-        file.write(piece if isinstance(piece, bytes) else piece.tobytes())
+        file.write(piece if isinstance(piece, bytes) else contents(piece))
 
 
-def hollow(tensor: ir.TensorProtocol) -> ir.ExternalTensor:
-    """All of the tensor but its contents, for which it points at a file that is not there."""
+def contents(tensor: ir.TensorProtocol) -> bytes | memoryview:
+    """The bytes that a file holds. Those of a mapped tensor are not copied."""
+    if isinstance(tensor, ir.PackedTensor):
+        return tensor.numpy_packed().data
+    if isinstance(tensor, ir.Tensor) and tensor.dtype.bitwidth >= 8 and sys.byteorder == "little":
+        return np.ravel(tensor.numpy()).view(np.uint8).data
+    return tensor.tobytes()
+
+
+def hollow(tensor: ir.TensorProtocol, location: str = "weights", offset: int = 0) -> ir.ExternalTensor:
+    """All of the tensor but its contents, for which it points at a file, by default one that is not there."""
     return ir.ExternalTensor(
-        "weights",
-        0,
+        location,
+        offset,
         tensor.nbytes,
         tensor.dtype,
         shape=ir.Shape(tensor.shape.numpy()),

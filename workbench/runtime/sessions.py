@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
@@ -14,7 +15,8 @@ from workbench import kernels
 from workbench.errors import LoadError, RunError, WorkbenchError
 from workbench.graph import append_call, flash_call, swiglu_call, walk
 from workbench.graph.facts import Facts
-from workbench.model import ModelSource, load
+from workbench.graph.scratch import ScratchModels
+from workbench.model import ModelSource, load, stamped
 from workbench.runtime import providers
 
 Variant = tuple[ir.DataType, int | None, int | None]
@@ -83,12 +85,42 @@ def session(
         path = loaded.origin.path
         # ONNX Runtime refuses external data behind links, which is how the hub's cache keeps it.
         if loaded is model or path is None or any(file.is_symlink() for file in loaded.origin.data_files):
-            path = loaded.save(Path(folder, "model.onnx"))
-        return Target(path, chosen, options, library).open(session_options)
+            path = ScratchModels().write(stamped(loaded), Path(folder, "model.onnx"))
+        try:
+            return Target(path, chosen, options, library).open(session_options)
+        except RunError:
+            check_options(chosen, options)
+            raise
+
+
+def check_options(provider: str, options: tuple[tuple[str, str], ...]) -> None:
+    """Try them on a model that surely runs, so that the user's model is not blamed for them."""
+    if provider == "cpu" or not options:
+        return
+    probe = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+    )
+    chain = providers.chain(provider)
+    try:
+        opened = ort.InferenceSession(
+            probe.SerializeToString(),
+            None,
+            chain,
+            [dict(options), *({} for _ in chain[1:])],
+            enable_fallback=0,
+        )
+        cause = None if chain[0] in opened.get_providers() else "it does not start"
+    except Exception as error:  # its exceptions share no base class
+        cause = providers.runtime_message(error)
+    if cause:
+        listed = ", ".join(map("=".join, options))
+        raise WorkbenchError(f"The {providers.LABELS[provider]} provider does not take {listed}: {cause}.")
 
 
 def as_options(given: Mapping[str, Any] | None) -> tuple[tuple[str, str], ...]:
-    return tuple((key, str(int(v) if isinstance(v, bool) else v)) for key, v in (given or {}).items())
+    if not isinstance(given, Mapping | None):
+        raise WorkbenchError(f"Provider options are a dict of values by name, not {given!r}.")
+    return tuple((str(key), str(int(v) if isinstance(v, bool) else v)) for key, v in (given or {}).items())
 
 
 def kernel_variants(model: ir.Model) -> frozenset[Variant]:

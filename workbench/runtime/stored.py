@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.files import NO_SCRATCH_ROOM, as_write_error
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -14,7 +16,7 @@ class Stored:
     path: Path
 
     def write(self, arrays: dict[str, Any]) -> None:
-        with self.path.open("wb") as file:
+        with as_write_error(self.path, NO_SCRATCH_ROOM), self.path.open("wb") as file:
             pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
 
     def read(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Calls and replies are pickles on its standard input and output, which only the t
 """
 
 import contextlib
+import math
 import os
 import pickle
 import queue
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +27,10 @@ from workbench.progress import Progress
 P = ParamSpec("P")
 R = TypeVar("R")
 LAST_BREATH_SECONDS = 10  # from its last reply to its end
+TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS = "WORKBENCH_TIMEOUT", 600
+START_SECONDS = 60  # on top, for a new process
+RETRY_SECONDS = 60  # the least that is left of the limit soon after a hang
+SILENCE_NOTICE_SECONDS = 20
 
 
 class Worker:
@@ -37,6 +43,7 @@ class Worker:
         self._scratch = scratch
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
+        self._hung_at = -math.inf
 
     def __enter__(self) -> Self:
         return self
@@ -53,11 +60,12 @@ class Worker:
     ) -> R:
         """Run a module-level function there. Cancelling `progress` ends the process at once."""
         progress.raise_if_cancelled()
+        limit = self._time_limit() + (0 if self._process else START_SECONDS)
         process = self._process or self._start()
         try:
-            with contextlib.suppress(BrokenPipeError):  # the missing reply reports it
+            with contextlib.suppress(OSError):  # a broken pipe; the missing reply reports it
                 _send(process.stdin, (function, args, kwargs))
-            while (reply := self._next_reply(progress))[0] == "progress":
+            while (reply := self._next_reply(progress, limit))[0] == "progress":
                 progress.report(*reply[1])
         except BaseException:
             self.stop()
@@ -71,7 +79,7 @@ class Worker:
         if self._process:
             self._process.kill()
             self._process = None
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # which is all that Windows says of a broken pipe
             self._cleanup.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
@@ -88,14 +96,29 @@ class Worker:
         self._replies = _read_in_background(process.stdout)
         return process
 
-    def _next_reply(self, progress: Progress) -> tuple[str, Any]:
-        while True:
+    def _time_limit(self) -> float:
+        """A job tries other ways after a failure, and each would wait out the same hang."""
+        limit = _timeout()
+        is_retry = time.monotonic() - self._hung_at < limit
+        return min(limit, max(limit / 10, RETRY_SECONDS)) if is_retry else limit
+
+    def _next_reply(self, progress: Progress, limit: float) -> tuple[str, Any]:
+        began, notice = time.monotonic(), SILENCE_NOTICE_SECONDS
+        while (silence := time.monotonic() - began) < limit:
             progress.raise_if_cancelled()
+            if silence >= notice:
+                progress.remark(f"no word from ONNX Runtime for {silence:.0f} s")
+                notice += 1
             with contextlib.suppress(queue.Empty):
                 reply: tuple[str, Any] | None = self._replies.get(timeout=0.05)
                 if reply is None:
                     raise Crash(self._cause_of_death())
                 return reply
+        self._hung_at = time.monotonic()
+        raise Crash(
+            f"ONNX Runtime seems to hang, and was stopped after {limit:g} s without a word. "
+            f"If it only needs longer, set {TIMEOUT_VARIABLE} to more seconds, or to 0 for no limit."
+        )
 
     def _cause_of_death(self) -> str:
         assert self._process is not None
@@ -111,7 +134,17 @@ class Worker:
         return f"The process that runs the model {how}. {last_words[:300]}".strip()
 
 
+def _timeout() -> float:
+    given = os.environ.get(TIMEOUT_VARIABLE) or DEFAULT_TIMEOUT_SECONDS
+    with contextlib.suppress(ValueError):
+        if float(given) >= 0:
+            return float(given) or math.inf
+    raise WorkbenchError(f"{TIMEOUT_VARIABLE} must be a number of seconds, or 0 for no limit, not {given!r}.")
+
+
 def serve() -> None:
+    with contextlib.suppress(OSError):  # short of memory, Linux is to end this process and not the notebook
+        Path("/proc/self/oom_score_adj").write_text("1000")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever libraries print must not end up among the replies
 

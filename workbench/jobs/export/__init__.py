@@ -5,6 +5,7 @@ import os
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, staged, user_path
+from workbench.graph.swapping import swap_in
 from workbench.jobs.export.result import Export, ExportedFile
 from workbench.progress import Progress
 
@@ -46,8 +47,11 @@ def export(model: PathLike, directory: PathLike, *, progress: Progress | None = 
         if result.verdict != "pass":
             for written in draft.parent.iterdir():
                 written.unlink()
-        elif user_path(source).resolve() != folder.resolve():  # a checkpoint's own files stay as they are
+            return result
+        if user_path(source).resolve() != folder.resolve():  # a checkpoint's own files stay as they are
             checkpoint.save_companions(source, loaded, draft.parent)
+        for file in files:
+            swap_in(draft.with_name(file.name), folder / file.name)
     return result
 
 
