@@ -1,10 +1,24 @@
 import importlib.util
 import os
+import secrets
 import shutil
 
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _trials_of_shared_fixtures(tmp_path_factory):
+    os.environ["WORKBENCH_TRIALS"] = str(tmp_path_factory.mktemp("trials"))
+
+
+@pytest.fixture(autouse=True)
+def trial_store(tmp_path_factory, monkeypatch):
+    """No test sees the user's stored trials, or another test's."""
+    folder = tmp_path_factory.getbasetemp() / "stores" / secrets.token_hex(8)
+    monkeypatch.setenv("WORKBENCH_TRIALS", str(folder))
+    return folder
 
 
 def missing(marker):

@@ -1,7 +1,6 @@
 """The state that the panels share: the model, the passes and their result, with undo."""
 
 import os
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
+from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model, ModelSource, load
 from workbench.passes.record import Step
 from workbench.progress import Progress
@@ -19,30 +19,6 @@ from workbench.recipes import Recipe
 from workbench.runtime.providers import short_name
 from workbench.widgets.background import Background, sentence
 from workbench.widgets.plan import Plan
-
-KEPT_SNAPSHOTS = 16
-
-
-class Rewriter:
-    """Applies recipes to one model. It keeps snapshots, so a change redoes only the passes after it."""
-
-    def __init__(self, source: Model) -> None:
-        self.source = source
-        self._turn = threading.Lock()
-        self._snapshots: dict[tuple[str, ...], Model] = {}
-
-    def apply(self, recipe: Recipe, progress: Progress) -> Model:
-        model, count = self.source, len(recipe.passes)
-        with self._turn:
-            for done, one in enumerate(recipe.passes):
-                key = tuple(map(str, recipe.passes[: done + 1]))
-                if key not in self._snapshots:
-                    stage = progress.part(done / count, (done + 1) / count)
-                    self._snapshots[key] = model.apply(one, progress=stage)
-                model = self._snapshots[key] = self._snapshots.pop(key)  # now the most recent
-                if len(self._snapshots) > KEPT_SNAPSHOTS:
-                    del self._snapshots[next(iter(self._snapshots))]
-        return model
 
 
 @dataclass(frozen=True)
@@ -72,7 +48,7 @@ class Request:
         progress = progress or Progress()
         while not wait([self.loading], 0.1).done:
             progress.raise_if_cancelled()
-        return self.loading.result().apply(self.plan.recipe(), progress)
+        return self.loading.result().apply(self.plan.recipe().passes, progress)
 
 
 class State(traitlets.HasTraits):

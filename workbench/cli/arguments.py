@@ -42,6 +42,10 @@ Tolerance = Annotated[
     float | None,
     typer.Option(help="The relative L2 error allowed in each output. By default it follows the types."),
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what earlier runs have stored.")]
 Plot = Annotated[
     Path | None,
     typer.Option(metavar="FILE", callback=_plot_file, help="Also draw the result, as .png, .svg or .pdf."),

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,14 +12,22 @@ import onnx_ir as ir
 
 from workbench import kernels
 from workbench.errors import RunError
-from workbench.graph import kv_cache, walk, writing
+from workbench.graph import kv_cache, walk
+from workbench.graph.scratch import ScratchModels
+from workbench.jobs.mishaps import WatchedWorker
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import host, providers
-from workbench.runtime.sessions import Target, as_options, device_id, kernel_library, kernel_variants
+from workbench.runtime.sessions import (
+    Target,
+    as_options,
+    check_options,
+    device_id,
+    kernel_library,
+    kernel_variants,
+)
 from workbench.runtime.stored import Stored
-from workbench.runtime.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -47,16 +55,19 @@ class Bench:
         self._options = as_options(provider_options)
         self._numbers = itertools.count()
         self._paths: dict[ir.Model, Path] = {}
+        self._models = ScratchModels()
         self._feeds: dict[object, Stored] = {}
         self.notes: list[str] = []
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
-            self.worker = stack.enter_context(Worker(self._folder))
+            self.worker = stack.enter_context(WatchedWorker(self._folder))
             progress.report("Starting ONNX Runtime")
             chosen = providers.short_name(provider)
             self.environment, stranded = self.worker.call(
                 host.start, progress, chosen, device_id(self._options)
             )
+            if self._options:
+                self.worker.call(_check_options, progress, self.provider, self._options)
             self._cleanup = stack.pop_all()
         if self.provider == "cpu" and self._options:
             self.note(f"The CPU provider takes no options, and ignored {', '.join(dict(self._options))}.")
@@ -81,11 +92,22 @@ class Bench:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[list[str]]:
+        """Notes made inside go to this list, and not to those of the bench."""
+        lasting, self.notes = self.notes, []
+        try:
+            yield self.notes
+        finally:
+            self.notes = lasting
+
+    def files(self) -> set[ir.Model]:
+        """The models that have been written."""
+        return set(self._paths)
+
     def file(self, model: ir.Model) -> Path:
         if model not in self._paths:
-            path = self._folder / f"{next(self._numbers)}.onnx"
-            writing.write_file(model, path, external_data=True)
-            self._paths[model] = path
+            self._paths[model] = self._models.write(model, self._folder / f"{next(self._numbers)}.onnx")
         return self._paths[model]
 
     def new_store(self) -> Stored:
@@ -122,15 +144,22 @@ class Bench:
     @contextlib.contextmanager
     def temporarily(self, progress: Progress) -> Iterator[None]:
         """Files written inside, and their sessions, are dropped at the end."""
-        kept = set(self._paths)
+        kept = self.files()
         yield
-        dropped = [self._paths.pop(model) for model in list(self._paths) if model not in kept]
+        self.drop(self.files() - kept, progress)
+
+    def drop(self, models: Iterable[ir.Model], progress: Progress) -> None:
+        """Close their sessions, and remove their files."""
+        dropped = [self._paths.pop(model) for model in models if model in self._paths]
         with contextlib.suppress(RunError):
             self.worker.call(host.close, progress, dropped)
         for path in dropped:
-            for file in self._folder.glob(f"{path.name}*"):
-                file.unlink()
+            self._models.remove(path)
 
 
 def _build_kernel(progress: Progress, *arguments: Any) -> Path | None:
     return kernel_library(*arguments)
+
+
+def _check_options(progress: Progress, *arguments: Any) -> None:
+    check_options(*arguments)

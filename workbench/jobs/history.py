@@ -1,16 +1,16 @@
 """The runs made so far, one JSON file each: they outlive the process, and many can write at once."""
 
 import datetime
-import json
-import os
+import functools
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, user_path, write_text
+from workbench.files import PathLike
 from workbench.graph.writing import weight_bytes
+from workbench.jobs import records
 from workbench.measure.latency import SESSION_NOISE
 from workbench.measure.results import Comparison
 from workbench.model import Model
@@ -32,8 +32,7 @@ class History:
     """The folder is by default $WORKBENCH_HISTORY, or onnx-workbench/history in the user's data folder."""
 
     def __init__(self, folder: PathLike | None = None) -> None:
-        data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "onnx-workbench", "history")
-        self.folder = user_path(folder or os.environ.get("WORKBENCH_HISTORY") or data).absolute()
+        self.folder = records.folder("history", folder)
 
     def add(self, tuned: Model, comparison: Comparison, **settings: Any) -> Run:
         now = datetime.datetime.now(datetime.UTC)
@@ -46,14 +45,13 @@ class History:
             settings=settings,
         )
         stored = {
-            "version": HISTORY_VERSION,
             "when": now.isoformat(),
             "source": run.source,
             "weight_bytes": run.weight_bytes,
             "comparison": comparison.to_dict(),
             "settings": settings,
         }
-        write_text(self._file(run), json.dumps(stored))
+        records.write(self._file(run), HISTORY_VERSION, stored)
         return run
 
     def runs(self, limit: int | None = None) -> list[Run]:
@@ -62,10 +60,8 @@ class History:
         for path in sorted(self.folder.glob("*.json"), reverse=True):
             if len(found) == limit:
                 break
-            try:
-                found.append(_read(path))
-            except (OSError, ValueError, LookupError, TypeError, AttributeError, WorkbenchError):
-                continue
+            if run := records.read(path, HISTORY_VERSION, functools.partial(_run, path.stem)):
+                found.append(run)
         return found
 
     def remove(self, run: Run) -> None:
@@ -84,14 +80,11 @@ def address(model: Model) -> str:
     return str(origin.path) if origin.path and not origin.source.startswith("hf://") else origin.source
 
 
-def _read(path: Path) -> Run:
-    stored = json.loads(path.read_text(encoding="utf-8"))
-    if stored["version"] != HISTORY_VERSION:
-        raise WorkbenchError(f"{path} has format version {stored['version']}.")
+def _run(name: str, stored: dict[str, Any]) -> Run:
     before, after = map(int, stored["weight_bytes"])
     when = datetime.datetime.fromisoformat(stored["when"])
     comparison = Comparison.from_dict(stored["comparison"])
-    return Run(path.stem, when, stored["source"], (before, after), comparison, dict(stored["settings"]))
+    return Run(name, when, stored["source"], (before, after), comparison, dict(stored["settings"]))
 
 
 def contrast(older: Run, newer: Run) -> str:

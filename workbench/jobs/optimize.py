@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from workbench.files import PathLike, output_path
-from workbench.jobs.compare import compare
+from workbench.jobs.compare import compare_with
+from workbench.jobs.trials import Settings
 from workbench.measure.results import FORMAT_VERSION, Comparison
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten
-from workbench.runtime import providers
 
 
 @dataclass(frozen=True)
@@ -61,24 +61,14 @@ def optimize(
 ) -> Optimization:
     """Without `passes`, the preset "default" is applied. The other arguments are `compare`'s."""
     progress, chosen = progress or Progress(), flatten("default" if passes is None else passes)
-    providers.short_name(provider)
+    settings = Settings(provider, provider_options, None, dims, inputs, tolerance, seconds=0)
     output_path(output)
     progress.report("Loading")
     original = load(model)
     tuned = original.apply(*chosen, progress=progress.part(0.1, 0.4))
     verification = None
     if verify:
-        verification = compare(
-            original,
-            tuned,
-            provider=provider,
-            dims=dims,
-            inputs=inputs,
-            provider_options=provider_options,
-            tolerance=tolerance,
-            seconds=0,
-            progress=progress.part(0.4, 0.95),
-        )
+        verification = compare_with(settings, original, tuned, progress.part(0.4, 0.95))
         if verification.accuracy.verdict != "pass":
             return Optimization(tuned, verification, None)
     progress.report("Saving", 0.95)

@@ -1,6 +1,7 @@
 """Timing a candidate beside the original, by the best method that both allow."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from workbench.errors import RunError
 from workbench.graph import walk
@@ -16,10 +17,25 @@ from workbench.runtime.stored import Stored
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
 
 
+@dataclass(frozen=True)
+class Extent:
+    """What is timed on CUDA. A search can do with less than a report."""
+
+    graphs: bool = True  # a whole model as a CUDA graph too
+    stock: bool = True  # stock ONNX Runtime beside the fused kernel
+    kernel: bool = True  # the fused kernel, where it applies
+
+    def of(self, staged: Staged) -> Staged:
+        """With only one way to run, it is timed as a model that has no kernel."""
+        if self.kernel and self.stock:
+            return staged
+        return replace(staged, stock=staged.best if self.kernel else staged.stock, fused=None)
+
+
 def measure_latency(
     bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[Latency | None, list[str]]:
-    return measure_latencies(bench, before, [after], inputs, seconds, progress)[0]
+    return measure_latencies(bench, before, [after], inputs, seconds, Extent(), progress)[0]
 
 
 def measure_latencies(
@@ -28,13 +44,13 @@ def measure_latencies(
     afters: Sequence[Model],
     inputs: InputSet,
     seconds: float,
+    extent: Extent,
     progress: Progress,
-    graphs: bool = True,
 ) -> list[tuple[Latency | None, list[str]]]:
-    """All take turns with the original. With `graphs`, whole models are timed as CUDA graphs too."""
+    """All take turns with the original."""
     if not seconds:
         return [(None, []) for _ in afters]
-    sides = [(bench.stage(model, progress), bench.feed(inputs, model)) for model in (before, *afters)]
+    sides = [(extent.of(bench.stage(one, progress)), bench.feed(inputs, one)) for one in (before, *afters)]
     (original, original_feed), *candidates = sides
     original_nodes, *nodes = (sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, *afters))
     is_layer = min(original_nodes, max(nodes)) <= SINGLE_LAYER_NODES
@@ -58,7 +74,7 @@ def measure_latencies(
             for one, _ in candidates
         ]
         notes = [] if first else [f"The original has no latency here. {refusal}"]
-        if not (graphs and bench.provider == "cuda" and not is_layer):
+        if not (extent.graphs and bench.provider == "cuda" and not is_layer):
             return [(latency, [*notes]) for latency in latencies]
         replays = _replays(bench, sides if first else candidates, seconds / 4, progress.part(1, 1))
         baseline = replays.pop(0) if first else None

@@ -1,6 +1,6 @@
 """From rounds of timings to medians, intervals and a verdict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -37,6 +37,8 @@ class Latency:
     after_graph_ms: float | None = None
     before_graph_interval: Interval | None = None
     after_graph_interval: Interval | None = None
+    # Each round's time for before, after, stock, before_graph and after_graph. It is not stored.
+    rounds_ms: dict[str, tuple[float, ...]] = field(default_factory=dict, compare=False, repr=False)
 
 
 def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
@@ -62,6 +64,7 @@ def summarize(before: Timing | None, after: Timing, stock: Timing | None, method
         method=method,
         before_cpu_nodes=before.cpu_nodes if before else None,
         after_cpu_nodes=after.cpu_nodes,
+        rounds_ms=_rounds(before=before, after=after, stock=stock or after),
     )
 
 
@@ -74,7 +77,11 @@ def with_graph_times(latency: Latency, before: Timing | None, after: Timing | No
         latency = replace(
             latency, after_graph_ms=_median(after), after_graph_interval=_interval(_resampled(after))
         )
-    return latency
+    return replace(latency, rounds_ms=latency.rounds_ms | _rounds(before_graph=before, after_graph=after))
+
+
+def _rounds(**timings: Timing | None) -> dict[str, tuple[float, ...]]:
+    return {side: timing.rounds_ms for side, timing in timings.items() if timing}
 
 
 def _median(timing: Timing) -> float:

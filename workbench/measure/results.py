@@ -47,7 +47,10 @@ class Comparison:
         return comparison_figure(self, theme)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "provider": self.provider, **_plain(dataclasses.asdict(self))}
+        fields = _plain(dataclasses.asdict(self))
+        if self.latency:
+            del fields["latency"]["rounds_ms"]
+        return {"version": FORMAT_VERSION, "provider": self.provider, **fields}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Comparison":

@@ -1,0 +1,6 @@
+"""Getting trials measured, here or on a Dask cluster, with the store of earlier results behind both."""
+
+from workbench.jobs.trials.measurer import Measurer
+from workbench.jobs.trials.trial import Settings, Trial
+
+__all__ = ["Measurer", "Settings", "Trial"]

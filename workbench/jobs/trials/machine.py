@@ -1,0 +1,251 @@
+"""Measuring on this machine, with whatever the next trial may need kept warm."""
+
+import contextlib
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.graph import kv_cache
+from workbench.graph.summary import interface_changes
+from workbench.graph.writing import weight_bytes
+from workbench.jobs.bench import Bench
+from workbench.jobs.preparing import prepare
+from workbench.jobs.reference import Reference
+from workbench.jobs.timing import measure_latencies
+from workbench.jobs.trials import digests
+from workbench.jobs.trials.orders import Device, Heat, Order, Outcome
+from workbench.jobs.trials.rewriter import Rewriter, recipe_key
+from workbench.jobs.verifying import verify
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.inputs import InputSet
+from workbench.measure.latency import Latency
+from workbench.measure.results import Comparison
+from workbench.measure.tolerance import Tolerance, default_tolerance
+from workbench.model import Model
+from workbench.progress import Progress
+from workbench.runtime import environment, providers
+from workbench.runtime.sessions import device_id
+
+# An open session holds its weights, and buffers in proportion to its inputs, in the device's memory.
+WARM_CANDIDATES, WARM_CANDIDATE_BYTES, WARM_REFERENCE_BYTES = 24, 500_000_000, 1_000_000_000
+BRIEF_SECONDS = 1e-3
+UNVERIFIED = Accuracy("error", "Not verified.")
+
+
+@dataclass
+class _Prepared:
+    """An original at one size."""
+
+    before: Model
+    reference: Reference
+    timed: InputSet
+    notes: list[str]
+    is_sound: bool
+    with_own_cache: tuple[Reference, list[str]] | None = None
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(getattr(array, "nbytes", 0) for array in self.timed.arrays.values())
+
+
+@dataclass
+class _Candidate:
+    model: Model
+    files: set[ir.Model]  # those that were written for its sake
+    input_bytes: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return self.input_bytes + sum(map(weight_bytes, self.files))
+
+
+class Machine:
+    """Starts its worker process on the first need."""
+
+    width = 1
+    notes: Sequence[str] = ()
+
+    def __init__(self, provider: str, options: tuple[tuple[str, str], ...]) -> None:
+        self._provider, self._options = providers.short_name(provider), options
+        self._cleanup = contextlib.ExitStack()
+        self._bench: Bench | None = None
+        self._rewriter: Rewriter | None = None
+        self._prepared: dict[object, _Prepared] = {}
+        self._candidates: dict[object, _Candidate] = {}  # the last used comes last
+
+    def close(self) -> None:
+        self._bench = None
+        self._prepared.clear()
+        self._candidates.clear()
+        self._cleanup.close()
+
+    def likely_device(self, progress: Progress) -> Device:
+        if self._bench:
+            return self.device(progress)
+        provider = providers.installed()[0] if self._provider == "auto" else self._provider
+        return Device(environment.describe(provider, device_id(self._options)), digests.of_code())
+
+    def device(self, progress: Progress) -> Device:
+        return Device(self._started(progress).environment, digests.of_code())
+
+    def rewriter(self, model: Model) -> Rewriter:
+        if not (self._rewriter and self._rewriter.source is model):
+            self._rewriter = Rewriter(model)
+        return self._rewriter
+
+    def run(
+        self, heats: Sequence[Heat], progress: Progress
+    ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
+        for position, heat in enumerate(heats):
+            prefix = f"{position + 1} of {len(heats)}: " * (len(heats) > 1)
+            stage = progress.part(position / len(heats), (position + 1) / len(heats), prefix)
+            try:
+                outcome: Outcome | WorkbenchError = self.measure(heat, stage)
+            except Cancelled:
+                raise
+            except WorkbenchError as error:
+                outcome = error
+            yield position, outcome
+
+    def measure(self, heat: Heat, progress: Progress) -> Outcome:
+        models = [self._rewritten(order, progress.part(0, 0)) for order in heat]
+        prepared = [
+            self._prepare(
+                order, model, progress.part(0, 0.3) if order is heat[0] else progress.part(0.3, 0.3)
+            )
+            for order, model in zip(heat, models, strict=True)
+        ]
+        bench, first = self._started(progress), heat[0]
+        mishaps, share = bench.worker.mishaps, (0.3 if first.seconds else 0.7) / len(heat)
+        judged = []
+        for position, (order, model, ready) in enumerate(zip(heat, models, prepared, strict=True)):
+            stage = progress.part(0.3 + position * share, 0.3 + (position + 1) * share)
+            judged.append(self._judge(bench, order, model, ready, stage))
+        with bench.noting() as timing_notes:
+            latencies = _time(bench, first, models, prepared[0].timed, progress.part(0.6, 1))
+        comparisons = []
+        for order, model, ready, (accuracy, why), (latency, how) in zip(
+            heat, models, prepared, judged, latencies, strict=True
+        ):
+            changes = interface_changes(order.before.ir, model.ir)
+            comparisons.append(
+                Comparison(
+                    model=order.before.name,
+                    fingerprint=order.before.fingerprint,
+                    passes=order.passes,
+                    dims=prepared[0].timed.dims,
+                    environment=bench.environment,
+                    accuracy=accuracy,
+                    latency=latency,
+                    notes=tuple(
+                        dict.fromkeys((*bench.notes, *ready.notes, *why, *timing_notes, *how, *changes))
+                    ),
+                )
+            )
+        self._cool(bench, progress)
+        is_sound = bench.worker.mishaps == mishaps and all(ready.is_sound for ready in prepared)
+        return Outcome(tuple(comparisons), is_sound)
+
+    def _started(self, progress: Progress) -> Bench:
+        if not self._bench:
+            self._bench = self._cleanup.enter_context(Bench(self._provider, dict(self._options), progress))
+        return self._bench
+
+    def _rewritten(self, order: Order, progress: Progress) -> Model:
+        if isinstance(order.after, Model):
+            return order.after
+        if warm := self._candidates.get(_key(order)):
+            return warm.model
+        return self.rewriter(order.before).apply(order.after, progress)
+
+    def _prepare(self, order: Order, after: Model, progress: Progress) -> _Prepared:
+        """Candidates share a reference where they take inputs of the same sizes."""
+        before, arrays = order.before, order.inputs.arrays if order.inputs else None
+        sizes = frozenset((item.name, item.axes) for item in kv_cache.inputs_as_growing(after.ir))
+        given = frozenset(order.dims.items()), order.inputs and order.inputs.digest
+        key = before, given, sizes, kv_cache.find(after.ir).static_length
+        if key in self._prepared:
+            return self._prepared[key]
+        if not any(ready.before is before for ready in self._prepared.values()):
+            self._make_room()
+        bench = self._started(progress)
+        mishaps = bench.worker.mishaps
+        bench.file(before.ir)
+        with bench.noting() as notes:
+            reference, timed = prepare(bench, before, after, order.dims, arrays, progress)
+        prepared = _Prepared(before, reference, timed, notes, bench.worker.mishaps == mishaps)
+        if prepared.is_sound or not reference.failure:
+            self._prepared[key] = prepared
+        return prepared
+
+    def _make_room(self) -> None:
+        """Before another model. Only the end of the worker process is sure to free a device's memory."""
+        originals = {ready.before.ir for ready in self._prepared.values()}
+        inputs = sum(ready.input_bytes for ready in self._prepared.values())
+        if inputs + sum(map(weight_bytes, originals)) > WARM_REFERENCE_BYTES:
+            self.close()
+
+    def _judge(
+        self, bench: Bench, order: Order, after: Model, prepared: _Prepared, progress: Progress
+    ) -> tuple[Accuracy, Sequence[str]]:
+        """The accuracy and its notes. From here on the candidate's files are known to be its own."""
+        candidate = self._candidates.pop(_key(order), None) or _Candidate(after, set())
+        self._candidates[_key(order)], others = candidate, bench.files()
+        candidate.input_bytes = max(candidate.input_bytes, prepared.input_bytes)
+        try:
+            bench.file(after.ir)
+            if order.verified:
+                return order.verified.accuracy, order.verified.notes
+            return _verify(bench, order, after, prepared, progress) if order.verify else (UNVERIFIED, ())
+        finally:
+            candidate.files |= bench.files() - others
+
+    def _cool(self, bench: Bench, progress: Progress) -> None:
+        """Close the sessions of the candidates that have waited longest."""
+        warm = self._candidates
+        while len(warm) > WARM_CANDIDATES or sum(one.bytes for one in warm.values()) > WARM_CANDIDATE_BYTES:
+            originals = {ready.before.ir for ready in self._prepared.values()}
+            bench.drop(warm.pop(next(iter(warm))).files - originals, progress)
+
+
+def _key(order: Order) -> object:
+    return order.after if isinstance(order.after, Model) else (order.before, recipe_key(order.after))
+
+
+def _time(
+    bench: Bench, order: Order, models: Sequence[Model], inputs: InputSet, progress: Progress
+) -> list[tuple[Latency | None, list[str]]]:
+    """One that does not run spoils the turns of all, so then the others go again without it."""
+
+    def timed(chosen: Sequence[Model], seconds: float) -> list[tuple[Latency | None, list[str]]]:
+        return measure_latencies(bench, order.before, chosen, inputs, seconds, order.extent, progress)
+
+    together = timed(models, order.seconds)
+    if len(models) == 1 or together[0][0] or not order.seconds:
+        return together
+    alone = [timed([model], BRIEF_SECONDS)[0] for model in models]
+    running = [model for model, (latency, _) in zip(models, alone, strict=True) if latency]
+    again = iter(timed(running, order.seconds) if running else ())
+    return [next(again) if latency else (None, why) for latency, why in alone]
+
+
+def _verify(
+    bench: Bench, order: Order, after: Model, prepared: _Prepared, progress: Progress
+) -> tuple[Accuracy, list[str]]:
+    usual = order.usual or default_tolerance(order.before, after)
+    allowed = usual if order.tolerance is None else Tolerance(order.tolerance, "as asked")
+    judge, remarks = prepared.reference, list[str]()
+    if usual.is_lossy and not order.inputs:
+        if not prepared.with_own_cache:
+            mishaps = bench.worker.mishaps
+            with bench.noting() as notes:
+                prepared.with_own_cache = judge.with_own_cache(progress), notes
+            prepared.is_sound &= bench.worker.mishaps == mishaps
+        judge, remarks = prepared.with_own_cache
+    with bench.noting() as notes:
+        accuracy = verify(bench, judge, after, allowed, progress)
+    if accuracy.verdict == "fail" and allowed.is_lossy and not order.inputs:
+        notes.append("Generated inputs can overstate what a lossy pass costs. Try real ones.")
+    return accuracy, [*remarks, *notes]

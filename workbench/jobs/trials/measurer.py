@@ -1,0 +1,232 @@
+"""The one way in which jobs get trials measured."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from workbench.errors import WorkbenchError
+from workbench.jobs.timing import Extent
+from workbench.jobs.trials import digests
+from workbench.jobs.trials.machine import Machine
+from workbench.jobs.trials.orders import Device, Inputs, Order, Outcome, Place
+from workbench.jobs.trials.rewriter import recipe_key
+from workbench.jobs.trials.store import Store
+from workbench.jobs.trials.trial import Settings, Trial
+from workbench.measure import user_inputs
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.inputs import InputMaker
+from workbench.measure.results import Comparison
+from workbench.measure.tolerance import default_tolerance
+from workbench.model import Model
+from workbench.passes import PASSES
+from workbench.passes.base import Pass
+from workbench.progress import Progress
+from workbench.recipes import flatten
+from workbench.runtime.environment import Environment
+from workbench.runtime.sessions import as_options
+
+
+class Measurer:
+    """Open it with `with`. Its process, references and sessions last from call to call.
+
+    A trial that it has verified keeps that accuracy when it is timed again. Without `remember`, it
+    neither reads nor writes the store.
+    """
+
+    def __init__(self, settings: Settings, *, remember: bool = True) -> None:
+        self._settings, self._options = settings, as_options(settings.provider_options)
+        self._store = Store() if remember else None
+        self._machine = Machine(settings.provider, self._options)
+        self._place: Place = self._machine
+        self._verified: dict[object, Comparison] = {}
+        self._inputs: dict[object, tuple[object, Inputs]] = {}
+        self._makers: dict[Model, InputMaker] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._place.close()
+
+    @property
+    def width(self) -> int:
+        """How many trials run at once."""
+        return self._place.width
+
+    def environment(self, progress: Progress | None = None) -> Environment:
+        return self._place.device(progress or Progress()).environment
+
+    def rewritten(
+        self, model: Model, passes: Sequence[str | Pass], progress: Progress | None = None
+    ) -> Model:
+        return self._machine.rewriter(model).apply(flatten(passes), progress or Progress())
+
+    def all(
+        self,
+        trials: Sequence[Trial],
+        progress: Progress | None = None,
+        *,
+        fresh: bool | None = None,
+        strict: bool = True,
+    ) -> list[Comparison]:
+        """As `each`, in the order of the trials."""
+        found = dict(self.each(trials, progress, fresh=fresh, strict=strict))
+        return [found[position] for position in range(len(trials))]
+
+    def each(
+        self,
+        trials: Sequence[Trial],
+        progress: Progress | None = None,
+        *,
+        fresh: bool | None = None,
+        strict: bool = True,
+    ) -> Iterator[tuple[int, Comparison]]:
+        """Each trial's position and result, as they finish. A crash costs only its own result.
+
+        Unless `strict`, so does a trial that cannot be made: its verdict is "error".
+        """
+        progress, fresh = progress or Progress(), self._settings.fresh if fresh is None else fresh
+        waiting: dict[int, Order] = {}
+        for position, trial in enumerate(trials):
+            try:
+                waiting[position] = self._order(trial, fresh)
+            except WorkbenchError as error:
+                if strict:
+                    raise
+                passes = tuple(map(str, trial.passes))
+                yield position, self._refusal(trial.model, passes, trial.dims, error, progress)
+        if waiting and not fresh:
+            yield from self._take_stored(waiting, self._place.likely_device(progress), progress)
+        if waiting:
+            device = self._place.device(progress)
+            if not fresh:
+                yield from self._take_stored(waiting, device, progress)
+            yield from self._measure(waiting, device, strict, progress)
+        progress.report("Done", 1.0)
+
+    def race(self, trials: Sequence[Trial], progress: Progress | None = None) -> list[Comparison]:
+        """Time the trials and their original in turns, now and on one worker, for the first's `seconds`."""
+        orders = [self._order(trial, fresh=False) for trial in trials]
+        if not orders:
+            return []
+        if len({(order.before, frozenset(order.dims.items()), order.inputs) for order in orders}) > 1:
+            raise ValueError("The trials of a race share their model, sizes and inputs.")
+        progress = progress or Progress()
+        ((_, outcome),) = self._place.run([orders], progress)
+        if isinstance(outcome, WorkbenchError):
+            raise outcome
+        return [self._noted(comparison) for comparison in outcome.comparisons]
+
+    def stored(self, trials: Sequence[Trial]) -> list[dict[str, Comparison]]:
+        """For each trial, its stored result on every device that has run it. Nothing is measured."""
+        store, orders = Store(), [self._order(trial, fresh=True) for trial in trials]
+        return [
+            {name: _named(found, order) for name, found in store.on_every_device(self._name(order)).items()}
+            for order in orders
+        ]
+
+    def _order(self, trial: Trial, fresh: bool) -> Order:
+        model, dims = trial.model, dict[str, int]()
+        if trial.dims:
+            if model not in self._makers:
+                self._makers = {model: InputMaker(model)}
+            dims = self._makers[model].dimensions.check(trial.dims)
+        after = trial.after or tuple(flatten(trial.passes))
+        if isinstance(after, tuple) and any(type(one) not in PASSES for one in after):
+            after = self.rewritten(model, after)  # its text does not say what the user's own pass does
+        inputs, extent = self._read_inputs(trial), Extent(trial.graphs, trial.stock, trial.kernel)
+        order = Order(model, after, dims, inputs, trial.tolerance, trial.seconds, trial.verify, extent)
+        verified = self._verified.get(_verdict_key(order))
+        return order if not verified or (fresh and verified.stored) else replace(order, verified=verified)
+
+    def _read_inputs(self, trial: Trial) -> Inputs | None:
+        if (given := trial.inputs) is None:
+            return None
+        key = trial.model, given if isinstance(given, str | os.PathLike) else id(given)
+        if key not in self._inputs:
+            arrays = user_inputs.read(given, trial.model.ir)
+            self._inputs[key] = (
+                given,
+                Inputs(arrays, digests.of_arrays(arrays)),
+            )  # kept, so that its id is too
+        return self._inputs[key][1]
+
+    def _name(self, order: Order) -> str:
+        """In the store: all that decides the result, but for the device."""
+        after = order.after
+        return digests.of_json(
+            digests.of_model(order.before),
+            order.passes,
+            isinstance(after, Model)
+            and (digests.of_model(after), vars(default_tolerance(order.before, after))),
+            order.dims,
+            order.inputs and order.inputs.digest,
+            [None if number is None else float(number) for number in (order.tolerance, order.seconds)],
+            [order.verify or bool(order.verified), vars(order.extent)],
+            {key: value for key, value in self._options if key != "device_id"},
+        )
+
+    def _take_stored(
+        self, waiting: dict[int, Order], device: Device, progress: Progress
+    ) -> Iterator[tuple[int, Comparison]]:
+        for position, order in list(waiting.items()):
+            progress.raise_if_cancelled()
+            if self._store and (found := self._store.find(self._name(order), device)):
+                del waiting[position]
+                if order.verify:
+                    self._verified.setdefault(_verdict_key(order), found)
+                yield position, _named(found, order)
+
+    def _measure(
+        self, waiting: Mapping[int, Order], device: Device, strict: bool, progress: Progress
+    ) -> Iterator[tuple[int, Comparison]]:
+        positions, orders = list(waiting), list(waiting.values())
+        with contextlib.closing(self._place.run([[order] for order in orders], progress)) as outcomes:
+            for index, outcome in outcomes:
+                order = orders[index]
+                if isinstance(outcome, Outcome):
+                    (comparison,) = outcome.comparisons
+                    result = self._keep(order, device, comparison) if outcome.is_sound else comparison
+                elif strict:
+                    raise outcome
+                else:
+                    result = self._refusal(order.before, order.passes, order.dims, outcome, progress)
+                yield positions[index], self._noted(result)
+
+    def _keep(self, order: Order, device: Device, comparison: Comparison) -> Comparison:
+        if order.verify and not order.verified:
+            self._verified[_verdict_key(order)] = comparison
+        try:
+            if self._store:
+                self._store.add(self._name(order), device, comparison)
+        except WorkbenchError as error:
+            return replace(comparison, notes=(*comparison.notes, f"The result is not in the store. {error}"))
+        return comparison
+
+    def _noted(self, comparison: Comparison) -> Comparison:
+        return replace(comparison, notes=(*comparison.notes, *self._place.notes))
+
+    def _refusal(
+        self,
+        model: Model,
+        passes: tuple[str, ...],
+        dims: Mapping[str, int] | None,
+        error: WorkbenchError,
+        progress: Progress,
+    ) -> Comparison:
+        where, sizes = self.environment(progress), dict(dims) if isinstance(dims, Mapping) else {}
+        return Comparison(
+            model.name, model.fingerprint, passes, sizes, where, Accuracy("error", str(error)), None
+        )
+
+
+def _verdict_key(order: Order) -> object:
+    after = order.after if isinstance(order.after, Model) else recipe_key(order.after)
+    return order.before, after, frozenset(order.dims.items()), order.inputs, order.tolerance
+
+
+def _named(stored: Comparison, order: Order) -> Comparison:
+    """The same content may have been measured under another name."""
+    return replace(stored, model=order.before.name)

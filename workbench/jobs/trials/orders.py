@@ -1,0 +1,91 @@
+"""What a `Measurer` and the places that measure for it say to each other."""
+
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from workbench.errors import WorkbenchError
+from workbench.jobs.timing import Extent
+from workbench.measure.results import Comparison
+from workbench.measure.tolerance import Tolerance
+from workbench.model import Model
+from workbench.passes.base import Pass
+from workbench.progress import Progress
+from workbench.runtime.environment import Environment
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The user's arrays, as the model takes them."""
+
+    arrays: Mapping[str, Any]
+    digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A trial that has been read and checked."""
+
+    before: Model
+    after: Model | tuple[Pass, ...]
+    dims: dict[str, int]
+    inputs: Inputs | None
+    tolerance: float | None
+    seconds: float
+    verify: bool
+    extent: Extent
+    verified: Comparison | None = None  # an earlier result, whose accuracy still holds
+    usual: Tolerance | None = None  # for a model that has travelled, and left its steps behind
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        if isinstance(self.after, Model):
+            return self.after.passes_since(self.before)
+        return tuple(map(str, self.after))
+
+
+Heat = Sequence[Order]
+"""Orders that take turns on one clock. Most heats hold one."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    comparisons: tuple[Comparison, ...]  # one for each order of the heat
+    is_sound: bool  # false where the machine failed, so that another try might end otherwise
+
+
+@dataclass(frozen=True)
+class Device:
+    """Results may stand beside each other only where this is the same."""
+
+    environment: Environment
+    code: str  # a digest of the code that rewrites and measures there
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        where = self.environment
+        return where.provider, where.device, *map("=".join, sorted(where.versions.items())), self.code
+
+
+class Place(Protocol):
+    """This machine, or a cluster."""
+
+    @property
+    def width(self) -> int:
+        """How many heats run at once."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the user should know of the place as it is today."""
+
+    def likely_device(self, progress: Progress) -> Device:
+        """As far as that is known without starting anything slow."""
+
+    def device(self, progress: Progress) -> Device: ...
+
+    def run(
+        self, heats: Sequence[Heat], progress: Progress
+    ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
+        """Each heat's position and its end, once, as they finish."""
+
+    def close(self) -> None: ...
