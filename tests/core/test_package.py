@@ -14,7 +14,7 @@ LAYERS = [
     "graph",
     "passes",
     "recipes",
-    "model",
+    "model registration",
     "kernels",
     "runtime",
     "measure",
@@ -22,7 +22,7 @@ LAYERS = [
     "jobs",
     "reports",
     "api",
-    "widgets cli __main__ __init__",
+    "widgets cli lessons __main__ __init__",
 ]
 
 

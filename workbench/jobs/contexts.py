@@ -29,7 +29,7 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
         limits = (dimensions.position_table.safe, dimensions.capacity, kv_cache.find(after.ir).static_length)
         longest = min(filter(None, (*limits, LONGEST_ON_CPU if bench.provider == "cpu" else LENGTHS[-1])))
         lengths = [*(length for length in LENGTHS if length < longest), longest]
-        rate, points = _memory_rate(bench, progress.part(0, 0.1, "Memory: ")), []
+        rate, points = memory_rate(bench, progress.part(0, 0.1, "Memory: ")), []
         for position, length in enumerate(lengths):
             start, end = (0.1 + 0.9 * done / len(lengths) for done in (position, position + 1))
             sizes = dimensions.solve({}, {Kind.BATCH: 1, Kind.NEW: 1, Kind.PAST: length - 1})
@@ -44,7 +44,7 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
         return ContextCurve(tuple(points), rate, bench.environment)
 
 
-def _memory_rate(bench: Bench, progress: Progress) -> float:
+def memory_rate(bench: Bench, progress: Progress) -> float:
     """Bytes a second. A sum is the faster on a CPU, where it uses every core, and a copy on a GPU."""
     head = f'<ir_version: 8, opset_import: ["": 11]> g (float{list(_ROWS)} x) => (float[] y)'
     summing, copying = (

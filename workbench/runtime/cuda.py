@@ -31,6 +31,12 @@ def stream(device: int) -> int:
     return int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
 
+def multiprocessors(device: int) -> int:
+    _checked(driver.cuInit(0))
+    count = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    return int(_checked(driver.cuDeviceGetAttribute(count, _checked(driver.cuDeviceGet(device)))))
+
+
 class Graph:
     """One run of a session on the shared stream, captured so that it can be replayed without the host.
 

@@ -1,0 +1,19 @@
+"""The lessons' pictures. They draw the numbers that a cell gives them, and compute nothing that it teaches."""
+
+from workbench.lessons.draw.attention import multiprocessors, split_curve, weights
+from workbench.lessons.draw.charts import bars, curves, latencies, similarities, speedups
+from workbench.lessons.draw.memory import byte, gather, levels
+
+__all__ = [
+    "bars",
+    "byte",
+    "curves",
+    "gather",
+    "latencies",
+    "levels",
+    "multiprocessors",
+    "similarities",
+    "speedups",
+    "split_curve",
+    "weights",
+]

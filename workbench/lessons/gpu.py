@@ -1,0 +1,129 @@
+"""The lessons' GPU runs: measured live where CUDA works, and otherwise replayed from recordings."""
+
+import dataclasses
+import functools
+import hashlib
+import importlib.resources
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, user_path, write_text
+from workbench.graph import walk
+from workbench.jobs.bench import Bench
+from workbench.jobs.compare import compare
+from workbench.jobs.contexts import memory_rate
+from workbench.jobs.sweep import sweep
+from workbench.measure.results import Comparison, Sweep
+from workbench.model import Model
+from workbench.progress import Progress
+from workbench.runtime import host, providers
+from workbench.runtime.environment import Environment
+
+FORMAT_VERSION = 1
+PROVIDER = "cuda"
+SECONDS = 0.15  # of timing for each model: a GPU is steady
+Stored = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Card:
+    environment: Environment
+    multiprocessors: int
+    bytes_per_second: float  # read and written by a large copy
+    recorded: bool
+
+    def __str__(self) -> str:
+        environment = self.environment
+        return (
+            f"{environment.device} ({f'recorded {environment.date}' if self.recorded else 'measured here'})"
+        )
+
+
+class GPU:
+    """`compare` and `sweep` on CUDA. A recording is replayed only for the same graph, passes and sizes."""
+
+    def __init__(self) -> None:
+        self.live = providers.trouble(PROVIDER) is None and host.has_events(PROVIDER)
+        self._measured: dict[str, Stored] = {}
+
+    def card(self) -> Card:
+        stored = self._result(["card"], _measure_card)
+        environment = Environment(**stored["environment"])
+        return Card(environment, stored["multiprocessors"], stored["bytes_per_second"], not self.live)
+
+    def compare(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Comparison:
+        stored = self._result(
+            ["compare", _identity(before), _identity(after), dims],
+            lambda: compare(before, after, provider=PROVIDER, dims=dims, seconds=SECONDS).to_dict(),
+        )
+        return replace(Comparison.from_dict(stored), recorded=not self.live)
+
+    def sweep(self, model: Model, passes: str, dims: Mapping[str, int] | None = None) -> Sweep:
+        stored = self._result(
+            ["sweep", _identity(model), passes, dims],
+            lambda: sweep(model, passes, provider=PROVIDER, dims=dims, seconds=SECONDS).to_dict(),
+        )
+        return Sweep(
+            tuple(replace(trial, recorded=not self.live) for trial in Sweep.from_dict(stored).trials)
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write all that was measured live, in the form of the shipped recordings."""
+        entries = ({"version": FORMAT_VERSION, "of": of, "result": r} for of, r in self._measured.items())
+        write_text(user_path(path), "".join(f"{json.dumps(entry)}\n" for entry in entries))
+
+    def _result(self, question: list[object], measure: Callable[[], Stored]) -> Stored:
+        key = json.dumps(question, sort_keys=True)
+        if self.live:
+            self._measured[key] = measure()
+        elif key not in _recordings():
+            raise WorkbenchError(
+                "CUDA does not work here, and no GPU run was recorded for this model with these passes and "
+                "sizes. Put the cell back as it was, or measure on the CPU with wb in place of gpu."
+            )
+        return (self._measured if self.live else _recordings())[key]
+
+    def __repr__(self) -> str:
+        if self.live:
+            return "CUDA works here, so every GPU figure below is measured live."
+        return (
+            "CUDA does not work here, so the GPU figures below are recordings, and each says so. "
+            "`workbench doctor` tells what a live run needs."
+        )
+
+    _repr_markdown_ = __repr__
+
+
+def _identity(model: Model) -> list[str]:
+    """What decides a model's speed: its graph, its indices and shapes, and its passes."""
+    digest = hashlib.sha256(model.original.fingerprint.encode())
+    for tensor in walk.tensors(model.original.ir):
+        if tensor.dtype == ir.DataType.INT64:
+            digest.update(tensor.tobytes())
+    if any(not type(step.applied).__module__.startswith("workbench.") for step in model.steps):
+        # A reader's pass can change and keep its text form.
+        digest.update(" ".join(node.op_type for node in walk.nodes(model.ir.graph)).encode())
+    return [model.name, digest.hexdigest()[:16], *(step.text for step in model.steps)]
+
+
+def _measure_card() -> Stored:
+    from workbench.runtime import cuda
+
+    with Bench(PROVIDER, None, Progress()) as bench:
+        return {
+            "environment": dataclasses.asdict(bench.environment),
+            "multiprocessors": cuda.multiprocessors(0),
+            "bytes_per_second": memory_rate(bench, Progress()),
+        }
+
+
+@functools.cache
+def _recordings() -> dict[str, Stored]:
+    files = (importlib.resources.files("workbench.notebooks") / "recorded").iterdir()
+    lines = (line for f in files if f.name.endswith(".jsonl") for line in f.read_text("utf-8").splitlines())
+    return {entry["of"]: entry["result"] for entry in map(json.loads, lines)}
