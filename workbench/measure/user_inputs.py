@@ -24,14 +24,14 @@ def read(inputs: UserInputs, model: ir.Model) -> dict[str, Any]:
         raise WorkbenchError(
             f"Inputs are an .npz file or a dict of arrays by name, not {type(inputs).__name__}."
         )
-    given = inputs if isinstance(inputs, Mapping) else _read_npz(inputs)
+    given = inputs if isinstance(inputs, Mapping) else read_npz(inputs)
     values = {value.name or "": value for value in model.graph.inputs}
     for name in given.keys() - values.keys():
         raise unknown("input", name, values)
     return {name: _conformed(signature.describe(values[name]), array) for name, array in given.items()}
 
 
-def _read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
+def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
     path = user_path(source)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
