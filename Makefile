@@ -8,13 +8,15 @@ GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1)
 BUILD := $(if $(filter 1,$(GPU)),gpu,cpu)
 SYNC_gpu := --extra gpu --no-install-package onnxruntime
 
-.PHONY: lab test lint setup
+.PHONY: lab test pytest lint setup
 
 lab: setup
 	$(BIN)/workbench lab $(ARGS)
 
-test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+test: lint pytest
+
+pytest: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # mypy cannot follow the folders that install under `workbench.*`, so it reads an installed copy.
 lint: setup

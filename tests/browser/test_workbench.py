@@ -61,6 +61,7 @@ def test_the_main_job(ui, tmp_path):
         assert "decoder-tuned-export/latency.png" in archive.namelist()
 
 
+@pytest.mark.parametrize("ui", ["voila", pytest.param("in_lab", marks=pytest.mark.slow)], indirect=True)
 def test_editing_the_passes_and_reading_the_graph(ui):
     ui.add_pass("cleanup")
     expect(ui.passes).to_have_text(["flash-decoding", "gather-rewrite", "zero-point", "cleanup"])
@@ -109,6 +110,7 @@ def test_editing_the_passes_and_reading_the_graph(ui):
     expect(ui.button("decoder")).to_be_visible()
 
 
+@pytest.mark.parametrize("ui", ["voila", pytest.param("in_lab", marks=pytest.mark.slow)], indirect=True)
 def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     ui.open(stack(30).save(ui.folder / "stack.onnx"))
     expect(ui.pane("before")).to_contain_text(re.compile(r"\d+ of 2,\d\d\d nodes"))

@@ -11,9 +11,12 @@ from tests.helpers import op_types, run
 from workbench.graph import flash_call
 
 SIZES = [(2, 3, 6), (1, 1, 40), (3, 9, 0)]  # batch, new tokens, past tokens
+QUICK = [e for e in EXPORTS if e.exporter == "torchscript" or e.architecture in ("gemma2", "opt", "vit")]
 
 
-@pytest.fixture(params=EXPORTS, ids=str)
+@pytest.fixture(
+    params=[e if e in QUICK else pytest.param(e, marks=pytest.mark.slow) for e in EXPORTS], ids=str
+)
 def export(request, tmp_path_factory):
     """The model, how many attentions it has, and inputs of several sizes."""
     model = wb.load(request.param.path(tmp_path_factory.getbasetemp()))

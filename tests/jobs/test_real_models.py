@@ -18,15 +18,23 @@ def test_minilm_from_the_hub(tmp_path, capsys):
 
 
 @pytest.mark.exports
-def test_smollm2_says_the_same_after_flash_decoding_and_after_the_preset(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("distilbert/distilgpt2", 6),
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", 30, marks=pytest.mark.slow),
+    ],
+)
+def test_a_decoder_says_the_same_after_flash_decoding_and_after_the_preset(tmp_path, name, layers):
     from transformers import AutoTokenizer
 
-    wb.export("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)
+    wb.export(name, tmp_path)
     model = wb.load(tmp_path / "model.onnx")
     split = model.apply("flash-decoding:splits=4")
-    assert len(split.steps[0].rewritten) == 30
+    assert len(split.steps[0].rewritten) == layers
     tokenizer = AutoTokenizer.from_pretrained(tmp_path, padding_side="left")
-    batch = tokenizer(["A short history of the printing press:", "Rivers"], padding=True)
+    tokenizer.pad_token = tokenizer.eos_token
+    batch = tokenizer(["A short history of the printing press begins in", "Rivers"], padding=True)
     want = wb.generate(model, max_new_tokens=64, **batch).tokens
     assert len(set(want[0])) > 10
     np.testing.assert_array_equal(wb.generate(split, batch["input_ids"][0], 32).tokens, want[:1, :32])
