@@ -61,17 +61,21 @@ def measuring(
     tolerance: float | None,
 ) -> dict[str, Any]:
     """The keyword arguments of the jobs that measure."""
-    sizes = _pairs("--dim", dims)
-    for name, size in sizes.items():
-        if not (size.isascii() and size.isdigit() and len(size) < 19):
-            raise WorkbenchError(f"--dim {name} needs a whole number from 0, not {size!r}.")
     return {
         "provider": provider,
         "provider_options": _pairs("--provider-option", provider_options),
-        "dims": {name: int(size) for name, size in sizes.items()},
+        "dims": sizes("--dim", dims),
         "inputs": inputs,
         "tolerance": tolerance,
     }
+
+
+def sizes(flag: str, texts: list[str] | None) -> dict[str, int]:
+    given = _pairs(flag, texts)
+    for name, size in given.items():
+        if not (size.isascii() and size.isdigit() and len(size) < 19):
+            raise WorkbenchError(f"{flag} {name} needs a whole number from 0, not {size!r}.")
+    return {name: int(size) for name, size in given.items()}
 
 
 def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
