@@ -1,56 +1,73 @@
 """The public names, all reached as `workbench.NAME`."""
 
 from workbench.errors import Cancelled, RunError, WorkbenchError
+from workbench.graph.walk import is_op
 from workbench.jobs.compare import compare
 from workbench.jobs.export import export
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.optimize import optimize
+from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
+from workbench.jobs.tasks import evaluate
 from workbench.measure.inputs import make_inputs, open_dimensions
+from workbench.measure.rates import Suite
 from workbench.measure.results import Comparison, Sweep
+from workbench.measure.scores import Evaluation
 from workbench.model import Model, load
+from workbench.passes.base import NodePass, Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.fix_dims import FixDims
 from workbench.passes.flash_decoding import FlashDecoding
 from workbench.passes.fp16 import Float16
 from workbench.passes.fuse import Fuse
 from workbench.passes.gather_rewrite import GatherRewrite
+from workbench.passes.options import option
 from workbench.passes.quantize import Quantize
 from workbench.passes.record import Step
 from workbench.passes.static_cache import StaticCache
 from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
+from workbench.registration import register
 from workbench.runtime.sessions import session
 
 __all__ = [
     "Cancelled",
     "Cleanup",
     "Comparison",
+    "Evaluation",
     "FixDims",
     "FlashDecoding",
     "Float16",
     "Fuse",
     "GatherRewrite",
     "Model",
+    "NodePass",
+    "Pass",
     "Progress",
     "Quantize",
     "Recipe",
     "RunError",
     "StaticCache",
     "Step",
+    "Suite",
     "Sweep",
     "WorkbenchError",
     "ZeroPoint",
     "compare",
+    "evaluate",
     "export",
     "generate",
     "inspect",
+    "is_op",
     "load",
     "make_inputs",
     "open_dimensions",
     "optimize",
+    "option",
+    "register",
     "session",
+    "suite",
     "sweep",
 ]

@@ -2,7 +2,19 @@
 
 import typer
 
-from workbench.cli import compare, doctor, export, inspect, kernels, lab, optimize, passes, sweep
+from workbench.cli import (
+    compare,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    kernels,
+    lab,
+    optimize,
+    passes,
+    suite,
+    sweep,
+)
 
 app = typer.Typer(
     help="Rewrite an ONNX model, measure what that did, and export it.",
@@ -17,6 +29,8 @@ app.command()(inspect.inspect)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(sweep.sweep)
+app.command()(evaluate.evaluate)
+app.command()(suite.suite)
 app.command()(passes.passes)
 app.command()(export.export)
 app.command()(kernels.kernels)

@@ -52,6 +52,12 @@ def print_json(content: dict[str, Any]) -> None:
     _Console().out(json.dumps(content, indent=2, allow_nan=False), highlight=False)
 
 
+def print_document(text: str) -> None:
+    """Markdown or CSV, whose lines no terminal may break."""
+    for line in text.removesuffix("\n").split("\n"):
+        _Console().out(_text(line).plain, highlight=False)
+
+
 def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None:
     """One line, which a terminal breaks between words. A part may come with a style."""
     pieces = (_text(part) if isinstance(part, str) else _text(*part) for part in parts)

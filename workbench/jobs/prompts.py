@@ -1,13 +1,15 @@
 """Between text and token ids, with the tokenizer that came with a model."""
 
 import contextlib
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from workbench.errors import WorkbenchError
-from workbench.graph import hub
+from workbench.files import PathLike, read_text, user_path
 from workbench.model import Model
 
 FILE = "tokenizer.json"
@@ -17,11 +19,7 @@ class Vocabulary:
     """A model that has no tokenizer.json beside it, or one folder up, speaks in token ids."""
 
     def __init__(self, model: Model) -> None:
-        path = _find(model)
-        try:
-            self._tokenizer = Tokenizer.from_file(str(path)) if path else None
-        except Exception as error:  # it raises nothing more specific
-            raise WorkbenchError(f"Cannot read the tokenizer {path}: {error}.") from error
+        self._tokenizer = find_tokenizer(None, model)
 
     def encode(self, prompt: str) -> list[int]:
         words = prompt.replace(",", " ").split()
@@ -38,10 +36,55 @@ class Vocabulary:
         return "".join(f" {one}" for one in ids)
 
 
-def _find(model: Model) -> Path | None:
+def find_tokenizer(named: PathLike | None, *models: Model) -> Tokenizer | None:
+    """The one that the user named, or else one that came with a model. It neither pads nor cuts."""
+    path = _named(named) if named else next(filter(None, (companion(model, FILE) for model in models)), None)
+    if path is None:
+        return None
+    content = read_text(path)
+    try:
+        tokenizer = Tokenizer.from_str(content)
+    except Exception as error:  # it raises nothing more specific
+        raise WorkbenchError(f"Cannot read the tokenizer {path}: {error}.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def load_tokenizer(named: PathLike | None, *models: Model) -> Tokenizer:
+    if (tokenizer := find_tokenizer(named, *models)) is None:
+        raise WorkbenchError(
+            f"Text needs a tokenizer, and {models[0].name} has no {FILE} beside it. "
+            "Name one (a file, a folder or hf://OWNER/REPO), or give token ids in an .npz file."
+        )
+    return tokenizer
+
+
+def pad_id(tokenizer: Tokenizer) -> int:
+    found = (tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
+    return next((number for number in found if number is not None), 0)
+
+
+def companion(model: Model, name: str) -> Path | None:
+    """A file at the root of the model's hub repository, beside the model, or one folder up."""
     source, path = model.origin.source, model.origin.path
     if source.startswith("hf://"):
         with contextlib.suppress(WorkbenchError):
-            return hub.download("/".join([*source.split("/")[:4], FILE]))
-    candidates = [folder / FILE for folder in path.parents[:2]] if path else []
+            return _download("/".join([*source.split("/")[:4], name]))
+    candidates = [folder / name for folder in path.parents[:2]] if path else []
     return next(filter(Path.is_file, candidates), None)
+
+
+def _named(source: PathLike) -> Path:
+    text, path = os.fspath(source), user_path(source)
+    if text.startswith("hf://"):
+        return _download(text if text.lower().endswith(".json") else f"{text.rstrip('/')}/{FILE}")
+    if not path.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and path.suffix.lower() != ".json":
+        raise WorkbenchError(f"There is no tokenizer at {text}. For one on the hub, write hf://{text}.")
+    return path / FILE if path.is_dir() else path
+
+
+def _download(address: str) -> Path:
+    from workbench.graph import hub  # which is slow to import
+
+    return hub.download(address)

@@ -1,7 +1,8 @@
-"""A greedy decoding loop. It runs in the worker, and keeps the cache on the device between steps."""
+"""Driving a decoder, to generate or to score. It runs in the worker, with the cache on the device."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from workbench.runtime.binding import Binding
 from workbench.runtime.sessions import Target
 
 Ids = npt.NDArray[np.int64]
+_READS_AHEAD = 0.05  # of the range of the logits; quantised activations alone move them by less
 _STEP_ROLES = (
     Role.TOKENS,
     Role.POSITIONS,
@@ -50,17 +52,18 @@ class Plan:
     present_of: dict[str, str]  # the output that becomes each cache input
     logits: str
     capacity: int | None  # of a static cache
+    fixed_step: int | None  # the number of tokens in a run, where the model takes only one number
 
 
-def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int) -> Plan:
+def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: str = "generate") -> Plan:
     dimensions = Dimensions(model, Facts(model))
     for item in dimensions.inputs:
         if item.role not in (*_STEP_ROLES, Role.CACHE) or item.is_encoder_side:
             raise WorkbenchError(
-                f"generate drives decoder-only models, and cannot fill the input {item.name!r}."
+                f"{job} drives decoder-only models, and cannot fill the input {item.name!r}."
             )
     if not any(item.role is Role.TOKENS for item in dimensions.inputs):
-        raise WorkbenchError("generate needs a model that takes token ids, such as input_ids.")
+        raise WorkbenchError(f"{job} needs a model that takes token ids, such as input_ids.")
     if (limit := dimensions.position_table.rows) and prompt_length + new_tokens - 1 > limit:
         raise WorkbenchError(f"{prompt_length} + {new_tokens} tokens exceed the model's {limit} positions.")
     if (capacity := dimensions.capacity) and prompt_length + new_tokens - 1 > capacity:
@@ -77,10 +80,14 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int) -> Pl
         elif item.name in present_of and 0 in shape:
             empty_cache[item.name] = np.zeros([size or capacity or 0 for size in shape], item.dtype.numpy())
         else:
-            raise WorkbenchError(f"generate finds no output that extends the cache input {item.name!r}.")
+            raise WorkbenchError(f"{job} finds no output that extends the cache input {item.name!r}.")
     outputs = [value.name or "" for value in model.graph.outputs]
     logits = next((name for name in outputs if "logits" in name), outputs[0])
-    return Plan(tuple(slots), empty_cache, present_of, logits, capacity)
+    tokens = next(item for item in dimensions.inputs if item.role is Role.TOKENS)
+    step = tokens.axes[-1] if tokens.axes else None
+    return Plan(
+        tuple(slots), empty_cache, present_of, logits, capacity, step if isinstance(step, int) else None
+    )
 
 
 def decode(
@@ -113,6 +120,58 @@ def decode(
             ids, mask = np.hstack([ids, chosen]), np.hstack([mask, np.ones_like(chosen)])
             seconds.append(time.perf_counter() - began)
     return ids[:, prompt_length:], seconds
+
+
+def score(
+    progress: Progress, target: Target, plan: Plan, ids: Ids, last: int
+) -> tuple[npt.NDArray[np.float64], Ids]:
+    """For each of the `last` tokens of `ids`, its negative log-likelihood and the model's first choice."""
+    losses, likeliest = [], []
+    for start, logits in _logits(target, plan, ids[:-1]):
+        if ids.max() >= logits.shape[-1]:
+            raise WorkbenchError(f"The output {plan.logits!r} has no score for the token {ids.max()}.")
+        for row in range(max(0, len(ids) - 1 - last - start), len(logits)):
+            scores = logits[row].astype(np.float32)
+            likeliest.append(top := scores.argmax())
+            total = np.exp(scores - scores[top]).sum(dtype=np.float64)
+            losses.append(np.log(total) + scores[top] - scores[ids[start + row + 1]])
+    return np.array(losses), np.array(likeliest)
+
+
+def require_causal(progress: Progress, target: Target, plan: Plan, ids: Ids) -> None:
+    """A masked language model has logits too, and would get a splendid perplexity by reading ahead."""
+    ids = np.resize(ids, min(8, plan.fixed_step or 8))
+    changed = np.concatenate([ids[:1], (ids[1:] == 0).astype(np.int64)])
+    one, other = (next(_logits(target, plan, text))[1][0].astype(np.float32) for text in (ids, changed))
+    if np.abs(one - other).max() > _READS_AHEAD * np.ptp(one):
+        raise WorkbenchError("The model sees later tokens, so it is no decoder and has no perplexity.")
+
+
+def _logits(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDArray[Any]]]:
+    """The logits after each token, in runs: where each begins, and its [tokens, vocabulary]."""
+    step, count = plan.fixed_step or len(ids), len(ids)
+    rows = next(slot.shape[0] for slot in plan.slots if slot.role is Role.TOKENS)
+    batch = np.tile(np.pad(ids, (0, -count % step)), (rows, 1))  # no token sees what is put after it
+    with host.as_run_error():
+        binding = Binding(host.opened(target), target, plan.empty_cache)
+        for start in range(0, count, step):
+            if start and not plan.capacity:
+                binding.feed_back(plan.present_of)
+            binding.release_outputs()
+            seen = batch[:, : start + step]
+            for slot in plan.slots:
+                binding.set_input(slot.name, _fill(slot, seen, np.ones_like(seen), start, plan.capacity))
+            binding.run()
+            logits = binding.output(plan.logits)
+            logits = logits.reshape(rows, -1, logits.shape[-1])[0]
+            if len(logits) == step:
+                yield start, logits[: count - start]
+            elif (
+                len(logits) == 1 and plan.present_of and not plan.fixed_step
+            ):  # it scores its last token only
+                yield from _logits(target, replace(plan, fixed_step=1), ids)
+            else:
+                raise WorkbenchError(f"The output {plan.logits!r} does not hold logits for each token.")
 
 
 def _fill(slot: Slot, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:

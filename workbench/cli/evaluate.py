@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli import arguments
+
+
+def evaluate(
+    before: arguments.ModelArgument,
+    after: arguments.ModelArgument,
+    data: Annotated[
+        Path, typer.Option(metavar="FILE", help="Your examples: text, JSON, JSON lines, CSV or .npz.")
+    ],
+    task: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="squad, perplexity, top-1 or cosine; auto goes by the outputs."),
+    ] = "auto",
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="A tokenizer.json or hf://OWNER/REPO, if none is beside the model."
+        ),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output-name", metavar="NAME", help="The model's output to score.")
+    ] = None,
+    window: Annotated[int | None, typer.Option(help="The most tokens that the model reads at once.")] = None,
+    stride: Annotated[
+        int | None, typer.Option(help="The tokens from one window's start to the next.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(help="Only the first examples; for perplexity, tokens.")
+    ] = None,
+    max_drop: Annotated[
+        float, typer.Option(help="How much worse the first score may get, as a share of BEFORE's.")
+    ] = 0.01,
+    provider: arguments.Provider = "auto",
+    provider_options: arguments.ProviderOptions = None,
+    plot: arguments.Plot = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Score BEFORE and AFTER on your own data.
+
+    SQuAD's F1 and exact match, perplexity, top-1 agreement and accuracy, or the cosine of embeddings.
+    """
+    import workbench as wb
+    from workbench.cli import terminal
+    from workbench.reports import scores
+
+    options = arguments.measuring(provider, provider_options, None, None, None)["provider_options"]
+    with terminal.progress_bar() as progress:
+        result = wb.evaluate(
+            before,
+            after,
+            data,
+            task,
+            tokenizer=tokenizer,
+            output=output,
+            window=window,
+            stride=stride,
+            limit=limit,
+            max_drop=max_drop,
+            provider=provider,
+            provider_options=options,
+            progress=progress,
+        )
+    if plot:
+        from workbench.reports.theme import save_figure
+
+        save_figure(result.plot(), plot)
+    if as_json:
+        terminal.print_json(result.to_dict())
+    else:
+        verdict = f"{result.verdict}. ", terminal.VERDICT_STYLES[result.verdict]
+        terminal.say((f"{result.task}: ", "bold"), verdict, scores.verdict_sentence(result))
+        terminal.print_table(scores.scores_table(result))
+        if result.changes:
+            terminal.say()
+            terminal.print_table(scores.changes_table(result))
+        for line in (scores.method_sentence(result), *result.notes):
+            terminal.say(line, style="dim")
+    return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

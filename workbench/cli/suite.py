@@ -1,0 +1,72 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli import arguments
+from workbench.errors import WorkbenchError
+
+
+def suite(
+    file: Annotated[Path, typer.Argument(help="A TOML file of models, batch sizes and recipes.")],
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An earlier run's JSON, for the old rates.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Also write .md, .csv or .json; repeat for more."
+        ),
+    ] = None,
+    provider: arguments.Provider = "auto",
+    provider_options: arguments.ProviderOptions = None,
+    seconds: Annotated[float | None, typer.Option(help="The time to spend on timing each row.")] = None,
+    scheduler: arguments.Scheduler = None,
+    plot: arguments.Plot = None,
+    as_markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, as into a pipe.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: arguments.Json = False,
+) -> int:
+    """Measure many models, and flag those that have got slower or wrong.
+
+    Without --baseline, the old rate is that of the model before its recipe.
+    """
+    import workbench as wb
+    from workbench.cli import terminal
+    from workbench.measure.rates import table_path
+    from workbench.reports import suite as report
+
+    if as_markdown + as_csv + as_json > 1:
+        raise WorkbenchError("Choose one of --markdown, --csv and --json, and write the others with -o FILE.")
+    targets = list(map(table_path, outputs or ()))
+    options = arguments.measuring(provider, provider_options, None, None, None)["provider_options"]
+    with terminal.progress_bar() as progress:
+        result = wb.suite(
+            file,
+            baseline,
+            provider=provider,
+            provider_options=options,
+            seconds=seconds,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    for target in targets:
+        result.save(target)
+    if plot:
+        from workbench.reports.theme import save_figure
+
+        save_figure(result.plot(), plot)
+    if as_json:
+        terminal.print_json(result.to_dict())
+    elif as_csv or as_markdown or not sys.stdout.isatty():
+        terminal.print_document(result.to_csv() if as_csv else result.to_markdown())
+    else:
+        terminal.print_table(report.suite_table(result))
+        verdict = f"{result.verdict}. ", terminal.VERDICT_STYLES[result.verdict]
+        terminal.say((f"{result.name}: ", "bold"), verdict, report.headline(result))
+        for names, words in report.remarks(result):
+            terminal.say((f"{names}: ", "bold"), words, indent=2)
+        for line in report.method_lines(result):
+            terminal.say(line, style="dim")
+    return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

@@ -1,0 +1,145 @@
+"""Measure many models at many batch sizes, and say which have got slower or wrong."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+from workbench.jobs.suite.file import Test, read_suite
+from workbench.jobs.suite.judging import against_baseline, measured_row
+from workbench.jobs.trials import Measurer, Settings, Trial
+from workbench.measure.axes import Kind
+from workbench.measure.inputs import InputMaker
+from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
+from workbench.measure.results import Comparison
+from workbench.model import Model, load
+from workbench.progress import Progress
+from workbench.recipes import Recipe, flatten
+
+DEFAULT_SECONDS = 1.0
+SECOND_LOOK = 3  # times as long
+
+
+def suite(
+    file: PathLike,
+    baseline: PathLike | Suite | None = None,
+    *,
+    provider: str = "auto",
+    provider_options: Mapping[str, Any] | None = None,
+    seconds: float | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Suite:
+    """Run the tests of a TOML file. A model that is missing or crashes costs only its own rows.
+
+    The old rate is the `baseline`'s, an earlier run or its JSON file; without one, the original model's.
+    `provider`, `provider_options` and `seconds` (to spend on timing a row) override the file's.
+    """
+    progress, listed = progress or Progress(), read_suite(file)
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise WorkbenchError(f"The time to spend must be more than 0, not {seconds}.")
+    earlier = baseline if isinstance(baseline, Suite | None) else Suite.load(baseline)
+    old_rows = {(row.name, row.batch): row for row in earlier.rows} if earlier else {}
+    chosen = listed.provider if provider.lower() == "auto" else provider
+    settings = Settings(chosen, {**listed.provider_options, **(provider_options or {})}, scheduler)
+
+    def judged(row: SuiteRow) -> SuiteRow:
+        return against_baseline(row, old_rows.get((row.name, row.batch))) if earlier else row
+
+    # Here, each model gets a process of its own: nothing that it leaves on the device can touch the next.
+    waves = [list(tests) for _, tests in itertools.groupby(listed.tests, lambda t: scheduler or t.model)]
+    rows: list[SuiteRow] = []
+    for done, tests in enumerate(waves):
+        prefix = "" if scheduler else f"{tests[0].name}: "
+        stage = progress.part(done / len(waves), (done + 1) / len(waves), prefix)
+        with Measurer(settings, remember=False) as measurer:
+            rows += _measure(measurer, _entries(tests, seconds, stage), judged, stage)
+    label = Path(baseline).name if isinstance(baseline, str | os.PathLike) else earlier and "an earlier run"
+    return Suite(listed.name, tuple(rows), label, _notes(rows, earlier))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A row that is yet to be measured."""
+
+    name: str
+    trial: Trial
+    batch: int | str  # its size, or the dimension that will have it
+
+    def row(self, comparison: Comparison) -> SuiteRow:
+        sizes = {**(self.trial.dims or {}), **comparison.dims}
+        batch = self.batch if isinstance(self.batch, int) else sizes.get(self.batch)
+        return measured_row(self.name, batch, comparison)
+
+
+def _entries(tests: Sequence[Test], seconds: float | None, progress: Progress) -> list[_Entry | SuiteRow]:
+    models: dict[str, Model] = {}
+    entries: list[_Entry | SuiteRow] = []
+    for test in tests:
+        progress.report("Loading")
+        for size in test.batch_sizes:
+            try:
+                models |= {
+                    name: load(name) for name in (test.model, test.after) if name and name not in models
+                }
+                entries.append(_entry(test, size, models, seconds))
+            except WorkbenchError as error:
+                entries.append(SuiteRow(test.name, size, "error", str(error)))
+    return entries
+
+
+def _entry(test: Test, size: int | None, models: Mapping[str, Model], seconds: float | None) -> _Entry:
+    model = models[test.model]
+    passes = flatten(Recipe.load(item) if isinstance(item, Path) else item for item in test.recipe)
+    labels, fixed = _batch_axis(model)
+    if size and not labels and size != fixed:
+        raise WorkbenchError(f"The model's batch size is fixed at {fixed}.")
+    for label in labels:
+        if size and test.dims.get(label, size) != size:
+            raise WorkbenchError(f"`dims` sets {label} to {test.dims[label]}, but the batch size is {size}.")
+    dims = {**test.dims, **dict.fromkeys(labels, size)} if size else test.dims
+    spent, after = seconds or test.seconds or DEFAULT_SECONDS, models.get(test.after or "")
+    trial = Trial(model, passes, dims, test.inputs, test.tolerance, spent, after, graphs=False, stock=False)
+    return _Entry(test.name, trial, labels[0] if labels else fixed)
+
+
+def _batch_axis(model: Model) -> tuple[list[str], int]:
+    """The open dimensions that count examples. If there are none, the size that the model has fixed."""
+    dimensions = InputMaker(model).dimensions
+    labels = [label for label in dimensions.free_labels if Kind.BATCH in dimensions.kinds_of({label: 1})]
+    first = next((item.axes[0] for item in dimensions.inputs if item.axes and len(item.axes) > 1), 1)
+    return (labels, first) if isinstance(first, int) else (labels or [first], 1)
+
+
+def _measure(
+    measurer: Measurer,
+    entries: Sequence[_Entry | SuiteRow],
+    judged: Callable[[SuiteRow], SuiteRow],
+    progress: Progress,
+) -> list[SuiteRow]:
+    """A row that looks slower is timed again, for longer: a passing load must not make or hide a flag."""
+    rows = {at: judged(entry) for at, entry in enumerate(entries) if isinstance(entry, SuiteRow)}
+    waiting = {at: entry for at, entry in enumerate(entries) if isinstance(entry, _Entry)}
+    for length, stage in ((1, progress.part(0, 0.9)), (SECOND_LOOK, progress.part(0.9, 1, "again, "))):
+        trials = [replace(entry.trial, seconds=entry.trial.seconds * length) for entry in waiting.values()]
+        for at, comparison in zip(waiting, measurer.all(trials, stage, strict=False), strict=True):
+            rows[at] = judged(waiting[at].row(comparison))
+        waiting = {at: entry for at, entry in waiting.items() if (rows[at].difference or 0) < -THRESHOLD}
+    return [rows[at] for at in sorted(rows)]
+
+
+def _notes(rows: Sequence[SuiteRow], earlier: Suite | None) -> tuple[str, ...]:
+    notes = [note for row in rows if row.comparison for note in row.comparison.notes]
+    if earlier:
+        now = {(row.name, row.batch) for row in rows}
+        gone = [row for row in earlier.rows if not {(row.name, row.batch), (row.name, None)} & now]
+        if names := "; ".join(row.label for row in gone):
+            notes.append(f"In the baseline, but not in this run: {names}.")
+        places = (row.comparison.environment for row in earlier.rows if row.comparison)
+        notes[:0] = [f"The baseline was measured {place.date} on {place}." for place in places]
+    return tuple(dict.fromkeys(notes))

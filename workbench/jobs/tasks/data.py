@@ -1,0 +1,122 @@
+"""The user's examples, from the files that people keep them in."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from workbench.errors import WorkbenchError
+from workbench.files import read_text, user_path
+from workbench.measure.user_inputs import read_npz
+
+Array = npt.NDArray[Any]
+Arrays = dict[str, Array]
+
+TEXT_KEYS = ("text", "sentence", "content", "prompt")
+LABEL_KEYS = ("label", "labels")
+
+
+@dataclass(frozen=True)
+class Data:
+    label: str  # for messages
+    content: Any  # a whole text, or what JSON holds, with its keys in lower case
+    arrays: Arrays | None = None  # in place of that
+
+    def texts(self) -> tuple[list[str], list[Any] | None]:
+        """The texts, of which a plain file holds one a line, and their labels if they have any."""
+        records = self.content
+        if isinstance(records, str):
+            records = [line for line in records.split("\n") if line.strip()]
+        elif isinstance(records, Mapping):
+            records = records.get("data", [records])
+        if not isinstance(records, list) or not records:
+            raise WorkbenchError(f"{self.label} holds no texts.")
+        texts = [_field(record, TEXT_KEYS) if isinstance(record, Mapping) else record for record in records]
+        labels = [_field(record, LABEL_KEYS) if isinstance(record, Mapping) else None for record in records]
+        for number, (text, label) in enumerate(zip(texts, labels, strict=True), 1):
+            if not isinstance(text, str):
+                raise WorkbenchError(f"Record {number} of {self.label} is no text, and has no field `text`.")
+            if (label is None) != (labels[0] is None):
+                raise WorkbenchError(f"Only one of records 1 and {number} of {self.label} has a label.")
+        return texts, None if labels[0] is None else labels
+
+    def rows(self, limit: int | None) -> tuple[Arrays, Array | None]:
+        """The model's inputs, with an example in each row, and the labels if there are any."""
+        arrays = dict(self.arrays or {})
+        lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+        if len(set(lengths.values())) != 1 or 0 in lengths.values():
+            found = (
+                ", ".join(f"{name} has {length}" for name, length in lengths.items()) or "it has no arrays"
+            )
+            raise WorkbenchError(f"Each array of {self.label} needs one row for each example, but {found}.")
+        arrays = {name: array[:limit] for name, array in arrays.items()}
+        labels = [arrays.pop(name) for name in list(arrays) if name.lower() in LABEL_KEYS]
+        return arrays, labels[0] if labels else None
+
+
+def read_data(source: Any) -> Data:
+    """A file, arrays by name, or what a JSON file would hold."""
+    if isinstance(source, Mapping) and any(isinstance(value, np.ndarray) for value in source.values()):
+        return Data("the data", None, {name: np.asarray(value) for name, value in source.items()})
+    if isinstance(source, Mapping | list | tuple):
+        return Data("the data", _lowered(source))
+    if not isinstance(source, str | os.PathLike):
+        raise WorkbenchError(
+            f"Data is a file, a list of texts or a dict of arrays, not {type(source).__name__}."
+        )
+    label, kind = os.fspath(source), user_path(source).suffix.lower()
+    if kind in (".npz", ".npy"):
+        return Data(label, None, read_npz(source))
+    text = read_text(source)
+    if not text.strip():
+        raise WorkbenchError(f"{label} is empty.")
+    if kind in (".json", ".jsonl", ".ndjson"):
+        return Data(label, _json(text, label))
+    return Data(label, _table(text, label) if kind in (".csv", ".tsv") else text)
+
+
+def _json(text: str, label: str) -> Any:
+    """One document, or one a line: `datasets` writes the latter under the name .json too."""
+    decoder, documents, at = json.JSONDecoder(), [], 0
+    try:
+        while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+            document, at = decoder.raw_decode(text, at)
+            documents.append(_lowered(document))
+    except (ValueError, RecursionError) as error:
+        raise WorkbenchError(f"{label} is not valid JSON: {error}.") from error
+    return documents[0] if len(documents) == 1 else documents
+
+
+def _table(text: str, label: str) -> list[dict[str, str]]:
+    try:
+        for delimiter in ",\t;":
+            quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+            lines = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting)
+            rows = (row for row in lines if any(map(str.strip, row)))
+            header = [name.strip().lower() for name in next(rows, [])]
+            if set(header) & {*TEXT_KEYS, "question"}:
+                records = []
+                for row in rows:
+                    if len(row) != len(header):
+                        raise csv.Error(f"line {lines.line_num} has {len(row)} cells, not {len(header)}")
+                    records.append(dict(zip(header, row, strict=True)))
+                return records
+    except csv.Error as error:
+        raise WorkbenchError(f"Cannot read {label}: {error}.") from error
+    raise WorkbenchError(f"The first line of {label} must name its columns, and one of them `text`.")
+
+
+def _lowered(content: Any) -> Any:
+    if isinstance(content, Mapping):
+        return {str(key).strip().lower(): _lowered(value) for key, value in content.items()}
+    return list(map(_lowered, content)) if isinstance(content, list | tuple) else content
+
+
+def _field(record: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((record[key] for key in keys if key in record), None)

@@ -1,0 +1,158 @@
+"""A decoder on running text: its perplexity, and whether it still picks the original's tokens."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench.errors import RunError, WorkbenchError
+from workbench.graph import tables
+from workbench.graph.facts import Facts
+from workbench.jobs.prompts import find_tokenizer, load_tokenizer
+from workbench.jobs.tasks.data import Array, Data
+from workbench.jobs.tasks.subject import Ports, Subject
+from workbench.jobs.tasks.task import Findings, Settings
+from workbench.measure import decoding
+from workbench.measure.scores import Change, Curve, Paired, Score
+
+WINDOW = 1024
+PROMPTS, PROMPT_TOKENS, NEW_TOKENS = 4, 32, 32
+_LARGEST_LOSS = 700  # whose exponential still is a float
+
+
+@dataclass(frozen=True)
+class Reading:
+    losses: Array  # of each token but a document's first
+    likeliest: Array  # what the model expected there
+    continuations: list[Array]  # of the prompts
+
+
+def windows(length: int, window: int, stride: int) -> Iterator[tuple[int, int, int]]:
+    """Start, end and how many of the last tokens to score, so that all but the first are scored once."""
+    scored = 1
+    for start in range(0, length, stride):
+        if scored >= length:
+            return
+        end = min(start + window + 1, length)  # the last is only predicted
+        yield start, end, end - scored
+        scored = end
+
+
+def vocabulary_size(ports: Ports) -> int | None:
+    model = ports.model.ir
+    return tables.rows_indexed_by(ports.tokens.value, Facts(model), model) if ports.tokens else None
+
+
+class Language:
+    def __init__(self, data: Data, settings: Settings) -> None:
+        sides = settings.before, settings.after
+        if settings.before.tokens is None:
+            raise WorkbenchError("Perplexity needs a decoder that takes token ids, such as input_ids.")
+        self._output, self._original = settings.output_like("logits"), settings.before
+        find = load_tokenizer if data.arrays is None else find_tokenizer
+        self._tokenizer = find(settings.tokenizer, *(ports.model for ports in sides))
+        self._documents = _limited(self._read(data, settings), settings.limit)
+        if not self._documents:
+            raise WorkbenchError(f"{data.label} holds no text of two tokens or more.")
+        largest, size = max(ids.max() for ids in self._documents), vocabulary_size(settings.before)
+        if size and largest >= size:
+            raise WorkbenchError(f"{data.label} has the token {largest}, but the model knows only {size}.")
+        self._window = settings.window_or(WINDOW)
+        self._stride = settings.stride_or(self._window // 2, self._window)
+        self._spans = [
+            (ids[start:end], scored)
+            for ids in self._documents
+            for start, end, scored in windows(len(ids), self._window, self._stride)
+        ]
+        self._new_tokens = min(NEW_TOKENS, self._window // 2)
+        self._prompts = self._choose_prompts(sides)
+
+    def predict(self, subject: Subject) -> Reading:
+        ports = subject.ports
+        plan = decoding.plan(ports.model.ir, ports.fixed_batch or 1, 1, 1, "Perplexity")
+        plan = replace(plan, logits=self._output)
+        if ports is self._original and not plan.present_of:
+            subject.call(decoding.require_causal, plan, self._spans[0][0])
+        parts = [
+            subject.call(decoding.score, plan, ids, scored)
+            for ids, scored in subject.through(self._spans, "Scoring", end=0.8)
+        ]
+        losses, likeliest = map(np.concatenate, zip(*parts, strict=True))
+        if not np.isfinite(losses).all():
+            raise RunError(f"Its output {self._output!r} holds NaN or Inf.")
+        continuations = []
+        for prompt in subject.through(self._prompts, "Generating", start=0.8):
+            ids = np.tile(prompt, (ports.fixed_batch or 1, 1))
+            tokens, _ = subject.call(decoding.decode, plan, ids, np.ones_like(ids), self._new_tokens)
+            continuations.append(tokens[0])
+        return Reading(losses, likeliest, continuations)
+
+    def judge(self, before: Reading, after: Reading) -> Findings:
+        losses = Paired(before.losses, after.losses)
+        scores = [
+            _perplexity(losses.mean("perplexity")),
+            Paired.agreement(before.likeliest == after.likeliest).mean("next-token agreement", "%"),
+        ]
+        method = f"Windows of {self._window} tokens, {self._stride} apart."
+        continued = list(zip(self._prompts, before.continuations, after.continuations, strict=True))
+        if continued:
+            in_step = np.mean([np.cumprod(old == new) for _, old, new in continued])
+            scores.append(Score("greedy agreement", 100.0, 100 * float(in_step), "%"))
+            method += f" Greedy: {self._new_tokens} tokens after each of {len(continued)} prompts."
+        changes = tuple(Change(*map(self._text, one)) for one in continued if (one[1] != one[2]).any())
+        logs = losses.curve()
+        curve = Curve(logs.counts, tuple(map(_exp, logs.before)), tuple(map(_exp, logs.after)))
+        return Findings(tuple(scores), len(losses), "token", method, changes, curve)
+
+    def _read(self, data: Data, settings: Settings) -> list[Array]:
+        if data.arrays is None:
+            assert self._tokenizer
+            texts = [data.content] if isinstance(data.content, str) else data.texts()[0]
+            return [np.array(one.ids, np.int64) for one in self._tokenizer.encode_batch(texts)]
+        tokens, mask = settings.before.tokens, settings.before.mask
+        assert tokens
+        ids = np.atleast_2d(data.arrays.get(tokens.name, ()))
+        kept = np.atleast_2d(data.arrays.get(mask.name if mask else "attention_mask", np.ones_like(ids))) != 0
+        if ids.ndim != 2 or ids.dtype.kind not in "iu" or kept.shape != ids.shape or (ids[kept] < 0).any():
+            raise WorkbenchError(
+                f"{data.label} needs token ids [texts, length] under the name {tokens.name}."
+            )
+        return [row[real].astype(np.int64) for row, real in zip(ids, kept, strict=True)]
+
+    def _choose_prompts(self, sides: tuple[Ports, Ports]) -> list[Array]:
+        """Spread over the text. Their continuations run a token at a time on the cache, as in use."""
+        fixed = {ports.fixed_length for ports in sides} - {None}
+        if fixed - {1} or not self._new_tokens:
+            return []
+        length = 1 if fixed else self._new_tokens
+        starts = [(ids, at) for ids in self._documents for at in range(0, len(ids) - 1, PROMPT_TOKENS)]
+        chosen = starts[:: math.ceil(len(starts) / PROMPTS)]
+        return [ids[at : at + length] for ids, at in chosen]
+
+    def _text(self, ids: Array) -> str:
+        if self._tokenizer:
+            return str(self._tokenizer.decode(ids.tolist(), skip_special_tokens=False))
+        return " ".join(map(str, ids))
+
+
+def _limited(documents: list[Array], limit: int | None) -> list[Array]:
+    """As much as has `limit` tokens to score."""
+    kept, left = [], limit or sum(map(len, documents))
+    for ids in documents:
+        if left and len(ids) > 1:
+            kept.append(ids[: left + 1])
+            left -= len(kept[-1]) - 1
+    return kept
+
+
+def _perplexity(loss: Score) -> Score:
+    before, interval = _exp(loss.before), None
+    if loss.interval:
+        low, high = (_exp(loss.before + gap) - before for gap in loss.interval)
+        interval = low, high
+    return Score(loss.name, before, _exp(loss.after), interval=interval, lower_is_better=True)
+
+
+def _exp(loss: float) -> float:
+    return math.exp(min(loss, _LARGEST_LOSS))

@@ -1,0 +1,85 @@
+"""An evaluation as tables and sentences."""
+
+from html import escape
+
+from workbench.measure.scores import Evaluation, Score
+from workbench.reports import html, sentences
+from workbench.reports.tables import Table
+
+SHOWN_CHANGES, SHOWN_CHARACTERS = 5, 120
+
+
+def figure(score: Score, value: float, sign: str = "") -> str:
+    if score.unit:
+        return f"{value:{sign}.2f}{'' if sign else score.unit}"
+    size = max(abs(score.before), abs(score.after))
+    return f"{value:{sign}.{6 if size <= 1 else 3}f}" if 1e-3 <= size < 1e6 else f"{value:{sign}.4g}"
+
+
+def scores_table(evaluation: Evaluation) -> Table:
+    rows = [
+        [
+            score.name,
+            figure(score, score.before),
+            figure(score, score.after),
+            figure(score, score.after - score.before, "+") if score.after != score.before else "0",
+            " to ".join(figure(score, end, "+") for end in score.interval or ()) or "–",
+        ]
+        for score in evaluation.scores
+    ]
+    return Table(["score", "before", "after", "change", "95% interval"], rows)
+
+
+def changes_table(evaluation: Evaluation, most: int = SHOWN_CHANGES) -> Table:
+    width = 4 if any(change.expected for change in evaluation.changes) else 3
+    rows = [
+        [_short(text or "") for text in (change.example, change.before, change.after, change.expected)]
+        for change in evaluation.changes[:most]
+    ]
+    if hidden := len(evaluation.changes[most:]):
+        rows.append([f"and {hidden:,} more", "", "", ""])
+    return Table(["where they part", "before", "after", "expected"][:width], [row[:width] for row in rows])
+
+
+def verdict_sentence(evaluation: Evaluation) -> str:
+    score = evaluation.scores[0]
+    name = score.name[:1].upper() + score.name[1:]
+    if score.before == score.after:
+        return f"{name} is unchanged."
+    by = "" if not score.before else f"{_share(abs(score.drop))} "
+    if score.drop < 0:
+        sentence = f"{name} is {by}better."
+    else:
+        sentence = f"{name} is {by}worse, and {100 * evaluation.max_drop:g}% is allowed."
+    if score.interval and abs(score.drop) > evaluation.max_drop and score.interval[0] < 0 < score.interval[1]:
+        sentence += f" With so few {evaluation.counted}s that may be chance."
+    return sentence
+
+
+def method_sentence(evaluation: Evaluation) -> str:
+    over = f", over {sentences.count(evaluation.examples, evaluation.counted)}" if evaluation.examples else ""
+    return f"Measured on {evaluation.environment}{over}. {evaluation.method}"
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    headline = f"{evaluation.task}: {evaluation.verdict}. {verdict_sentence(evaluation)}"
+    table = scores_table(evaluation).to_text()
+    return "\n".join([headline, table, method_sentence(evaluation), *evaluation.notes])
+
+
+def evaluation_html(evaluation: Evaluation) -> str:
+    return html._block(
+        f"<b>{evaluation.task}: {evaluation.verdict}.</b> {escape(verdict_sentence(evaluation))}",
+        html.table_html(scores_table(evaluation)),
+        html.table_html(changes_table(evaluation)) if evaluation.changes else "",
+        html._small(method_sentence(evaluation), *evaluation.notes),
+    )
+
+
+def _share(share: float) -> str:
+    return "under 0.01%" if share < 1e-4 else f"{share:,.{2 if share < 0.1 else 1}%}"
+
+
+def _short(text: str) -> str:
+    line = text.replace("\n", "↵")
+    return line if len(line) <= SHOWN_CHARACTERS else line[: SHOWN_CHARACTERS - 1] + "…"

@@ -1,0 +1,121 @@
+"""A suite's result for a terminal, a pull request, a spreadsheet and a notebook."""
+
+from collections import Counter
+from html import escape
+
+from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
+from workbench.reports import html, sentences
+from workbench.reports.tables import Table, markdown_text
+
+HEADER = ("test", "batch", "new rate", "old rate", "difference", "flag", "accuracy")
+NUMBER_COLUMNS = range(1, 5)
+_FLAGS = {"slower": "SLOWER", "faster": "faster", "new": "new", "unlike": "NOT COMPARED"}
+
+
+def suite_table(suite: Suite) -> Table:
+    rows = [
+        [
+            row.name,
+            str(row.batch or "–"),
+            _rate(row.new_rate),
+            _rate(row.old_rate),
+            "–" if row.difference is None else f"{row.difference:+,.1%}",
+            _flag(row),
+            row.verdict.upper(),
+        ]
+        for row in suite.rows
+    ]
+    return Table(HEADER, rows)
+
+
+def figures_table(suite: Suite) -> Table:
+    """For a spreadsheet: plain numbers, and in each row where it was measured."""
+
+    def number(value: float | None, scale: float = 1) -> str:
+        return "" if value is None else f"{value * scale:.6g}"
+
+    rows = [
+        [
+            row.name,
+            *map(number, (row.batch, row.new_rate, row.old_rate)),
+            *(number(share, 100) for share in (row.difference, row.noise)),
+            row.flag or "",
+            row.verdict.upper(),
+            str(row.comparison.environment) if row.comparison else "",
+            row.reason,
+        ]
+        for row in suite.rows
+    ]
+    header = "test batch new_rate old_rate difference_percent noise_percent flag accuracy measured_on reason"
+    return Table(header.split(), rows)
+
+
+def headline(suite: Suite) -> str:
+    kinds = Counter(row.flag for row in suite.rows) + Counter(row.verdict for row in suite.rows)
+    words = {"slower": "slower", "fail": "inaccurate", "error": "in error", "unlike": "not compared"}
+    faults = ", ".join(f"{kinds[kind]} {word}" for kind, word in words.items() if kinds[kind])
+    faster = f", {kinds['faster']} faster" * bool(kinds["faster"])
+    return f"Of {sentences.count(len(suite.rows), 'row')}: {faults or 'no regression'}{faster}."
+
+
+def remarks(suite: Suite) -> list[tuple[str, str]]:
+    """The rows that need a word, each by name. Those that share their words are named together."""
+    grouped: dict[str, list[SuiteRow]] = {}
+    for row in suite.rows:
+        slower = ""
+        if row.flag == "slower":
+            slower = f"{-(row.difference or 0):.1%} slower, where the noise is {row.noise:.1%}."
+        if words := f"{slower} {row.reason}".strip():
+            grouped.setdefault(words, []).append(row)
+    return [("; ".join(row.label for row in rows), words) for words, rows in grouped.items()]
+
+
+def method_lines(suite: Suite) -> list[str]:
+    old = f"the new rate in {suite.baseline}" if suite.baseline else "the original model's, timed in turns"
+    places = dict.fromkeys(str(row.comparison.environment) for row in suite.rows if row.comparison)
+    return [
+        f"Rates are examples a second; the old rate is {old}. "
+        f"A flag needs a difference beyond {THRESHOLD:.0%} and beyond the noise.",
+        *(f"Measured on {place}." for place in places),
+        *suite.notes,
+    ]
+
+
+def suite_text(suite: Suite) -> str:
+    said = [f"{names}: {words}" for names, words in remarks(suite)]
+    return "\n".join([suite_table(suite).to_text(), headline(suite), *said, *method_lines(suite)])
+
+
+def suite_markdown(suite: Suite) -> str:
+    header, _, *lines = suite_table(suite).to_markdown().split("\n")
+    rule = "|" + "|".join(" ---: " if at in NUMBER_COLUMNS else " --- " for at in range(len(HEADER))) + "|"
+    blocks = [
+        f"**{markdown_text(suite.name.strip())}: {suite.verdict}.** {headline(suite)}",
+        "\n".join([header, rule, *lines]),
+        "\n".join(
+            f"- **{markdown_text(who.strip())}:** {markdown_text(said)}" for who, said in remarks(suite)
+        ),
+        " ".join(map(markdown_text, method_lines(suite))),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def suite_html(suite: Suite) -> str:
+    return html._block(
+        f"<b>{escape(suite.name)}: {suite.verdict}.</b> {headline(suite)}",
+        html.table_html(suite_table(suite)),
+        *(f"<b>{escape(names)}:</b> {escape(words)}" for names, words in remarks(suite)),
+        html._small(*method_lines(suite)),
+    )
+
+
+def _flag(row: SuiteRow) -> str:
+    if row.flag:
+        return _FLAGS[row.flag]
+    return "within noise" if abs(row.difference or 0) > THRESHOLD else ""
+
+
+def _rate(rate: float | None) -> str:
+    if rate is None:
+        return "–"
+    return f"{rate:.3g}" if rate < 1 else f"{rate:,.{0 if rate >= 1000 else 1 if rate >= 100 else 2}f}"
