@@ -22,6 +22,7 @@ class PassCard:
     def __init__(self, state: State, entry: Entry) -> None:
         self._state, self._key, self._following = state, entry.key, False
         key, kind = entry.key, entry.kind
+        self.kind = kind
         self.toggle = ipywidgets.Checkbox(description=kind.name, indent=False)
         made = {name: control_for(option, state.complain) for name, option in kind.options().items()}
         if is_free_form(kind):
@@ -125,8 +126,11 @@ class PassesPanel(Panel):
     def _show_plan(self) -> None:
         entries = self._state.plan.entries
         for entry in entries:
-            if entry.key in self._cards:
-                self._cards[entry.key].follow(entry)
+            if card := self._cards.get(entry.key):
+                if card.kind is entry.kind:
+                    card.follow(entry)
+                else:  # the pass was registered anew, and may have other options
+                    close_tree(self._cards.pop(entry.key).box)
         self._list.children = [self._card(entry).box for entry in entries if entry.listed]
         self.undo.disabled, self.redo.disabled = not self._state.past, not self._state.future
         self._adder.options = [

@@ -1,10 +1,11 @@
 """What the pass controls say, as a value: undo keeps a list of these."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.errors import unknown
+from workbench.errors import WorkbenchError, unknown
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
 from workbench.passes.options import OptionValue
@@ -40,6 +41,15 @@ class Entry:
             values = {FREE_FORM: str(kind.from_settings(values)).partition(":")[2]}
         return cls(kind, values, on=True, listed=True, skip=tuple(applied.skip), repeat=repeat)
 
+    def redefined(self, kind: type[Pass]) -> "Entry":
+        """For a new class of the same name. What the user chose stays, where the new options take it."""
+        values, was = dict(Entry.blank(kind).values), Entry.blank(self.kind).values
+        for name, option in kind.options().items():
+            if self.values.get(name) != was.get(name):
+                with contextlib.suppress(WorkbenchError):
+                    values[name] = option.read(self.values[name])
+        return replace(self, kind=kind, values=values)
+
     def build(self) -> Pass:
         if not is_free_form(self.kind):
             return self.kind.from_settings(self.values, self.skip)
@@ -60,12 +70,14 @@ class Plan:
         """These passes in their order, and the others unlisted, each where it is best applied."""
         entries: list[Entry] = []
         for applied in passes:
-            entries.append(Entry.of(applied, sum(entry.kind is type(applied) for entry in entries)))
+            entries.append(Entry.of(applied, sum(entry.kind.name == applied.name for entry in entries)))
         position = 0
         for kind in PASSES:
-            if all(entry.kind is not kind for entry in entries):
+            if all(entry.kind.name != kind.name for entry in entries):
                 entries.insert(position, Entry.blank(kind))
-            position = max(position, *(index + 1 for index, e in enumerate(entries) if e.kind is kind))
+            position = max(
+                position, *(index + 1 for index, e in enumerate(entries) if e.kind.name == kind.name)
+            )
         return cls(tuple(entries))
 
     @property
@@ -83,6 +95,12 @@ class Plan:
 
     def changed(self, key: str, **changes: Any) -> "Plan":
         return Plan(tuple(replace(e, **changes) if e.key == key else e for e in self.entries))
+
+    def knowing(self, kind: type[Pass]) -> "Plan":
+        """With a pass that has just been registered, or registered again."""
+        if all(entry.kind.name != kind.name for entry in self.entries):
+            return Plan((*self.entries, Entry.blank(kind)))
+        return Plan(tuple(e.redefined(kind) if e.kind.name == kind.name else e for e in self.entries))
 
     def moved(self, key: str, by: int) -> "Plan":
         """With the entry `by` places further down among those that are listed."""

@@ -12,6 +12,7 @@ from workbench.jobs.compare import compare
 from workbench.jobs.history import History
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
+from workbench.passes import BUILT_IN
 from workbench.progress import Progress
 from workbench.widgets.curve import swept, time_splits, wants_curve
 from workbench.widgets.state import Request, Setup, State
@@ -23,10 +24,16 @@ class Result:
     setup: Setup
     comparison: Comparison
     curve: Sweep | None = None
+    own_passes: tuple[type, ...] = ()  # a user's pass can be redefined, and keep its text form
 
     def is_of(self, tuned: Model) -> bool:
         """Passes are deterministic, so one loaded model and one recipe make one result."""
-        return self.source is tuned.original and self.comparison.passes == tuple(s.text for s in tuned.steps)
+        made = tuned.original, tuple(step.text for step in tuned.steps), own_passes(tuned)
+        return (self.source, self.comparison.passes, self.own_passes) == made
+
+
+def own_passes(tuned: Model) -> tuple[type, ...]:
+    return tuple(type(step.applied) for step in tuned.steps if type(step.applied) not in BUILT_IN)
 
 
 class Runner(traitlets.HasTraits):
@@ -67,7 +74,7 @@ class Runner(traitlets.HasTraits):
         curve = self._known_curve(tuned, setup)
         share = 0.35 if wants_curve(tuned, setup) and not curve else 1.0
         comparison = compare(tuned.original, tuned, **setup.arguments(), progress=progress.part(0.02, share))
-        result = Result(tuned.original, setup, comparison, curve)
+        result = Result(tuned.original, setup, comparison, curve, own_passes(tuned))
         self._keep(result, progress)
         self._store(tuned, result)
         if share < 1 and comparison.latency:
@@ -83,7 +90,7 @@ class Runner(traitlets.HasTraits):
         alike = (
             r for r in self.results if (r.source, r.setup.arguments(), swept(r.comparison.passes)) == wanted
         )
-        return next((result.curve for result in alike if result.curve), None)
+        return next((r.curve for r in alike if r.curve and r.own_passes == own_passes(tuned)), None)
 
     def cancel(self) -> None:
         with self._state.lock:

@@ -13,9 +13,11 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
 from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model, ModelSource, load
+from workbench.passes.base import Pass
 from workbench.passes.record import Step
 from workbench.progress import Progress
 from workbench.recipes import Recipe
+from workbench.registration import on_register
 from workbench.runtime.providers import short_name
 from workbench.widgets.background import Background, sentence
 from workbench.widgets.plan import Plan
@@ -69,6 +71,7 @@ class State(traitlets.HasTraits):
         self._loading: Future[Rewriter]
         self._loaded: Future[Rewriter] | None = None  # the last load that succeeded
         self.load(model)
+        on_register(self.learn)
 
     def follow(self, show: Callable[[], None], *traits: str) -> None:
         """Call `show` now, and whenever one of these changes."""
@@ -112,6 +115,14 @@ class State(traitlets.HasTraits):
             if plan != self.plan:
                 self.past.append(self.plan)
                 self.future.clear()
+                self._adopt(plan)
+
+    def learn(self, kind: type[Pass]) -> None:
+        """Take in a pass that has just been registered. That is no edit, and cannot be undone."""
+        with self.lock:
+            for plans in (self.past, self.future):
+                plans[:] = (plan.knowing(kind) for plan in plans)
+            if (plan := self.plan.knowing(kind)) != self.plan:
                 self._adopt(plan)
 
     def configure(self, **changes: Any) -> None:

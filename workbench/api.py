@@ -10,6 +10,7 @@ from workbench.jobs.optimize import optimize
 from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
 from workbench.jobs.tasks import evaluate
+from workbench.jobs.tune import Tuning, tune
 from workbench.measure.inputs import make_inputs, open_dimensions
 from workbench.measure.rates import Suite
 from workbench.measure.results import Comparison, Sweep
@@ -53,6 +54,7 @@ __all__ = [
     "Step",
     "Suite",
     "Sweep",
+    "Tuning",
     "WorkbenchError",
     "ZeroPoint",
     "compare",
@@ -70,4 +72,5 @@ __all__ = [
     "session",
     "suite",
     "sweep",
+    "tune",
 ]

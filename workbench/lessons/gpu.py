@@ -20,6 +20,7 @@ from workbench.jobs.contexts import memory_rate
 from workbench.jobs.sweep import sweep
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
+from workbench.passes import BUILT_IN
 from workbench.progress import Progress
 from workbench.runtime import host, providers
 from workbench.runtime.environment import Environment
@@ -105,7 +106,7 @@ def _identity(model: Model) -> list[str]:
     for tensor in walk.tensors(model.original.ir):
         if tensor.dtype == ir.DataType.INT64:
             digest.update(tensor.tobytes())
-    if any(not type(step.applied).__module__.startswith("workbench.") for step in model.steps):
+    if any(type(step.applied) not in BUILT_IN for step in model.steps):
         # A reader's pass can change and keep its text form.
         digest.update(" ".join(node.op_type for node in walk.nodes(model.ir.graph)).encode())
     return [model.name, digest.hexdigest()[:16], *(step.text for step in model.steps)]

@@ -23,3 +23,4 @@ PASSES: list[type[Pass]] = [
     Float16,
     Quantize,
 ]
+BUILT_IN = tuple(PASSES)  # `register` adds a user's own passes to the list

@@ -55,7 +55,7 @@ class Edit:
             elif isinstance(found, str):
                 self.decline(node, found)
             else:
-                self.record(node, rewrite(found, self))
+                self.record(node, rewrite(found, self) or "rewritten")
 
     def before(self, node: ir.Node, stem: str = "") -> Builder:
         """A builder that puts nodes in front of `node`, and names them after it or after `stem`."""

@@ -65,7 +65,7 @@ class Option:
         if self.is_flag and text in _TRUTH:
             return _TRUTH[text]
         for choice in self.choices:
-            if text == str(choice):
+            if text == as_text(choice).lower():
                 return choice
         if self.takes_numbers and (isinstance(given, numbers.Integral) or text.isascii()) and text.isdigit():
             number = int(text[:20])

@@ -1,4 +1,4 @@
-"""The lessons' pictures. They draw the numbers that a cell gives them, and compute nothing that it teaches."""
+"""The lessons' pictures. The arithmetic that a lesson teaches stands in its cells, and not here."""
 
 from workbench.lessons.draw.attention import multiprocessors, split_curve, weights
 from workbench.lessons.draw.charts import bars, curves, latencies, similarities, speedups
