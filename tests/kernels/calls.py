@@ -166,6 +166,7 @@ class Backend:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False  # so that a sanitizer sees where each buffer ends
         options.register_custom_ops_library(self.library)
         if self.provider == "CUDAExecutionProvider":
             provider_options.setdefault("use_tf32", 0)

@@ -1,0 +1,48 @@
+"""The launcher and the kernels stay inside their buffers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kernels.bounds import CLEAN
+
+EVERY_TYPE = ("float16", "bfloat16", "float32")
+
+
+def errors_after_a_clean_run(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.kernels.bounds", *arguments],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert CLEAN in done.stdout, done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments", [("8", "float16"), pytest.param(("200", *EVERY_TYPE), marks=pytest.mark.slow)]
+)
+def test_under_address_sanitizer(arguments, tmp_path):
+    runtimes = [
+        subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    errors = errors_after_a_clean_run(
+        "emulator",
+        *arguments,
+        LD_PRELOAD=" ".join(runtimes),
+        ASAN_OPTIONS="detect_leaks=0",
+        TMPDIR=str(tmp_path),
+    )
+    assert "AddressSanitizer: heap-buffer-overflow" in errors
+
+
+@pytest.mark.gpu
+def test_between_unmapped_pages():
+    errors = errors_after_a_clean_run("gpu", "60", *EVERY_TYPE)
+    assert "illegal memory access" in errors or "ILLEGAL_ADDRESS" in errors
