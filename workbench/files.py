@@ -20,10 +20,10 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, errors: str = "strict") -> str:
     """A UTF-8 file that the user has named, with or without a byte-order mark, with any line ends."""
     try:
-        return user_path(path).read_text(encoding="utf-8-sig")
+        return user_path(path).read_text(encoding="utf-8-sig", errors=errors)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror or error}.") from error
     except UnicodeDecodeError as error:
