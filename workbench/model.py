@@ -57,7 +57,10 @@ class Model:
     @property
     def original(self) -> "Model":
         """The snapshot as it was loaded."""
-        return self.parent.original if self.parent else self
+        model = self
+        while model.parent:
+            model = model.parent
+        return model
 
     @property
     def recipe(self) -> Recipe:

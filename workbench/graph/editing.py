@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import walk, wiring
 
 
 def clone(model: ir.Model) -> ir.Model:
@@ -78,8 +78,7 @@ def remove(node: ir.Node) -> None:
     for reader in (node, *(inner for graph in walk.subgraphs(node) for inner in walk.nodes(graph))):
         for index in range(len(reader.inputs)):
             reader.replace_input_with(index, None)
-    assert node.graph is not None
-    node.graph.remove(node)
+    wiring.unlink(node)
 
 
 def remove_dead_functions(model: ir.Model) -> None:

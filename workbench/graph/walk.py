@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from workbench.graph import wiring
+
 
 def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
     return node is not None and node.domain == domain and node.op_type in op_types
@@ -70,7 +72,7 @@ def required_input(node: ir.Node, index: int) -> ir.Value:
 
 
 def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return wiring.use_count(value) > 0 or value.is_graph_output()
 
 
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
 from workbench.graph.editing import Names
 from workbench.graph.facts import Facts
@@ -32,6 +32,9 @@ class Edit:
         self._skip = frozenset(skip)
         self._old_values = set(walk.values(model.graph))
         self._successors: dict[ir.Node, ir.Node] = {}
+        self.redirect = wiring.Redirector()
+        for node in walk.nodes(model.graph):
+            wiring.prepare(node)
 
     @property
     def opset(self) -> int:
@@ -87,7 +90,7 @@ class Edit:
             new.metadata_props.update(old.metadata_props)
             if old in self._old_values:
                 self._old_values.add(new)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.redirect(old, new)
         if successor := new.producer():
             self._successors.setdefault(producer, successor)
 

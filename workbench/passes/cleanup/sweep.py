@@ -88,7 +88,7 @@ class Sweep:
                 name, old.name = old.name, self.edit.names.fresh(f"{old.name}/replaced")
                 new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
                 new.metadata_props.update(old.metadata_props)
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            self.edit.redirect(old, new)
             if producer is not None:
                 self.edit.point_at(node, producer)
         remove(node)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
 from workbench.graph.editing import remove
 from workbench.passes.edit import Edit
@@ -107,10 +107,10 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
 
 def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The one node that reads `value`, if it is in the same graph and one of these operators."""
-    readers = value.consumers()
-    if len(readers) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
+    reader = wiring.only_reader(value)
+    if reader is None or value.is_graph_output() or reader.graph is not value.graph:
         return None
-    return readers[0] if walk.is_op(readers[0], *op_types) else None
+    return reader if walk.is_op(reader, *op_types) else None
 
 
 def either_way(node: ir.Node) -> tuple[tuple[ir.Value, ir.Value], ...]:
@@ -126,7 +126,7 @@ def leak(nodes: Sequence[ir.Node], result: ir.Value) -> str | None:
     """The reason to decline, where a step on the way to `result` is needed elsewhere."""
     inside = set(nodes)
     for value in (value for node in nodes for value in node.outputs if value is not result):
-        if value.is_graph_output() or not inside.issuperset(value.consumers()):
+        if value.is_graph_output() or any(reader not in inside for reader in wiring.readers(value)):
             return "A step inside it is also read elsewhere, so fusing would compute that twice."
     return None
 
