@@ -14,6 +14,7 @@ from workbench.cli import (
     passes,
     suite,
     sweep,
+    tune,
 )
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.command()(inspect.inspect)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(sweep.sweep)
+app.command()(tune.tune)
 app.command()(evaluate.evaluate)
 app.command()(suite.suite)
 app.command()(passes.passes)

@@ -1,0 +1,93 @@
+from typing import Annotated
+
+import typer
+
+from workbench.cli import arguments
+
+
+def tune(
+    model: arguments.ModelArgument,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="OUT", help="Where to save the tuned model.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            help="The relative L2 error allowed in each output. Without it, nothing lossy is tried."
+        ),
+    ] = None,
+    time_budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="By default 40, and more for a large model.")
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=SIZE,...", help="Sizes that matter; repeat for more."),
+    ] = None,
+    passes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--pass",
+            metavar="NAME[:KEY=VALUE/VALUE,...]",
+            help="Try a pass with just these options, also one that changes the inputs.",
+        ),
+    ] = None,
+    without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pass not to try.")] = None,
+    stock: Annotated[
+        bool, typer.Option("--stock", help="Tune for ONNX Runtime without the fused kernel.")
+    ] = False,
+    provider: arguments.Provider = "auto",
+    provider_options: arguments.ProviderOptions = None,
+    dims: arguments.Dims = None,
+    inputs: arguments.Inputs = None,
+    scheduler: arguments.Scheduler = None,
+    fresh: arguments.Fresh = False,
+    plot: arguments.Plot = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Search for the fastest recipe inside an accuracy budget."""
+    import workbench as wb
+    from workbench.cli import terminal
+    from workbench.reports import sentences, tuning
+
+    settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
+    sizes = [arguments.sizes("--shape", shape.split(",")) for shape in shapes or ()]
+    with terminal.progress_bar() as progress:
+        result = wb.tune(
+            model,
+            output,
+            time_budget=time_budget,
+            shapes=sizes,
+            passes=passes or (),
+            without=without or (),
+            stock=stock,
+            scheduler=scheduler,
+            fresh=fresh,
+            progress=progress,
+            **settings,
+        )
+    if plot:
+        from workbench.reports.theme import save_figure
+
+        save_figure(result.plot(), plot)
+    if as_json:
+        terminal.print_json(result.to_dict())
+        return 0 if result.verified else arguments.CHECK_FAILED
+    terminal.say(tuning.headline(result), style="bold")
+    for line in tuning.findings(result):
+        terminal.say(line)
+    for title, table in tuning.tables(result).items():
+        terminal.say()
+        terminal.say(title, style="bold")
+        terminal.print_table(table)
+    terminal.say()
+    for line in tuning.method(result):
+        terminal.say(line, style="dim")
+    if output is not None:
+        terminal.say(tuning.saved_sentence(result) or "Nothing was saved.", style="bold")
+    elif result.best.passes:
+        terminal.say(
+            "Nothing was saved, as there was no -o. The recipe: ", tuning.as_flags(result.best.passes)
+        )
+    if result.saved and not stock and (advice := sentences.speed_advice(result.model)):
+        terminal.say(advice)
+    return 0 if result.verified else arguments.CHECK_FAILED

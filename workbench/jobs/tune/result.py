@@ -1,0 +1,120 @@
+"""What a search found."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.jobs.tune.sensitivity import Sensitivity
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.results import FORMAT_VERSION, Comparison
+from workbench.model import Model
+from workbench.recipes import Recipe
+from workbench.runtime.environment import Environment
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Outcome = Literal[
+    "best", "no faster", "slower", "slower at one shape", "inaccurate", "does not run", "untimed"
+]
+UNCHECKED = {"verdict": "unchecked", "reason": "It was dropped before its accuracy mattered.", "outputs": []}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model that the search tried. Over several shapes, times and speed-ups are geometric means."""
+
+    passes: tuple[str, ...]
+    label: str  # how it differs from the best
+    outcome: Outcome
+    latency_ms: float | None  # at the pace of the race by which the best is reported
+    speedup: float | None
+    interval: tuple[float, float] | None
+    accuracy: Accuracy | None  # None where it was not checked
+    error: float | None  # the largest relative L2 error of any output
+    size_bytes: int  # of the weights
+    lossy: bool
+    timings: int  # the races that it ran in
+    failure: str | None = None  # why it could not be timed
+    on_front: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = dataclasses.asdict(self)
+        return {**plain, "accuracy": plain["accuracy"] or dict(UNCHECKED)}
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """The best recipe against itself without one pass. The figures are None where that was not timed."""
+
+    text: str
+    speedup: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`best` has no passes where nothing was clearly faster than the original."""
+
+    model: Model = field(compare=False)  # with the best recipe applied
+    best: Candidate
+    trials: tuple[Candidate, ...]  # the best, and then the others from the fastest
+    comparisons: tuple[Comparison, ...]  # of the best with the original, at each shape
+    contributions: tuple[Contribution, ...]
+    sensitivities: tuple[Sensitivity, ...]
+    objective: str  # which time was made short
+    tolerance: float | None
+    shapes: tuple[dict[str, int], ...]
+    environment: Environment | None  # None where time ran out before anything ran
+    seconds: float  # that the search took
+    time_budget: float
+    notes: tuple[str, ...]
+    finished: bool = True
+    saved: Path | None = None
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.best.passes)
+
+    @property
+    def front(self) -> tuple[Candidate, ...]:
+        """The trials that no other matches in latency, error and size at once."""
+        return tuple(trial for trial in self.trials if trial.on_front)
+
+    @property
+    def verified(self) -> bool:
+        return bool(self.best.accuracy and self.best.accuracy.verdict == "pass")
+
+    def plot(self, theme: str = "light") -> "Figure":
+        """Latency against error, and against size."""
+        from workbench.reports.tuning_figure import tuning_figure
+
+        return tuning_figure(self, theme)[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "model": self.model.name,
+            "output": self.saved and str(self.saved),
+            "provider": self.environment and self.environment.provider,
+            "environment": self.environment and dataclasses.asdict(self.environment),
+            **{key: getattr(self, key) for key in ("objective", "tolerance", "time_budget", "seconds")},
+            "shapes": list(self.shapes),
+            "best": self.best.to_dict(),
+            "trials": [trial.to_dict() for trial in self.trials],
+            "comparisons": [comparison.to_dict() for comparison in self.comparisons],
+            "contributions": list(map(dataclasses.asdict, self.contributions)),
+            "sensitivities": list(map(dataclasses.asdict, self.sensitivities)),
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        from workbench.reports.tuning import tuning_text
+
+        return tuning_text(self)
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.tuning import tuning_html
+
+        return tuning_html(self)

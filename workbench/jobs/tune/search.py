@@ -1,0 +1,284 @@
+"""The search: change one knob at a time, drop the slow changes early, and keep what clearly wins."""
+
+import contextlib
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from workbench.jobs.tune import sensitivity
+from workbench.jobs.tune.budget import OutOfTime
+from workbench.jobs.tune.gains import Gain
+from workbench.jobs.tune.space import (
+    FP16,
+    MOST_SPLITS,
+    QUANTIZE,
+    SPLITS,
+    Move,
+    Point,
+    moved,
+    split_count,
+    varied,
+)
+from workbench.jobs.tune.standings import Standings
+from workbench.jobs.tune.track import Entry, Track, largest_error
+from workbench.measure.latency import SESSION_NOISE
+
+EFFORTS = (1, 3, 9)  # the length of each round of the halving
+MARGIN = 0.01  # by which a recipe must be known to lead, to take the place of the best so far
+MOST_CLIMBS, FINALISTS, FINALISTS_WITHIN = 4, 3, 1.1
+SPLIT_STEPS = (2, 2**0.5)
+
+
+class Search:
+    """`best` is always admitted, or the original, so the search can end at any moment."""
+
+    def __init__(self, track: Track) -> None:
+        self._track, self._space, self._budget = track, track.space, track.budget
+        self.standings = Standings(track.original)
+        self.cut_short: list[str] = []
+        self.sensitivities: list[sensitivity.Sensitivity] = []
+        self.bought: dict[str, Gain] = {}  # by the pass's text
+
+    @property
+    def best(self) -> Entry:
+        return self.standings.best
+
+    def run(self) -> None:
+        track, budget = self._track, self._budget
+        with self.stage("Checking the original"):
+            track.admits(track.original)
+            budget.costs["check"] /= 4  # most of that was the worker's start and the reference
+        with self.stage("Trying the usual passes"):
+            self._space.find_families(track.model)
+            self._begin()
+        if not self.best.is_admitted:
+            return
+        with budget.keeping(self._time_for_the_end()):
+            is_lossy = bool(self._space.lossy_points({}))
+            with budget.keeping(budget.left * 0.6 * is_lossy), self.stage("Trying each pass and option"):
+                self._climb(self._space.exact_moves(self.best.point))
+                self._refine_splits()
+            if is_lossy:
+                with self.stage("Trying lower precision"):
+                    self._lower_precision()
+        with budget.keeping(self._time_for_the_end() / 2), self.stage("Timing the finalists"):
+            self._final()
+        if self.best is not track.original:
+            with self.stage("Measuring the winner afresh"):
+                track.race([self.best], 2 * EFFORTS[-1], in_full=True)
+                self.standings.confirmed = copy.copy(self.best)
+
+    def explain(self, winner: Entry) -> None:
+        """What a pass bought is what the winner loses without it."""
+        track, without = self._track, dict[str, Entry | None]()
+        with self.stage("Finding what each pass bought"):
+            for knob, text in self._space.steps(winner.point):
+                if knob in winner.used:
+                    without[text] = track.entry(moved(winner.point, (knob, "")))
+            self._duel(winner, (e for e in without.values() if e is not track.original), EFFORTS[1])
+        for text, entry in without.items():
+            if entry and (gain := self.standings.over_best(entry)):
+                self.bought[text] = gain.inverse()
+
+    @contextlib.contextmanager
+    def stage(self, activity: str) -> Iterator[None]:
+        self._track.activity = activity
+        try:
+            yield
+        except OutOfTime:
+            self.cut_short.append(activity)
+
+    def _time_for_the_end(self) -> float:
+        costs, whole = self._budget.costs, self._budget.seconds
+        return min(max(0.2 * whole, costs["check"] + 2 * FINALISTS * costs["entry"]), 0.6 * self._budget.left)
+
+    def _begin(self) -> None:
+        """From all the exact passes. Where they fail together, from as many as pass one after the other."""
+        track, start = self._track, self._space.start
+        if not self._adopted(start):
+            point: Point = {}
+            for knob, _ in self._space.steps(start):
+                if self._adopted(longer := moved(point, (knob, start[knob]))):
+                    point = longer
+        if self.best.is_admitted and not self.best.runs:
+            track.race([self.best], EFFORTS[0])
+        track.changed()
+
+    def _adopted(self, point: Point) -> bool:
+        entry = self._track.entry(point)
+        if not (entry and self._track.admits(entry)):
+            return False
+        if not entry.runs:
+            self._track.race([entry], EFFORTS[0])
+        if not entry.failure and entry is not self.best:
+            self.standings.leaders.append(entry)
+        return not entry.failure
+
+    def _climb(self, moves: Sequence[Move]) -> None:
+        """After each win, try again the moves that showed promise, and each pass's removal."""
+        for _ in range(MOST_CLIMBS):
+            holder, tried = self.best, dict[Entry, Move]()
+            ran = self._duel(holder, self._neighbours(holder, moves, tried), EFFORTS[0])
+            gainers = [e for e in self._hopeful(holder, ran) if self._lead(holder, e).speedup > 1 + MARGIN]
+            with contextlib.suppress(OutOfTime):  # the best move of each knob, all at once
+                joint = self._track.entry(moved(holder.point, *(tried[e] for e in reversed(gainers))))
+                ran += self._duel(holder, [] if joint in ran else [joint], EFFORTS[0])
+            self._halve(ran)
+            if self.best is holder:
+                return
+            promising = [
+                move for entry, move in tried.items() if self._lead(holder, entry).speedup > 1 + MARGIN
+            ]
+            moves = [*promising, *self._space.removals(self.best.point)]
+
+    def _neighbours(self, entry: Entry, moves: Sequence[Move], tried: dict[Entry, Move]) -> Iterator[Entry]:
+        for move in moves:
+            if neighbour := self._track.entry(moved(entry.point, move)):
+                tried.setdefault(neighbour, move)
+                yield neighbour
+
+    def _refine_splits(self) -> None:
+        """Look to either side of the best fixed count, in ever smaller steps."""
+        if not self._space.is_free(SPLITS):
+            return
+        for step in SPLIT_STEPS:
+            holder = self.best
+            timed = [
+                e for e in self._track.entries.values() if split_count(e.point) and e.runs and not e.is_out
+            ]
+            if not timed:
+                return
+            nearest = holder if holder in timed else min(timed, key=self._time)
+            if self._time(nearest) > step:  # more than any count this near can make up
+                return
+            count = split_count(nearest.point) or 1
+            counts = {min(max(round(count * factor), 1), MOST_SPLITS) for factor in (1 / step, step)} - {
+                count
+            }
+            moves = [(SPLITS, varied(nearest.point[SPLITS], splits=other)) for other in sorted(counts)]
+            self._contest(self._neighbours(holder, moves, {}))
+
+    def _lower_precision(self) -> None:
+        track, exact = self._track, self.best
+        points = self._space.lossy_points(exact.point)
+        tried = self._duel(exact, map(track.entry, points), EFFORTS[0])
+        tried.sort(key=lambda entry: -self._lead(exact, entry).speedup)
+        self._halve(tried)
+        halved = next((e for e in tried if FP16 in e.point and QUANTIZE not in e.point), None)
+        for entry in tried:
+            if QUANTIZE in entry.point and self._time(entry) < 1 - SESSION_NOISE:
+                has_a_chance = not (halved and FP16 in entry.point) or track.admits(halved)
+                if has_a_chance and not track.admits(entry):
+                    self._contest(self._spared(entry))
+        self._climb(self._space.quantize_moves(self.best.point))
+
+    def _spared(self, entry: Entry) -> Iterator[Entry]:
+        """A recipe that is fast but too coarse, with as few layers left in floating point as will do."""
+        track, text = self._track, entry.point[QUANTIZE]
+        whole = entry.accuracy and largest_error(entry.accuracy)
+        if not (whole and track.tolerance and self._space.is_free(QUANTIZE)):
+            return
+        if not self.sensitivities:  # more bits or another block would scale them all alike
+            track.activity = "Finding the sensitive layers"
+            before = entry.passes[: entry.passes.index(text)]
+            layers = sensitivity.quantised_layers(track.rewritten((*before, text)))
+            each = self._budget.costs["check"] + self._budget.costs["rewrite"]
+            probes = int(min(sensitivity.MOST_PROBES, self._budget.left / 2 / max(each, 1e-3)))
+            if len(layers) < 2:
+                return
+            if probes < 2:
+                raise OutOfTime
+
+            def error_of(group: Sequence[str]) -> float:
+                return track.error_of((*before, varied(text, skip=[n for n in layers if n not in group])))
+
+            self.sensitivities = sensitivity.probe(layers, error_of, probes)
+        for skip in itertools.islice(sensitivity.skip_lists(self.sensitivities, whole, track.tolerance), 3):
+            spared = track.entry(moved(entry.point, (QUANTIZE, varied(text, skip=skip))))
+            if spared and track.admits(spared):
+                yield spared
+                return
+
+    def _final(self) -> None:
+        holder = self.best
+        near = [
+            entry
+            for entry in self._track.entries.values()
+            if entry is not holder and entry.passes and entry.runs and not entry.is_out
+            if self._time(entry) < FINALISTS_WITHIN
+        ]
+        near.sort(key=self._time)
+        finalists = self._duel(holder, near[: FINALISTS - 1], EFFORTS[-1])
+        self._crown(holder, finalists)
+
+    def _contest(self, field: Iterable[Entry]) -> None:
+        self._halve(self._duel(self.best, field, EFFORTS[0]))
+
+    def _halve(self, raced: Sequence[Entry]) -> None:
+        """Successive halving. Where a winner fails its check, those that it put out get another turn."""
+        holder = self.best
+        while self.best is holder and (left := self._hopeful(holder, raced)):
+            with contextlib.suppress(OutOfTime):  # then the evidence so far decides
+                for effort in EFFORTS[1:]:
+                    left = self._hopeful(holder, self._duel(holder, left[: (len(left) + 1) // 2], effort))
+                    if not left or (not left[1:] and self._wins(holder, left[0])):
+                        break
+            self._crown(holder, left)
+            if not any(entry.is_out for entry in left):
+                return
+
+    def _crown(self, holder: Entry, entries: Sequence[Entry]) -> None:
+        for entry in self._hopeful(holder, entries):
+            if self._wins(holder, entry) and self._track.admits(entry):
+                self.standings.leaders.append(entry)
+                self._track.changed()
+                return
+
+    def _duel(self, holder: Entry, field: Iterable[Entry | None], effort: int) -> list[Entry]:
+        """Race the field beside the holder, as many at a time as fit. Returns those that ran in time."""
+        track, ran, seen = self._track, list[Entry](), {holder}
+
+        def challengers() -> Iterator[Entry]:
+            for entry in field:
+                if entry and entry not in seen and not entry.is_out:
+                    seen.add(entry)
+                    yield entry
+
+        waiting = challengers()
+        try:
+            while heat := list(itertools.islice(waiting, track.width)):
+                track.race([holder, *heat], effort)
+                ran += [entry for entry in heat if self.standings.record(holder, entry)]
+                track.changed()
+        except OutOfTime:
+            if not ran:
+                raise
+        return ran
+
+    def _hopeful(self, holder: Entry, entries: Iterable[Entry]) -> list[Entry]:
+        """Those that may yet beat the holder, the fastest first."""
+        hopeful = [
+            entry
+            for entry in entries
+            if not entry.is_out and not self._is_lopsided(entry, holder)
+            if self._is_lopsided(holder, entry)
+            or (self._lead(holder, entry).speedup > 1 and self._lead(holder, entry).high > 1 + MARGIN)
+        ]
+        return sorted(hopeful, key=lambda entry: -self._lead(holder, entry).speedup)
+
+    def _wins(self, holder: Entry, entry: Entry) -> bool:
+        margin = SESSION_NOISE if entry.is_lossy else MARGIN  # accuracy is not given away for noise
+        return self._lead(holder, entry).low > 1 + margin or self._is_lopsided(holder, entry)
+
+    def _is_lopsided(self, entry: Entry, other: Entry) -> bool:
+        """No gain at one shape makes up for being slower than the original at another."""
+        return len(self._track.shapes) > 1 and entry.loses_somewhere and not other.loses_somewhere
+
+    def _lead(self, holder: Entry, entry: Entry) -> Gain:
+        return self.standings.duel(holder, entry) or Gain(0.0, 0.0, 0.0)
+
+    def _time(self, entry: Entry) -> float:
+        """As a multiple of the best's."""
+        gain = self.standings.over_best(entry)
+        return 1 / gain.speedup if gain else math.inf

@@ -1,0 +1,152 @@
+"""A search's result in sentences and tables."""
+
+import shlex
+from collections.abc import Sequence
+from html import escape
+
+from workbench.jobs.tune.result import Candidate, Tuning
+from workbench.jobs.tune.space import brief
+from workbench.reports import html, sentences
+from workbench.reports.tables import Table
+
+MOST_LOSERS, MOST_LAYERS = 12, 6
+
+
+def headline(tuning: Tuning) -> str:
+    best = tuning.best
+    if not tuning.finished:
+        return (
+            f"The best so far: {best.label}{f', {_change(best.speedup, best.interval)}' * bool(best.passes)}."
+        )
+    if not best.accuracy:
+        return "The time ran out before anything was checked. Allow more."
+    if not tuning.verified:
+        return f"Nothing could be verified. {best.accuracy.reason}"
+    if best.passes:
+        return f"The best recipe is {best.label}: {_change(best.speedup, best.interval)}."
+    if len(tuning.trials) == 1:
+        return "No rewrite was tried, so the recipe is empty and the model stays as it is."
+    return "No rewrite that was tried is both accurate and clearly faster, so the recipe is empty."
+
+
+def findings(tuning: Tuning) -> list[str]:
+    """The winner's time at each shape, and its accuracy."""
+    lines, runs = [], [(run, run.latency) for run in tuning.comparisons if run.latency]
+    for run, latency in runs:
+        where = f" at {sentences.dims(run.dims)}" * (len(runs) > 1)
+        lines.append(f"Latency{where}: {sentences.latency_sentence(latency)}")
+    if any(one.fused and one.before_interval and one.stock_ms > one.before_interval[1] for _, one in runs):
+        lines.append(
+            "Without the fused kernel it is slower than the original. To run it so, tune with stock on."
+        )
+    if (accuracy := tuning.best.accuracy) and tuning.best.passes:
+        lines.append(f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}")
+    return lines
+
+
+def tables(tuning: Tuning) -> dict[str, Table]:
+    """By their titles. Those with nothing to show are left out."""
+    lost = [trial for trial in tuning.trials[1:] if not trial.on_front]
+    found = {
+        "What each pass bought": contributions_table(tuning),
+        "The front of latency, error and size": trials_table(tuning.front),
+        "Tried and lost": trials_table(lost, MOST_LOSERS),
+        "The layers that quantising hurts most": _sensitivity_table(tuning),
+    }
+    return {title: table for title, table in found.items() if table.rows}
+
+
+def contributions_table(tuning: Tuning) -> Table:
+    rows = [
+        [brief(part.text), _change(part.speedup, part.interval) if part.speedup else "not measured"]
+        for part in tuning.contributions
+    ]
+    return Table(["pass", "with it, against the same recipe without"], rows)
+
+
+def trials_table(trials: Sequence[Candidate], most: int | None = None) -> Table:
+    rows = [
+        [
+            "the best" if trial.outcome == "best" and trial.passes else trial.label,
+            sentences.duration(trial.latency_ms),
+            f"{trial.speedup:.2f}" if trial.speedup else "–",
+            sentences.error(trial.error),
+            sentences.size(trial.size_bytes),
+            outcome(trial),
+        ]
+        for trial in trials[:most]
+    ]
+    if hidden := len(trials) - len(rows):
+        rows.append([f"and {hidden} more", *[""] * 5])
+    return Table(["trial, beside the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
+
+
+def outcome(trial: Candidate) -> str:
+    if trial.outcome != "does not run":
+        return trial.outcome
+    reason = trial.failure or (trial.accuracy.reason if trial.accuracy else "")
+    return f"does not run: {reason[:70]}{'…' * (len(reason) > 70)}"
+
+
+def method(tuning: Tuning) -> list[str]:
+    timings = sum(trial.timings for trial in tuning.trials)
+    effort = (
+        f"{sentences.count(len(tuning.trials), 'model')}, timed {sentences.count(timings, 'time')} in all"
+    )
+    budget = "Nothing lossy was tried, as no tolerance was given."
+    lines = [
+        f"Optimised: {tuning.objective}." * bool(tuning.objective),
+        f"Measured on {tuning.environment}, at {'; '.join(map(sentences.dims, tuning.shapes))}."
+        * bool(tuning.environment),
+        f"{effort}, in {tuning.seconds:.0f} s of {tuning.time_budget:.3g}. "
+        + (budget if tuning.tolerance is None else f"The error could be up to {tuning.tolerance:g}."),
+    ]
+    return [*filter(None, lines), *tuning.notes]
+
+
+def saved_sentence(tuning: Tuning) -> str:
+    return f"Saved {tuning.saved}{'.' if tuning.best.passes else ', unchanged.'}" if tuning.saved else ""
+
+
+def as_flags(passes: Sequence[str]) -> str:
+    """For `workbench optimize`."""
+    return " ".join(f"--pass {shlex.quote(text)}" for text in passes)
+
+
+def tuning_text(tuning: Tuning) -> str:
+    parts = [
+        "\n".join((headline(tuning), *findings(tuning))),
+        *(f"{title}\n{table.to_text()}" for title, table in tables(tuning).items()),
+        "\n".join(filter(None, (*method(tuning), saved_sentence(tuning)))),
+    ]
+    return "\n\n".join(parts)
+
+
+def tuning_html(tuning: Tuning) -> str:
+    return html._block(
+        f"<b>{escape(headline(tuning))}</b>",
+        *map(escape, findings(tuning)),
+        *(f"<b>{title}</b>{html.table_html(table)}" for title, table in tables(tuning).items()),
+        html._small(*method(tuning)),
+        escape(saved_sentence(tuning)),
+    )
+
+
+def _sensitivity_table(tuning: Tuning) -> Table:
+    rows = [
+        [
+            group.layers[0] + f" and {len(group.layers) - 1:,} more" * (len(group.layers) > 1),
+            f"{group.weights:,}",
+            sentences.error(group.error),
+        ]
+        for group in tuning.sensitivities[:MOST_LAYERS]
+    ]
+    return Table(["layers", "weights", "error with only these quantised"], rows)
+
+
+def _change(speedup: float | None, interval: tuple[float, float] | None) -> str:
+    if not (speedup and interval):
+        return "it runs, which the original does not"
+    low, high = interval
+    words = f"{speedup:.2f}× faster" if low > 1 else f"{1 / speedup:.2f}× slower" if high < 1 else None
+    return f"{words or 'no measurable change'} ({low:.2f} to {high:.2f})"
