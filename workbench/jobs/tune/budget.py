@@ -20,6 +20,7 @@ class OutOfTime(Exception):
 class Budget:
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.seconds, self._clock, self._began = seconds, clock, clock()
+        self.refusals = 0  # how often work was refused or stopped
         self.kept = 0.0  # for the stages that are still to come
         self.costs: dict[Kind, float] = defaultdict(float)  # what one more of each is expected to take
 
@@ -30,6 +31,10 @@ class Budget:
     @property
     def left(self) -> float:
         return self.seconds - self.kept - self.spent
+
+    def refusal(self) -> OutOfTime:
+        self.refusals += 1
+        return OutOfTime()
 
     @contextlib.contextmanager
     def keeping(self, seconds: float) -> Iterator[None]:
@@ -43,7 +48,7 @@ class Budget:
     @contextlib.contextmanager
     def spending(self, kind: Kind, count: int = 1, besides: float = 0.0) -> Iterator[None]:
         if count * self.costs[kind] + besides >= self.left:
-            raise OutOfTime
+            raise self.refusal()
         before = self.spent
         yield
         each = max(0.0, self.spent - before - besides) / count
@@ -68,6 +73,6 @@ class Budget:
             yield inner
         except Cancelled:
             progress.raise_if_cancelled()
-            raise OutOfTime from None
+            raise self.refusal() from None
         finally:
             over.set()

@@ -83,10 +83,10 @@ class Search:
 
     @contextlib.contextmanager
     def stage(self, activity: str) -> Iterator[None]:
-        self._track.activity = activity
-        try:
+        self._track.activity, refusals = activity, self._budget.refusals
+        with contextlib.suppress(OutOfTime):
             yield
-        except OutOfTime:
+        if self._budget.refusals > refusals:
             self.cut_short.append(activity)
 
     def _time_for_the_end(self) -> float:
@@ -188,7 +188,7 @@ class Search:
             if len(layers) < 2:
                 return
             if probes < 2:
-                raise OutOfTime
+                raise self._budget.refusal()
 
             def error_of(group: Sequence[str]) -> float:
                 return track.error_of((*before, varied(text, skip=[n for n in layers if n not in group])))

@@ -104,12 +104,12 @@ class Space:
         """For a point that quantises: other blocks, fewer bits and other zero points."""
         if QUANTIZE not in point or QUANTIZE not in self._free:
             return []
-        changes: list[dict[str, object]] = [
-            *({"block_size": size} for size in (64, 128, 256, 32, 16)),
-            {"symmetric": True},
-            {"bits": 2},
+        changes = [
+            *(("block_size", size) for size in (64, 128, 256, 32, 16)),
+            ("symmetric", True),
+            ("bits", 2),
         ]
-        moves = [(QUANTIZE, varied(point[QUANTIZE], **change)) for change in changes]
+        moves = [(QUANTIZE, varied(point[QUANTIZE], **{option: value})) for option, value in changes]
         if "zero-point" in self._free:
             dtype = "float16" if FP16 in point else "float32"
             moves.append((NEW_ZERO_POINTS, str(parse_pass(f"zero-point:dtype={dtype}"))))
