@@ -6,6 +6,7 @@ import importlib.metadata
 import io
 import re
 import shutil
+from collections.abc import Mapping
 
 import onnx
 import onnxruntime as ort
@@ -36,6 +37,16 @@ _WHERE_TO_GET = {
     "migraphx": "It needs an AMD GPU, ROCm, and AMD's onnxruntime-migraphx in place of onnxruntime.",
     "rocm": "ONNX Runtime dropped it in 1.23; on an AMD GPU use the provider migraphx.",
     "cann": "It needs an Ascend device, the CANN toolkit, and onnxruntime-cann in place of onnxruntime.",
+}
+# These two refuse 1 and 0 for a switch, at least in some releases. The others take those.
+_SWITCH = re.compile(
+    r"(trt|migraphx)_(\w+_enable|\w*use_native_calibration_table|exhaustive_tune|dump_subgraphs|force_\w+"
+    r"|layer_norm_fp32_fallback|detailed_build_log|dump_ep_context_model|engine_hw_compatible)"
+)
+# By default CUDA multiplies float32 as TF32, and CANN computes it in float16 by its fastest formulas.
+_EXACT = {
+    "cuda": {"use_tf32": "0"},
+    "cann": {"precision_mode": "must_keep_origin_dtype", "op_select_impl_mode": "high_precision"},
 }
 
 
@@ -73,6 +84,21 @@ def chain(provider: str) -> list[str]:
     """The provider, and those that take the nodes it leaves."""
     names = [provider, *(["cuda"] if provider == "tensorrt" else []), "cpu"]
     return [PROVIDERS[name] for name in dict.fromkeys(names)]
+
+
+def chain_options(provider: str, options: Mapping[str, str]) -> list[dict[str, str]]:
+    """The options for each provider of `chain`, as it spells them. TensorRT's CUDA uses the same card."""
+    spelled = {
+        key: {"1": "True", "0": "False"}.get(value, value) if _SWITCH.fullmatch(key) else value
+        for key, value in options.items()
+    }
+    card = {key: value for key, value in options.items() if key == "device_id"}
+    return [spelled, *(card if name == PROVIDERS["cuda"] else {} for name in chain(provider)[1:])]
+
+
+def exact_options(provider: str) -> dict[str, str]:
+    """The options under which it computes in the model's own types."""
+    return dict(_EXACT.get(provider, {}))
 
 
 def output_device(provider: str) -> str:

@@ -55,7 +55,7 @@ class Target:
             if self.library:
                 options.register_custom_ops_library(str(self.library))
             session = ort.InferenceSession(
-                self.path, options, chain, [shared, *({} for _ in chain[1:])], enable_fallback=0
+                self.path, options, chain, providers.chain_options(self.provider, shared), enable_fallback=0
             )
         except Exception as error:  # its exceptions share no base class
             raise LoadError(f"ONNX Runtime cannot load it: {providers.runtime_message(error)}.") from error
@@ -106,7 +106,7 @@ def check_options(provider: str, options: tuple[tuple[str, str], ...]) -> None:
             probe.SerializeToString(),
             None,
             chain,
-            [dict(options), *({} for _ in chain[1:])],
+            providers.chain_options(provider, dict(options)),
             enable_fallback=0,
         )
         cause = None if chain[0] in opened.get_providers() else "it does not start"
