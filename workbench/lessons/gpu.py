@@ -1,16 +1,16 @@
 """The lessons' GPU runs: measured live where CUDA works, and otherwise replayed from recordings."""
 
 import dataclasses
-import functools
 import hashlib
-import importlib.resources
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
+from workbench import notebooks
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path, write_text
 from workbench.graph import walk
@@ -27,6 +27,7 @@ from workbench.runtime.environment import Environment
 
 FORMAT_VERSION = 1
 PROVIDER = "cuda"
+RECORDINGS = Path(notebooks.__file__).with_name("recorded")
 SECONDS = 0.15  # of timing for each model: a GPU is steady
 Stored = dict[str, Any]
 
@@ -49,8 +50,8 @@ class GPU:
     """`compare` and `sweep` on CUDA. A recording is replayed only for the same graph, passes and sizes."""
 
     def __init__(self) -> None:
-        self.live = providers.trouble(PROVIDER) is None and host.has_events(PROVIDER)
-        self._measured: dict[str, Stored] = {}
+        self.live = _cuda_works()
+        self._results = {} if self.live else _recordings()
 
     def card(self) -> Card:
         stored = self._result(["card"], _measure_card)
@@ -74,20 +75,20 @@ class GPU:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write all that was measured live, in the form of the shipped recordings."""
-        entries = ({"version": FORMAT_VERSION, "of": of, "result": r} for of, r in self._measured.items())
+        """Write the runs, in the form of the shipped recordings."""
+        entries = ({"version": FORMAT_VERSION, "of": of, "result": r} for of, r in self._results.items())
         write_text(user_path(path), "".join(f"{json.dumps(entry)}\n" for entry in entries))
 
     def _result(self, question: list[object], measure: Callable[[], Stored]) -> Stored:
         key = json.dumps(question, sort_keys=True)
         if self.live:
-            self._measured[key] = measure()
-        elif key not in _recordings():
+            self._results[key] = measure()
+        elif key not in self._results:
             raise WorkbenchError(
                 "CUDA does not work here, and no GPU run was recorded for this model with these passes and "
                 "sizes. Put the cell back as it was, or measure on the CPU with wb in place of gpu."
             )
-        return (self._measured if self.live else _recordings())[key]
+        return self._results[key]
 
     def __repr__(self) -> str:
         if self.live:
@@ -98,6 +99,10 @@ class GPU:
         )
 
     _repr_markdown_ = __repr__
+
+
+def _cuda_works() -> bool:
+    return providers.trouble(PROVIDER) is None and host.has_events(PROVIDER)
 
 
 def _identity(model: Model) -> list[str]:
@@ -123,8 +128,6 @@ def _measure_card() -> Stored:
         }
 
 
-@functools.cache
 def _recordings() -> dict[str, Stored]:
-    files = (importlib.resources.files("workbench.notebooks") / "recorded").iterdir()
-    lines = (line for f in files if f.name.endswith(".jsonl") for line in f.read_text("utf-8").splitlines())
+    lines = (line for file in RECORDINGS.glob("*.jsonl") for line in file.read_text("utf-8").splitlines())
     return {entry["of"]: entry["result"] for entry in map(json.loads, lines)}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets
-from IPython.display import HTML, Markdown, display
+from IPython.display import HTML, Markdown, clear_output, display
 
 from workbench.errors import unknown
 from workbench.reports.html import table_html
@@ -90,9 +90,19 @@ def sliders(**ranges: Iterable[object] | str) -> Callable[[Callable[..., None]],
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         parameters = inspect.signature(function).parameters
         controls = {name: _control(name, values, parameters[name].default) for name, values in ranges.items()}
-        output = ipywidgets.interactive_output(function, controls)
+        output = ipywidgets.Output()
+
+        def redraw(_: object = None) -> None:
+            # `interactive_output` would start pyplot, which draws every figure at half the resolution.
+            with output:
+                clear_output(wait=True)
+                function(**{name: control.value for name, control in controls.items()})
+
+        for control in controls.values():
+            control.observe(redraw, "value")
         row = ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap", "max_width": "820px"})
         display(ipywidgets.VBox([row, output]))
+        redraw()
         return function
 
     return decorate

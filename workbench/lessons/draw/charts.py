@@ -56,7 +56,7 @@ def speedups(comparisons: Mapping[str, Comparison]) -> Figure:
 def bars(title: str, values: Mapping[str, float], unit: str = "") -> Figure:
     figure, axes = canvas(0.55 + 0.3 * len(values), title)
     drawn = axes.barh(range(len(values)), list(values.values()), 0.6, color=THEME.after)
-    axes.bar_label(drawn, [f"{value:.3g}{unit}" for value in values.values()], padding=5, fontsize=9)
+    axes.bar_label(drawn, [f"{value:.4g}{unit}" for value in values.values()], padding=5, fontsize=9)
     axes.set_yticks(range(len(values)), values, parse_math=False)
     axes.set(xticks=[], xlim=(0, max(values.values()) * 1.15), ylim=(len(values) - 0.5, -0.5))
     axes.spines["bottom"].set_visible(False)

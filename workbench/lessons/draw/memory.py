@@ -1,5 +1,6 @@
 """Pictures of how numbers lie in memory: gathered elements, quantisation levels and bits."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,13 +11,15 @@ from workbench.graph.nbits import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
 from workbench.passes.gather_rewrite.lattice import Lattice, Pieces, analyse
 
+_ORDINALS = ("first", "second", "third", "fourth")
+
 
 def gather(indices: npt.ArrayLike, length: int) -> Figure:
     """Which element of the input each of the output comes from. A colour is a turn of the inner loop."""
     flat = np.asarray(indices).reshape(-1)
     pattern = analyse(flat, length)
     words = pattern.describe() if pattern else "no regular pattern"
-    figure, axes = canvas(2.0, words.capitalize()[:90], *_loops(pattern))
+    figure, axes = canvas(2.2, textwrap.shorten(words.capitalize(), 80))
     width = max(length, len(flat), 16)
     fontsize = min(9, 270 / width)
     for element in range(length):
@@ -24,7 +27,9 @@ def gather(indices: npt.ArrayLike, length: int) -> Figure:
     for place, (index, run) in enumerate(zip(flat % length, _runs(pattern, len(flat)), strict=True)):
         axes.plot([index, place], [0.45, 2.55], color=colour(run), linewidth=1)
         box(axes, place, 3, colour(run), index, fontsize)
-    bare(axes, (-0.6, width - 0.4), (3.5, -0.5))
+    formula = _formula(pattern)
+    write(axes, -0.45, 4.2, formula, ha="left", fontsize=min(10, 1100 / len(formula)), in_layout=False)
+    bare(axes, (-0.6, width - 0.4), (4.6, -0.5))
     axes.set_yticks([0, 3], ["input", "output"])
     return figure
 
@@ -40,13 +45,13 @@ def _runs(pattern: Lattice | Pieces | None, size: int) -> Sequence[int]:
     return [place // inner for place in range(size)]
 
 
-def _loops(pattern: Lattice | Pieces | None) -> list[str]:
+def _formula(pattern: Lattice | Pieces | None) -> str:
     def formula(lattice: Lattice) -> str:
         named = list(zip("ijklmnopqrstuvwxyz", lattice.loops, strict=False))
         terms = "".join(f" {'−' if loop.stride < 0 else '+'} {abs(loop.stride)} {i}" for i, loop in named)
-        return f"index = {lattice.offset}{terms}" + "".join(f",  {i} < {loop.count}" for i, loop in named)
+        return f"index = {lattice.offset}{terms}" + "".join(f",  for {i} < {loop.count}" for i, loop in named)
 
-    return [";   then   ".join(map(formula, _lattices(pattern))) or "No nested loops produce these indices."]
+    return ";   then ".join(map(formula, _lattices(pattern))) or "No nested loops produce these indices."
 
 
 def levels(weights: Array, grids: Mapping[str, tuple[Array, Array]]) -> Figure:
@@ -73,7 +78,7 @@ def byte(value: int, bits: int) -> Figure:
         box(axes, 7 - bit, 0, colour(bit // bits), value >> bit & 1, fontsize=15)
         write(axes, 7 - bit, -0.7, f"bit {bit}", color=THEME.muted, fontsize=8)
     for slot in range(8 // bits):
-        label = f"number {slot + 1} is {value >> slot * bits & (1 << bits) - 1}"
+        label = f"{_ORDINALS[slot]}: {value >> slot * bits & (1 << bits) - 1}"
         write(axes, 7.5 - (slot + 0.5) * bits, 0.8, label, color=colour(slot), fontsize=10)
     bare(axes, (-0.5, 11.5), (1.1, -0.9))
     return figure
