@@ -4,6 +4,7 @@ import typer
 
 from workbench.cli import (
     compare,
+    diagnose,
     doctor,
     evaluate,
     export,
@@ -12,9 +13,13 @@ from workbench.cli import (
     lab,
     optimize,
     passes,
+    profile,
+    report,
     suite,
     sweep,
+    targets,
     tune,
+    waterfall,
 )
 
 app = typer.Typer(
@@ -29,10 +34,17 @@ app.command(context_settings={"ignore_unknown_options": True})(lab.lab)
 app.command()(inspect.inspect)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
+app.command()(diagnose.diagnose)
+app.command()(profile.profile)
+app.command()(waterfall.waterfall)
+app.command()(report.report)
 app.command()(sweep.sweep)
 app.command()(tune.tune)
 app.command()(evaluate.evaluate)
 app.command()(suite.suite)
+app.command()(targets.check)
+app.command()(targets.explain_log)
+app.command()(targets.parity)
 app.command()(passes.passes)
 app.command()(export.export)
 app.command()(kernels.kernels)

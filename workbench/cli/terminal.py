@@ -19,6 +19,7 @@ from workbench.progress import Progress
 if TYPE_CHECKING:
     from workbench.measure.results import Comparison
     from workbench.passes.record import Step
+    from workbench.reports.account import Account
     from workbench.reports.tables import Table
 
 VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
@@ -68,6 +69,11 @@ def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None
         _Console().print(Text(" " * indent) + line, soft_wrap=True)
 
 
+def print_command(command: str) -> None:
+    """Unbroken and unpadded, so that it can be copied."""
+    _Console().print(Text("\n") + _text(command) + Text("\n"), soft_wrap=True)
+
+
 def print_table(table: "Table", header: bool = True) -> None:
     drawn = rich.table.Table(box=None, show_header=header, header_style="dim", pad_edge=False)
     for title in table.header:
@@ -103,6 +109,17 @@ def print_comparison(comparison: "Comparison") -> None:
     if accuracy.outputs:
         print_table(tables.errors_table(accuracy))
     print_method(comparison)
+
+
+def print_account(account: "Account") -> None:
+    for point in account.points:
+        say((f"{point.lead} ", VERDICT_STYLES.get(point.verdict or "", "bold")), point.text)
+    for table in account.tables:
+        say()
+        print_table(table)
+    say()
+    for line in account.small_print:
+        say(line, style="dim")
 
 
 def print_method(comparison: "Comparison") -> None:

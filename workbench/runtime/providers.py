@@ -50,6 +50,10 @@ _EXACT = {
 }
 
 
+class Unavailable(WorkbenchError):
+    """The provider that was named does not work on this machine."""
+
+
 def short_name(name: str) -> str:
     """A key of `PROVIDERS` or "auto", from a short or a full name in any letter case."""
     key = str(name).strip().lower().removesuffix("executionprovider")
@@ -69,7 +73,7 @@ def resolve(name: str) -> str:
     if key == "auto":
         return next(candidate for candidate in PROVIDERS if trouble(candidate) is None)
     if reason := trouble(key):
-        raise WorkbenchError(f"The {LABELS[key]} provider is not available: {reason}")
+        raise Unavailable(f"The {LABELS[key]} provider is not available: {reason}")
     return key
 
 

@@ -1,0 +1,167 @@
+"""What a target will not take, found before its compiler is run, and which passes mend that."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from workbench.errors import WorkbenchError, unknown
+from workbench.graph import walk
+from workbench.graph.signature import required_inputs
+from workbench.measure.inputs import InputMaker
+from workbench.measure.results import FORMAT_VERSION
+from workbench.model import Model, ModelSource, load
+from workbench.passes.fix_dims import FixDims
+from workbench.progress import Progress
+from workbench.targets import atc_command
+from workbench.targets.cann import CANN
+from workbench.targets.findings import Finding, Judge, judge_model
+from workbench.targets.migraphx import MIGRAPHX
+from workbench.targets.runtime import Runtime
+from workbench.targets.tensorrt import TENSORRT
+
+TARGETS = ("cuda", "tensorrt", "migraphx", "cann", "cpu")
+COMPILERS = {"tensorrt": TENSORRT, "migraphx": MIGRAPHX, "cann": CANN}
+
+
+@dataclass(frozen=True)
+class TargetCheck:
+    model: str
+    target: str
+    release: str  # that the rules describe
+    source: str  # of the rules
+    nodes: int
+    unsupported: tuple[Finding, ...]
+    warnings: tuple[Finding, ...]  # the target takes these, with a catch
+    command: str | None = None  # for cann
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not self.unsupported
+
+    def to_dict(self) -> dict[str, Any]:
+        findings = {
+            key: [{**asdict(finding), "mend": list(finding.mend)} for finding in getattr(self, key)]
+            for key in ("unsupported", "warnings")
+        }
+        return {"version": FORMAT_VERSION, **vars(self), **findings, "notes": list(self.notes)}
+
+    def __repr__(self) -> str:
+        from workbench.reports import targets
+
+        return targets.as_text(targets.check_outline(self))
+
+    def _repr_html_(self) -> str:
+        from workbench.reports import targets
+
+        return targets.as_html(targets.check_outline(self))
+
+
+def check(
+    model: ModelSource,
+    target: str,
+    *,
+    dims: Mapping[str, int] | None = None,
+    soc_version: str | None = None,
+    mend: bool = True,
+    progress: Progress | None = None,
+) -> TargetCheck:
+    """Judge each node by the target's table. Nothing is run, and the target need not be installed.
+
+    `dims` sizes the open dimensions, for `fix-dims` and for the `atc` command, whose chip is `soc_version`.
+    With `mend`, passes are tried on what was found.
+    """
+    key = str(target).strip().lower().removesuffix("executionprovider")
+    if key not in TARGETS:
+        raise unknown("target", target, TARGETS)
+    progress = progress or Progress()
+    progress.report("Loading")
+    loaded, judge = load(model), COMPILERS.get(key) or Runtime(key)
+    if dims:
+        _all_sizes(loaded, dims)  # refuses a misspelt name
+    command, notes = atc_command.command(loaded, dims or {}, soc_version) if key == "cann" else (None, [])
+    progress.report("Checking", 0.1)
+    unsupported, warnings = judge_model(judge, loaded.ir)
+    if mend:
+        mends = _find_mends(loaded, judge, unsupported, warnings, dims or {}, progress.part(0.2, 1))
+        unsupported, warnings = (
+            [replace(f, mend=mends.get(f, ())) for f in group] for group in (unsupported, warnings)
+        )
+    if key in COMPILERS:
+        notes.append("The table was never tried against the compiler itself, which may refuse more.")
+    return TargetCheck(
+        loaded.name,
+        key,
+        judge.release,
+        judge.source,
+        sum(1 for _ in walk.nodes(loaded.ir.graph)),
+        tuple(unsupported),
+        tuple(warnings),
+        command,
+        tuple(notes),
+    )
+
+
+def _find_mends(
+    model: Model,
+    judge: Judge,
+    unsupported: Sequence[Finding],
+    warnings: Sequence[Finding],
+    dims: Mapping[str, int],
+    progress: Progress,
+) -> dict[Finding, tuple[str, ...]]:
+    """The first recipe after which a finding is gone, and the target refuses nothing new."""
+    mends: dict[Finding, tuple[str, ...]] = {}
+    findings = [*unsupported, *(warning for warning in warnings if warning.kind == "shape")]
+    refused = set(map(_identity, unsupported))
+    for recipe, worth_trying_for in _candidates(model, findings, dims):
+        if not (left := [f for f in worth_trying_for if f not in mends]):
+            continue
+        progress.report(f"Trying {', '.join(recipe)}")
+        try:
+            still_refused, still_warned = judge_model(judge, model.apply(*recipe).ir)
+        except WorkbenchError:
+            continue
+        if refused.issuperset(map(_identity, still_refused)):
+            remaining = set(map(_identity, (*still_refused, *still_warned)))
+            mends |= {finding: recipe for finding in left if _identity(finding) not in remaining}
+    return mends
+
+
+def _all_sizes(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
+    """A size for each open dimension of the inputs, also for those that follow from others."""
+    maker = InputMaker(model)
+    sizes = maker.sizes(maker.dimensions.check(dims)).by_label
+    labels = {axis for item in required_inputs(model.ir) for axis in item.axes or ()}
+    return {label: size for label, size in sizes.items() if label in labels}
+
+
+def _identity(finding: Finding) -> tuple[str | None, ...]:
+    return (finding.node, finding.op_type) if finding.node else (None, finding.kind)
+
+
+def _candidates(
+    model: Model, findings: Sequence[Finding], dims: Mapping[str, int]
+) -> Iterator[tuple[tuple[str, ...], list[Finding]]]:
+    """Recipes, mildest first, each with the findings that it could bear on."""
+    at_nodes = [finding for finding in findings if finding.node]
+
+    def at(*parts: str) -> list[Finding]:
+        return [f for f in at_nodes if any(part in (f.op_type or "") for part in parts)]
+
+    yield ("zero-point:dtype=uint8",), at("MatMulNBits")
+    yield ("zero-point:dtype=int8",), at("uantizeLinear")
+    yield ("gather-rewrite",), at("Gather")
+    yield ("cleanup",), at_nodes
+    yield ("flash-decoding",), at("Attention")
+    yield ("cleanup", "fuse:target=onnx"), at_nodes
+    with contextlib.suppress(WorkbenchError):
+        if findings and (sizes := _all_sizes(model, dims)):
+            pin = str(FixDims(sizes))
+            yield (pin,), [finding for finding in findings if finding.kind == "shape"]
+            yield (pin, "cleanup"), at_nodes
+    yield (
+        ("fp16",),
+        [finding for finding in at_nodes if finding.kind == "type" and "float32" in finding.reason],
+    )

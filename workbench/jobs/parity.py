@@ -1,0 +1,190 @@
+"""Whether a provider computes GELU, LayerNorm and attention as float64 NumPy does."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from workbench.errors import RunError
+from workbench.jobs.bench import Bench
+from workbench.jobs.check import COMPILERS
+from workbench.measure.results import FORMAT_VERSION
+from workbench.progress import Progress
+from workbench.runtime import host, providers, tensors
+from workbench.runtime.environment import Environment
+from workbench.runtime.sessions import Target
+from workbench.targets.findings import judge_model
+from workbench.targets.parity_cases import TOLERANCES, Arrays, Case, cases
+from workbench.targets.placement import Placed, placement
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BODY, KERNEL = "FlashDecode, portable", "FlashDecode, our kernel"
+
+
+@dataclass(frozen=True)
+class ParityRow:
+    operation: str
+    form: str  # "unfused", or the operator that does it all
+    dtype: str
+    status: Literal["ran", "fell back", "missing", "did not run"]
+    error: float | None = None  # the largest |got - wanted| / (1 + |wanted|); None unless finite
+    max_abs: float | None = None
+    reason: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation}; {self.form}; {self.dtype}"
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES[self.dtype]
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "error"]:
+        """A right answer from another provider says nothing of this one, so it is an error."""
+        if self.status != "ran":
+            return "error"
+        return "pass" if self.error is not None and self.error <= self.tolerance else "fail"
+
+
+@dataclass(frozen=True)
+class Parity:
+    provider: str
+    environment: Environment | None  # None where the provider is missing
+    rows: tuple[ParityRow, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(row.verdict == "pass" for row in self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "provider": self.provider,
+            "environment": self.environment and asdict(self.environment),
+            "rows": [
+                {"name": row.name, "verdict": row.verdict, **asdict(row), "tolerance": row.tolerance}
+                for row in self.rows
+            ],
+            "notes": list(self.notes),
+        }
+
+    def plot(self, theme: str = "light") -> "Figure":
+        from workbench.reports.parity_figure import parity_figure
+
+        return parity_figure(self, theme)
+
+    def __repr__(self) -> str:
+        from workbench.reports import targets
+
+        return targets.as_text(targets.parity_outline(self))
+
+    def _repr_html_(self) -> str:
+        from workbench.reports import targets
+
+        return targets.as_html(targets.parity_outline(self))
+
+
+def parity(
+    provider: str = "auto",
+    provider_options: Mapping[str, Any] | None = None,
+    *,
+    progress: Progress | None = None,
+) -> Parity:
+    """Run each case, unfused and fused, in float32 and float16, and see where its nodes ran."""
+    progress, named = progress or Progress(), providers.short_name(provider)
+    try:
+        bench = Bench(named, provider_options, progress)
+    except providers.Unavailable as error:
+        rows = (ParityRow(c.operation, c.form, c.dtype, "missing", reason=str(error)) for c in cases())
+        return Parity(named, None, tuple(rows), (str(error),))
+    with bench:
+        if bench.provider == "tensorrt":
+            bench.worker.call(_forbid_tf32, progress)
+        runs, measured = list(_runs(bench, progress)), []
+        for position, (case, target) in enumerate(runs):
+            progress.report(f"{case.operation} in {case.dtype}", position / len(runs))
+            measured.append(_row(bench, case, target, progress))
+        if bench.provider == "cpu":
+            bench.note("The CPU computes most float16 operators in float32, so it rounds less than a GPU.")
+        return Parity(bench.provider, bench.environment, tuple(measured), tuple(bench.notes))
+
+
+def _runs(bench: Bench, progress: Progress) -> Iterator[tuple[Case, Target]]:
+    compiler, left_out = COMPILERS.get(bench.provider), dict[str, None]()
+    for case in cases():
+        if compiler and case.form != "unfused" and judge_model(compiler, case.model.ir)[0]:
+            left_out[case.form] = None
+            continue
+        # The runtime's own rewrites would fuse the unfused forms.
+        yield case, replace(bench.stage(case.model, progress).stock, optimized=False)
+        if case.form == "unfused" and case.operation.startswith("attention"):
+            split = case.model.apply("flash-decoding:splits=4")
+            staged = bench.stage(split, progress)
+            yield replace(case, form=BODY), staged.stock
+            if staged.fused:
+                yield replace(case, form=KERNEL), staged.fused
+    if compiler and left_out:
+        bench.note(f"Left out, as {compiler.release} does not take them: {', '.join(left_out)}.")
+
+
+def _row(bench: Bench, case: Case, target: Target, progress: Progress) -> ParityRow:
+    row = ParityRow(case.operation, case.form, case.dtype, "ran")
+    target = target.with_options(**providers.exact_options(bench.provider))
+    if bench.provider == "tensorrt" and case.dtype == "float16":
+        target = target.with_options(trt_fp16_enable="1")
+    try:
+        outputs, placed = bench.worker.call(_run, progress, target, case.inputs)
+    except RunError as error:
+        return replace(row, status="did not run", reason=str(error))
+    error_found, max_abs, reason = _errors(outputs, case.expected)
+    row = replace(row, error=error_found, max_abs=max_abs, reason=reason)
+    if strays := _strays(placed, bench.provider):
+        return replace(row, status="fell back", reason=strays)
+    return row
+
+
+def _errors(outputs: Arrays, expected: Arrays) -> tuple[float | None, float | None, str]:
+    scaled = absolute = 0.0
+    for name, wanted in expected.items():
+        if outputs[name].shape != wanted.shape:
+            return None, None, f"{name} has shape {list(outputs[name].shape)}, not {list(wanted.shape)}."
+        gap = np.abs(outputs[name] - wanted)
+        if not math.isfinite(gap.max()):
+            return None, None, f"{name} holds NaN or Inf."
+        scaled, absolute = max(scaled, (gap / (1 + np.abs(wanted))).max()), max(absolute, gap.max())
+    return float(scaled), float(absolute), ""
+
+
+def _strays(placed: Sequence[Placed], provider: str) -> str:
+    """The nodes that ran elsewhere, in words."""
+    if not placed:
+        return "ONNX Runtime does not say where its nodes ran."
+    elsewhere: dict[str, list[str]] = {}
+    for node in placed:
+        if node.provider != provider:
+            elsewhere.setdefault(node.provider, []).append(node.op_type)
+    return " ".join(
+        f"{len(types)} of {len(placed)} nodes fell back to {providers.LABELS[other]}: "
+        f"{', '.join(dict.fromkeys(types))}."
+        for other, types in elsewhere.items()
+    )
+
+
+def _run(progress: Progress, target: Target, inputs: Arrays) -> tuple[Arrays, list[Placed]]:
+    session = host.opened(target)
+    try:
+        return tensors.run(session, inputs), placement(session)
+    finally:
+        host.close(progress, [target.path])
+
+
+def _forbid_tf32(progress: Progress) -> None:
+    """TensorRT's provider has no option for it."""
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")

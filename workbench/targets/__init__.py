@@ -1,0 +1,1 @@
+"""What each vendor's compiler takes, and reading its logs."""

@@ -1,0 +1,110 @@
+"""The limits that a target puts on an operator which it has, as a small language for its table."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.targets.findings import Objection
+from workbench.targets.inlined import Inlined
+
+# The reason completes the sentence "TensorRT takes Resize ...".
+Limit = Callable[[ir.Node, Inlined], Objection | None]
+Limits = Mapping[str, Sequence[Limit]]
+
+
+def table(*rows: tuple[str, Limit]) -> Limits:
+    """Each row names its operators, parted by spaces."""
+    limits: dict[str, list[Limit]] = {}
+    for operators, limit in rows:
+        for operator in operators.split():
+            limits.setdefault(operator, []).append(limit)
+    return limits
+
+
+def first_broken(limits: Sequence[Limit], node: ir.Node, model: Inlined, who: str) -> Objection | None:
+    broken = next(filter(None, (limit(node, model) for limit in limits)), None)
+    return broken and broken._replace(reason=f"{who} takes {node.op_type} {broken.reason}.")
+
+
+def attribute(name: str, *allowed: object) -> Limit:
+    """The attribute, or each of its items, has one of these values if it is there."""
+
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        given = node.attributes[name].value if name in node.attributes else ()
+        items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+        for item in items:
+            if item not in allowed:
+                return Objection("attribute", f"only with {name} {_either(allowed)}, not {item}")
+        return None
+
+    return limit
+
+
+def constant_input(index: int, name: str, once_sized: bool = False) -> Limit:
+    """With `once_sized`, a value that follows from the inputs' shapes will do."""
+
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        value = walk.optional_input(node, index)
+        if value is None or (model.follows_from_sizes if once_sized else model.is_constant)(value):
+            return None
+        source = "the inputs' sizes" if model.follows_from_sizes(value) else "the data"
+        return Objection("shape", f"only with a constant {name} input, and this one depends on {source}")
+
+    return limit
+
+
+def zero_input(index: int, name: str) -> Limit:
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        value = walk.optional_input(node, index)
+        array = None if value is None else model.facts.constant(value)
+        is_zero = value is None or (array is not None and not array.astype("float32").any())
+        return None if is_zero else Objection("attribute", f"only with a {name} of 0")
+
+    return limit
+
+
+def no_input(index: int, name: str) -> Limit:
+    objection = Objection("attribute", f"only without the input {name}")
+    return lambda node, model: None if walk.optional_input(node, index) is None else objection
+
+
+def no_output(index: int, name: str) -> Limit:
+    objection = Objection("attribute", f"only without the output {name}")
+    return lambda node, model: objection if any(map(walk.is_used, node.outputs[index : index + 1])) else None
+
+
+def rank(*allowed: int) -> Limit:
+    """Of the first input."""
+
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        shape = model.facts.shape(walk.required_input(node, 0))
+        if shape is None or len(shape) in allowed:
+            return None
+        return Objection("shape", f"only on {_either(allowed)} dimensions, not {len(shape)}")
+
+    return limit
+
+
+def fixed_sizes(axis_attribute: str | None = None) -> Limit:
+    """Of the first input: all of them, or the one that the attribute names."""
+
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        shape = model.facts.shape(walk.required_input(node, 0)) or ()
+        if axis_attribute:
+            shape = shape[node.attributes.get_int(axis_attribute, -1) :][:1]
+        if all(isinstance(size, int) for size in shape):
+            return None
+        return Objection("shape", f"only with a fixed {'size along its axis' if axis_attribute else 'shape'}")
+
+    return limit
+
+
+def catch(words: str) -> Limit:
+    """The target always takes it, with this catch."""
+    return lambda node, model: Objection("shape", words, refused=False)
+
+
+def _either(choices: Sequence[object]) -> str:
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
