@@ -3,9 +3,17 @@ from pathlib import Path
 
 import pytest
 
+from workbench.passes import BUILT_IN, PASSES
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-RUNNABLE = ["README.md", "docs/architecture.md", "docs/measuring.md", "docs/reference.md"]
+RUNNABLE = ["README.md", "docs/own-passes.md", "docs/measuring.md", "docs/reference.md"]
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_passes():
+    yield
+    PASSES[:] = BUILT_IN
 
 
 def test_links_lead_somewhere():

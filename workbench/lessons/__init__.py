@@ -6,16 +6,16 @@ Readers keep their own copies of the notebooks, so these names must keep working
 from workbench.lessons import draw
 from workbench.lessons.gpu import GPU
 from workbench.lessons.models import build, operators, run
-from workbench.lessons.page import check, predict, show, sliders, table
+from workbench.lessons.page import grade, predict, show, sliders, table
 from workbench.reports.sentences import change, duration, size, where
 
 __all__ = [
     "GPU",
     "build",
     "change",
-    "check",
     "draw",
     "duration",
+    "grade",
     "operators",
     "predict",
     "run",

@@ -121,7 +121,7 @@ def _control(name: str, values: Iterable[object] | str, start: object) -> Any:
     return ipywidgets.SelectionSlider(options=stops, value=value, layout={"width": "390px"}, **shared)
 
 
-def check(claims: Mapping[str, object]) -> None:
+def grade(claims: Mapping[str, object]) -> None:
     """Tick off what an exercise asks for."""
     lines = [tag("div", "✓ " if holds else "✗ ", claim) for claim, holds in claims.items()]
     solved = all(claims.values())

@@ -2,7 +2,7 @@
 
 from workbench.lessons.draw.attention import multiprocessors, split_curve, weights
 from workbench.lessons.draw.charts import bars, curves, latencies, similarities, speedups
-from workbench.lessons.draw.memory import byte, gather, levels
+from workbench.lessons.draw.memory import byte, gather, levels, peaks
 
 __all__ = [
     "bars",
@@ -12,6 +12,7 @@ __all__ = [
     "latencies",
     "levels",
     "multiprocessors",
+    "peaks",
     "similarities",
     "speedups",
     "split_curve",

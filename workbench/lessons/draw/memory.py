@@ -1,4 +1,4 @@
-"""Pictures of how numbers lie in memory: gathered elements, quantisation levels and bits."""
+"""Pictures of how numbers lie in memory: gathered elements, quantisation levels, ranges and bits."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from workbench.graph.nbits import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
@@ -68,6 +69,19 @@ def levels(weights: Array, grids: Mapping[str, tuple[Array, Array]]) -> Figure:
         axes.plot(weights, row + heights, "o", color=THEME.ink, markersize=2.5)
     axes.set_yticks(range(len(grids)), grids)
     axes.set_ylim(len(grids) - 0.5, -0.5)
+    return figure
+
+
+def peaks(magnitudes: Mapping[str, float]) -> Figure:
+    """The largest magnitude of each tensor, against the largest float16."""
+    limit, values = float(np.finfo(np.float16).max), list(magnitudes.values())
+    figure, axes = canvas(2.6, "The largest magnitude in each tensor")
+    axes.bar(list(magnitudes), values, 0.6, color=[THEME.bad if v > limit else THEME.after for v in values])
+    axes.axhline(limit, color=THEME.bad, linestyle="--", linewidth=1)
+    write(axes, -0.3, limit * 1.3, "float16 ends here", color=THEME.bad, ha="left", va="bottom")
+    axes.set(yscale="log", ylim=(min(1e-2, min(values) / 2), max(1e8, *values)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.grid(axis="y", color=THEME.grid)
     return figure
 
 
