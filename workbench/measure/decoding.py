@@ -176,7 +176,7 @@ def _logits(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDA
 
 def _fill(slot: Slot, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
     if slot.role is Role.TOKENS:
-        values = ids[:, past:]
+        values = ids[:, past:] * ("type" not in slot.name)
     elif slot.role is Role.MASK:
         values = np.pad(mask, [(0, 0), (0, capacity - mask.shape[1])]) if capacity else mask
     elif slot.role is Role.POSITIONS and len(slot.shape) == 2:

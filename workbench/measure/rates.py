@@ -92,12 +92,16 @@ class Suite:
         content = {**vars(self), "rows": [row.to_dict() for row in self.rows], "notes": list(self.notes)}
         return {"version": FORMAT_VERSION, "verdict": self.verdict, **content}
 
+    def as_file(self, suffix: str) -> str:
+        """What `save` writes to a file of this suffix."""
+        if suffix == ".json":
+            return json.dumps(self.to_dict(), indent=2) + "\n"
+        return self.to_csv() if suffix == ".csv" else self.to_markdown()
+
     def save(self, path: PathLike) -> Path:
         """Write Markdown, CSV or JSON, by the file's suffix. The JSON can be a later run's baseline."""
         target = table_path(path)
-        writers = {".md": self.to_markdown, ".csv": self.to_csv}
-        writer = writers.get(target.suffix.lower(), lambda: json.dumps(self.to_dict(), indent=2) + "\n")
-        write_text(target, writer())
+        write_text(target, self.as_file(target.suffix.lower()))
         return target
 
     @classmethod

@@ -4,6 +4,7 @@ from collections import Counter
 from html import escape
 
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
+from workbench.measure.results import Comparison
 from workbench.reports import html, sentences
 from workbench.reports.tables import Table, markdown_text
 
@@ -51,7 +52,7 @@ def figures_table(suite: Suite) -> Table:
 
 
 def headline(suite: Suite) -> str:
-    kinds = Counter(row.flag for row in suite.rows) + Counter(row.verdict for row in suite.rows)
+    kinds = Counter(str(kind) for row in suite.rows for kind in (row.flag, row.verdict))
     words = {"slower": "slower", "fail": "inaccurate", "error": "in error", "unlike": "not compared"}
     faults = ", ".join(f"{kinds[kind]} {word}" for kind, word in words.items() if kinds[kind])
     faster = f", {kinds['faster']} faster" * bool(kinds["faster"])
@@ -72,11 +73,19 @@ def remarks(suite: Suite) -> list[tuple[str, str]]:
 
 def method_lines(suite: Suite) -> list[str]:
     old = f"the new rate in {suite.baseline}" if suite.baseline else "the original model's, timed in turns"
-    places = dict.fromkeys(str(row.comparison.environment) for row in suite.rows if row.comparison)
+    measured = [(row.name, row.comparison) for row in suite.rows if row.comparison]
+    tests: dict[str, dict[str, None]] = {}
+    for name, comparison in measured:
+        for fact in _facts(comparison):
+            tests.setdefault(fact, {})[name] = None
+    everyone = len({name for name, _ in measured})
     return [
         f"Rates are examples a second; the old rate is {old}. "
         f"A flag needs a difference beyond {THRESHOLD:.0%} and beyond the noise.",
-        *(f"Measured on {place}." for place in places),
+        *(
+            fact if len(names) == everyone else f"{fact[:-1]} ({'; '.join(names)})."
+            for fact, names in tests.items()
+        ),
         *suite.notes,
     ]
 
@@ -107,6 +116,15 @@ def suite_html(suite: Suite) -> str:
         *(f"<b>{escape(names)}:</b> {escape(words)}" for names, words in remarks(suite)),
         html._small(*method_lines(suite)),
     )
+
+
+def _facts(comparison: Comparison) -> list[str]:
+    facts = [f"{sentences.where(comparison)}."]
+    if (latency := comparison.latency) and comparison.provider != "cpu":
+        facts.append(f"Timing: {latency.method}.")
+        facts += ["The new rate is with the fused kernel."] * latency.fused
+        facts += ["Some nodes fell back to the CPU."] * bool(latency.after_cpu_nodes)
+    return [*facts, *comparison.notes]
 
 
 def _flag(row: SuiteRow) -> str:

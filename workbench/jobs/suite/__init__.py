@@ -22,7 +22,8 @@ from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten
 
 DEFAULT_SECONDS = 1.0
-SECOND_LOOK = 3  # times as long
+LOOKS = (1, 3, 9)  # how long a row is timed, each time that it is
+ALARMING = 0.15  # a loss that is worth a third look where the noise hides it
 
 
 def suite(
@@ -59,8 +60,10 @@ def suite(
         stage = progress.part(done / len(waves), (done + 1) / len(waves), prefix)
         with Measurer(settings, remember=False) as measurer:
             rows += _measure(measurer, _entries(tests, seconds, stage), judged, stage)
-    label = Path(baseline).name if isinstance(baseline, str | os.PathLike) else earlier and "an earlier run"
-    return Suite(listed.name, tuple(rows), label, _notes(rows, earlier))
+    if earlier is None:
+        return Suite(listed.name, tuple(rows))
+    label = Path(baseline).name if isinstance(baseline, str | os.PathLike) else "an earlier run"
+    return Suite(listed.name, tuple(rows), label, _baseline_notes(rows, earlier))
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,12 @@ class _Entry:
     trial: Trial
     batch: int | str  # its size, or the dimension that will have it
 
-    def row(self, comparison: Comparison) -> SuiteRow:
-        sizes = {**(self.trial.dims or {}), **comparison.dims}
+    def row(self, result: Comparison | str) -> SuiteRow:
+        sizes = {**(self.trial.dims or {}), **({} if isinstance(result, str) else result.dims)}
         batch = self.batch if isinstance(self.batch, int) else sizes.get(self.batch)
-        return measured_row(self.name, batch, comparison)
+        if isinstance(result, str):
+            return SuiteRow(self.name, batch, "error", result)
+        return measured_row(self.name, batch, result)
 
 
 def _entries(tests: Sequence[Test], seconds: float | None, progress: Progress) -> list[_Entry | SuiteRow]:
@@ -88,8 +93,8 @@ def _entries(tests: Sequence[Test], seconds: float | None, progress: Progress) -
                     name: load(name) for name in (test.model, test.after) if name and name not in models
                 }
                 entries.append(_entry(test, size, models, seconds))
-            except WorkbenchError as error:
-                entries.append(SuiteRow(test.name, size, "error", str(error)))
+            except Exception as error:
+                entries.append(SuiteRow(test.name, size, "error", _cause(error)))
     return entries
 
 
@@ -125,21 +130,44 @@ def _measure(
     """A row that looks slower is timed again, for longer: a passing load must not make or hide a flag."""
     rows = {at: judged(entry) for at, entry in enumerate(entries) if isinstance(entry, SuiteRow)}
     waiting = {at: entry for at, entry in enumerate(entries) if isinstance(entry, _Entry)}
-    for length, stage in ((1, progress.part(0, 0.9)), (SECOND_LOOK, progress.part(0.9, 1, "again, "))):
+    for look, length in enumerate(LOOKS):
+        stage = progress.part(1, 1, "again, ") if look else progress
         trials = [replace(entry.trial, seconds=entry.trial.seconds * length) for entry in waiting.values()]
-        for at, comparison in zip(waiting, measurer.all(trials, stage, strict=False), strict=True):
-            rows[at] = judged(waiting[at].row(comparison))
-        waiting = {at: entry for at, entry in waiting.items() if (rows[at].difference or 0) < -THRESHOLD}
+        for at, result in zip(waiting, _results(measurer, trials, stage), strict=True):
+            rows[at] = judged(waiting[at].row(result))
+        waiting = {at: entry for at, entry in waiting.items() if _is_in_doubt(rows[at], look)}
     return [rows[at] for at in sorted(rows)]
 
 
-def _notes(rows: Sequence[SuiteRow], earlier: Suite | None) -> tuple[str, ...]:
-    notes = [note for row in rows if row.comparison for note in row.comparison.notes]
-    if earlier:
-        now = {(row.name, row.batch) for row in rows}
-        gone = [row for row in earlier.rows if not {(row.name, row.batch), (row.name, None)} & now]
-        if names := "; ".join(row.label for row in gone):
-            notes.append(f"In the baseline, but not in this run: {names}.")
-        places = (row.comparison.environment for row in earlier.rows if row.comparison)
-        notes[:0] = [f"The baseline was measured {place.date} on {place}." for place in places]
+def _is_in_doubt(row: SuiteRow, look: int) -> bool:
+    loss = -(row.difference or 0)
+    return (loss > ALARMING and not row.flag) if look else loss > THRESHOLD
+
+
+def _results(measurer: Measurer, trials: Sequence[Trial], progress: Progress) -> list[Comparison | str]:
+    """Not even a fault in a pass may cost other rows. Only what hits all, like a missing GPU, is raised."""
+    found: dict[int, Comparison | str] = {}
+    try:
+        found.update(measurer.each(trials, progress, strict=False))
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        if len(trials) == 1:
+            return [_cause(error)]
+    return [found.get(at) or _results(measurer, [trial], progress)[0] for at, trial in enumerate(trials)]
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, WorkbenchError):
+        return str(error)
+    last_line = str(error).strip().rpartition("\n")[2]
+    return f"ONNX Workbench failed on it, with {type(error).__name__}: {last_line}"
+
+
+def _baseline_notes(rows: Sequence[SuiteRow], earlier: Suite) -> tuple[str, ...]:
+    places = (row.comparison.environment for row in earlier.rows if row.comparison)
+    notes = [f"The baseline is of {place.date}, on {place}." for place in places]
+    now = {(row.name, row.batch) for row in rows}
+    if gone := [row.label for row in earlier.rows if not {(row.name, row.batch), (row.name, None)} & now]:
+        notes.append(f"In the baseline, but not in this run: {'; '.join(gone)}.")
     return tuple(dict.fromkeys(notes))

@@ -95,7 +95,7 @@ def _keys(table: Any, spellings: Mapping[str, str], where: str) -> dict[str, Any
     if not isinstance(table, dict):
         raise WorkbenchError(f"There must be a table of keys {where}, not {table!r}.")
     usual = {_bare(one): key for key, others in spellings.items() for one in (key, *others.split())}
-    found = {}
+    found: dict[str, Any] = {}
     for written, value in table.items():
         if (key := usual.get(_bare(written))) is None:
             known = [*spellings, *" ".join(spellings.values()).split()]

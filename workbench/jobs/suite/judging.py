@@ -30,7 +30,7 @@ def against_baseline(row: SuiteRow, old: SuiteRow | None) -> SuiteRow:
     row = replace(row, old_rate=None, noise=None, flag=None)
     now, then = row.comparison, old and old.comparison
     if not (now and now.latency):
-        return replace(row, old_rate=old and old.new_rate)
+        return replace(row, old_rate=old.new_rate if old else None)
     if not (old and old.new_rate and then and then.latency):
         return replace(row, flag="new")
     if difference := _unlike(now, then):

@@ -97,7 +97,7 @@ def _guess(settings: Settings) -> str:
     name = ports.output(settings.output, "logit|prob|score", "embed|hidden|pool|feature")
     if re.search("embed|hidden|pool|feature", name.lower()):
         return "cosine"
-    shape = ports.outputs[name].shape or ()
+    shape = list(ports.outputs[name].shape or ())
     width = shape[-1] if len(shape) == 3 else None
     is_over_words = isinstance(width, int) and width >= (vocabulary_size(ports) or math.inf)
     if ports.dimensions.has_cache or is_over_words:

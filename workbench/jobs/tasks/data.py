@@ -96,10 +96,12 @@ def _json(text: str, label: str) -> Any:
 def _table(text: str, label: str) -> list[dict[str, str]]:
     try:
         for delimiter in ",\t;":
-            quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-            lines = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting)
+            lines = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
             rows = (row for row in lines if any(map(str.strip, row)))
-            header = [name.strip().lower() for name in next(rows, [])]
+            try:
+                header = [name.strip().lower() for name in next(rows, [])]
+            except csv.Error:  # quoted names between another delimiter
+                continue
             if set(header) & {*TEXT_KEYS, "question"}:
                 records = []
                 for row in rows:

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.errors import RunError, WorkbenchError, unknown
 from workbench.files import read_text
 from workbench.jobs.prompts import companion, load_tokenizer, pad_id
-from workbench.jobs.tasks.data import Array, Data
+from workbench.jobs.tasks.data import Array, Arrays, Data
 from workbench.jobs.tasks.subject import Subject
 from workbench.jobs.tasks.task import Findings, Settings
 from workbench.measure.scores import Change, Paired, Score
@@ -27,7 +27,8 @@ class Examples:
     def __init__(self, data: Data, settings: Settings) -> None:
         self.notes: tuple[str, ...] = ()
         self.labels: Any
-        self._arrays, self._texts = {}, []
+        self._arrays: Arrays = {}
+        self._texts: list[Any] = []
         if data.arrays is not None:
             self._arrays, self.labels = data.rows(settings.limit)
             settings.before.completed(
