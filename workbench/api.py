@@ -2,19 +2,28 @@
 
 from workbench.errors import Cancelled, RunError, WorkbenchError
 from workbench.graph.walk import is_op
+from workbench.jobs.check import check
 from workbench.jobs.compare import compare
+from workbench.jobs.diagnose import diagnose
+from workbench.jobs.explain_log import explain_log
 from workbench.jobs.export import export
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.optimize import optimize
+from workbench.jobs.parity import parity
+from workbench.jobs.profile import profile
 from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
 from workbench.jobs.tasks import evaluate
 from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.waterfall import waterfall
+from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import make_inputs, open_dimensions
+from workbench.measure.profiles import Profile
 from workbench.measure.rates import Suite
 from workbench.measure.results import Comparison, Sweep
 from workbench.measure.scores import Evaluation
+from workbench.measure.waterfalls import Waterfall
 from workbench.model import Model, load
 from workbench.passes.base import NodePass, Pass
 from workbench.passes.cleanup import Cleanup
@@ -31,12 +40,14 @@ from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import register
+from workbench.reports.page import Report, report
 from workbench.runtime.sessions import session
 
 __all__ = [
     "Cancelled",
     "Cleanup",
     "Comparison",
+    "Diagnosis",
     "Evaluation",
     "FixDims",
     "FlashDecoding",
@@ -46,19 +57,25 @@ __all__ = [
     "Model",
     "NodePass",
     "Pass",
+    "Profile",
     "Progress",
     "Quantize",
     "Recipe",
+    "Report",
     "RunError",
     "StaticCache",
     "Step",
     "Suite",
     "Sweep",
     "Tuning",
+    "Waterfall",
     "WorkbenchError",
     "ZeroPoint",
+    "check",
     "compare",
+    "diagnose",
     "evaluate",
+    "explain_log",
     "export",
     "generate",
     "inspect",
@@ -68,9 +85,13 @@ __all__ = [
     "open_dimensions",
     "optimize",
     "option",
+    "parity",
+    "profile",
     "register",
+    "report",
     "session",
     "suite",
     "sweep",
     "tune",
+    "waterfall",
 ]

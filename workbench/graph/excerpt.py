@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.pieces import reads
 from workbench.graph.writing import without_weights
 
 MOST_READERS = 8  # of one value; more would fill the excerpt with one row of like nodes
@@ -27,13 +28,13 @@ def excerpt(model: ir.Model, centre: ir.Node, size: int) -> Excerpt:
     graph = centre.graph
     assert graph is not None
     nearest = list(itertools.islice(_by_distance(centre), size))
-    sources = (value.producer() for node in nearest for value in _reads(node))
+    sources = (value.producer() for node in nearest for value in reads(node))
     constants = (node for node in sources if node and walk.is_op(node, "Constant"))
     chosen = dict.fromkeys([*constants, *nearest])
     # Constants lead, since those of an enclosing graph have no place in this one's order.
     nodes = [*(n for n in chosen if n.graph is not graph), *(n for n in graph if n in chosen)]
 
-    read = dict.fromkeys(v for node in nodes for v in _reads(node) if v.producer() not in chosen)
+    read = dict.fromkeys(v for node in nodes for v in reads(node) if v.producer() not in chosen)
     beyond = {value: producer for value in read if (producer := value.producer())}
     outputs = []
     for value in (value for node in nearest for value in node.outputs):
@@ -78,20 +79,12 @@ def _by_distance(centre: ir.Node) -> Iterator[ir.Node]:
             continue
         seen.add(node)
         yield node
-        steps = [(value, value.producer()) for value in _reads(node)]
+        steps = [(value, value.producer()) for value in reads(node)]
         steps += [(value, reader) for value in node.outputs for reader in _readers(value)[:MOST_READERS]]
         for value, other in steps:
             if other and other in places and not walk.is_op(other, "Constant"):
                 cost = 3 * len(value.uses()) + abs(places[other] - places[node])
                 heapq.heappush(queue, (distance + cost, next(order), other))
-
-
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    """The node's inputs, and what its subgraphs take from outside."""
-    yield from filter(None, node.inputs)
-    for subgraph in walk.subgraphs(node):
-        own = set(walk.values(subgraph))
-        yield from (v for inner in walk.nodes(subgraph) for v in inner.inputs if v and v not in own)
 
 
 def _readers(value: ir.Value) -> list[ir.Node]:
@@ -100,5 +93,5 @@ def _readers(value: ir.Value) -> list[ir.Node]:
     readers = list(value.consumers())
     if graph is None or all(reader.graph is graph for reader in readers):
         return readers
-    owners = [node for node in graph if node not in readers and value in _reads(node)]
+    owners = [node for node in graph if node not in readers and value in reads(node)]
     return [*(reader for reader in readers if reader.graph is graph), *owners]

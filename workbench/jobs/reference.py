@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from workbench.errors import LoadError, RunError
 from workbench.graph import kv_cache, nbits, walk
-from workbench.jobs.bench import Bench
+from workbench.jobs.bench import Bench, Staged
 from workbench.measure import runs, stand_ins
 from workbench.measure.accuracy import Difference
 from workbench.measure.inputs import InputMaker, InputSet
+from workbench.measure.probes import Run
 from workbench.measure.runs import Content
 from workbench.model import Model
 from workbench.progress import Progress
@@ -68,6 +69,12 @@ class Reference:
             for name in cache.names.values()
         }
         return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used)
+
+    def runs(self, candidate: Staged, inputs: InputSet) -> tuple[Run, Run | None]:
+        """The candidate and the reference, to step through. ONNX's evaluator takes no steps."""
+        bench = self._bench
+        original = None if self._in_numpy else (self.target, bench.feed(inputs, self.original.model))
+        return (bench.exact(candidate.best), bench.feed(inputs, candidate.model)), original
 
     def with_own_cache(self, progress: Progress) -> "Reference":
         """For a decoder: a prompt on an empty cache, and then a step on the cache that this has made.

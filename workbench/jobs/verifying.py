@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from workbench.errors import RunError
 from workbench.jobs.bench import Bench
 from workbench.jobs.reference import Case, Reference
-from workbench.measure import accuracy, probes, stand_ins
+from workbench.measure import accuracy, blame, probes, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
+from workbench.measure.inputs import InputSet
+from workbench.measure.probes import Trace
 from workbench.measure.tolerance import FLOAT32, Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
@@ -17,20 +19,26 @@ from workbench.runtime.sessions import Target
 def verify(
     bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
 ) -> Accuracy:
+    return verify_and_trace(bench, reference, model, tolerance, progress)[0]
+
+
+def verify_and_trace(
+    bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
+) -> tuple[Accuracy, InputSet | None, Trace | None]:
+    """With the verdict come the inputs on which the model failed, and their trace if one was made."""
     used = tolerance
     if tolerance.may_widen and not (reference.failure or reference.is_misread):
         used = tolerance.widened(reference.rounding_noise(progress))
     sets = tuple(case.inputs.dims for case in reference.cases)
     draft = Accuracy("error", "", tolerance=used.rel_l2, tolerance_basis=used.basis, input_sets=sets)
     if reference.failure:
-        return replace(draft, reason=reference.failure)
-    result = _Verification(bench, reference, model, used.rel_l2, progress).decide(draft)
+        return replace(draft, reason=reference.failure), None, None
+    verification = _Verification(bench, reference, model, used.rel_l2, progress)
+    result = verification.decide(draft)
     is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
-    return (
-        replace(result, caveat=result.caveat or "coarse")
-        if result.verdict == "pass" and is_coarse
-        else result
-    )
+    if result.verdict == "pass" and is_coarse:
+        result = replace(result, caveat=result.caveat or "coarse")
+    return result, verification.failing, verification.trace
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class _Verification:
     ) -> None:
         self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
         self._candidate = bench.stage(reference.repeatable(model), progress)
+        self.failing: InputSet | None = None
+        self.trace: Trace | None = None
 
     def decide(self, draft: Accuracy) -> Accuracy:
         cases, judged = self._reference.cases, list[_Judged]()
@@ -62,6 +72,7 @@ class _Verification:
             try:
                 judged += self._judge(case)
             except RunError as error:
+                self.failing = case.inputs
                 if not case.own_error:
                     return replace(draft, reason=f"Neither model runs on this provider. {error}")
                 reason = f"The second model does not run. {error}{self._sizes_of(case)}"
@@ -133,33 +144,36 @@ class _Verification:
 
     def _check_range(self, result: Accuracy) -> Accuracy:
         before, after = self._reference.original.model, self._candidate.model
-        if self._bench.provider != "cpu" or not (narrowed := probes.narrowed_tensors(before.ir, after.ir)):
+        if self._bench.provider != "cpu" or not probes.narrows(before.ir, after.ir):
             return result
-        self._progress.report("Checking the range of fp16 tensors", 1.0)
-        feed, target = self._bench.feed(self._reference.cases[0].inputs, after), self._candidate.stock
-        try:
-            node = self._bench.worker.call(probes.first_overflow, self._progress, target, feed, narrowed)
-        except RunError as error:
-            reason = f"The range of the fp16 tensors is unknown. {error}"
+        case = self._reference.cases[0]
+        trace = self._follow(case, alone=True)
+        if blame.first_overflow(trace):  # unless the original has the same Inf
+            trace = self._follow(case)
+        if overflow := blame.first_overflow(trace):
+            node = overflow.node
+            reason = f"{node} overflows fp16. The CPU hides that by computing in fp32, but a GPU will not."
+            return replace(result, verdict="fail", reason=reason, first_divergence=node, caveat=None)
+        if trace.failure:
+            reason = f"The range of the fp16 tensors is unknown. {trace.failure}"
             return replace(result, verdict="error", reason=reason, caveat=None)
-        if node is None:
-            return result
-        reason = f"{node} overflows fp16. The CPU hides that by computing in fp32, but a GPU will not."
-        return replace(result, verdict="fail", reason=reason, first_divergence=node, caveat=None)
+        return result
 
     def _locate(self, case: Case) -> str | None:
-        bench, before, after = self._bench, self._reference.original.model, self._candidate.model
-        pair = [
-            (self._reference.target, bench.feed(case.inputs, before)),
-            (bench.exact(self._candidate.best), bench.feed(case.inputs, after)),
-        ]
-        shared = probes.shared_tensors(before.ir, after.ir)
+        found = blame.first_divergence(self._follow(case), self._tolerance)
+        return found.node if found else None
+
+    def _follow(self, case: Case, alone: bool = False) -> Trace:
+        run, original = self._reference.runs(self._candidate, case.inputs)
         try:
-            return bench.worker.call(
-                probes.first_divergence, self._progress.part(1, 1), pair, shared, self._tolerance
+            trace = self._bench.worker.call(
+                probes.trace, self._progress.part(1, 1), run, None if alone else original
             )
-        except RunError:
-            return None  # the verdict stands without it
+        except RunError as error:
+            return Trace({}, {}, failure=str(error))
+        if not alone:
+            self.failing, self.trace = case.inputs, trace
+        return trace
 
 
 def _how_far(error: Difference) -> str:

@@ -15,9 +15,9 @@ Array = npt.NDArray[Any]
 OUTLIER_FACTOR = 10  # one element may be off by this many tolerances, relative to the largest
 OWN_ERROR_LIMIT = 0.05  # an original that is further off than this excuses nothing
 _CHUNK = 1 << 13  # stays in the cache, and too short for BLAS to wake its threads
-_FILL = -9e3  # masks are filled with -1e4 or less
+FILL = -9e3  # masks are filled with -1e4 or less
 _ORDINARY = 1e3
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
+FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -141,13 +141,13 @@ def _float_difference(got: Array, want: Array) -> Difference:
     fills, rest = _Sums(), _Sums()
     for start in range(0, want.size, _CHUNK):  # a whole KV cache in float64 would not fit
         a, b = (side[start : start + _CHUNK].astype(np.float64) for side in (got, want))
-        if not (finite := np.isfinite(b)).all():
-            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        if not (usable := np.isfinite(b)).all():
+            if not np.array_equal(a[~usable], b[~usable], equal_nan=True):
                 return broken("differs where the reference has NaN or Inf")
-            a, b = a[finite], b[finite]
-        low = b <= _FILL
+            a, b = a[usable], b[usable]
+        low = b <= FILL
         if low.any():  # fp16 holds a lower fill as its own lowest number, or as -inf
-            a = np.where((b < -_FLOAT16_MAX) & ((a == -_FLOAT16_MAX) | (a == -np.inf)), b, a)
+            a = np.where((b < -FLOAT16_MAX) & ((a == -FLOAT16_MAX) | (a == -np.inf)), b, a)
         if not np.isfinite(a).all():
             return broken("has NaN or Inf where the reference is finite")
         if low.any():
@@ -177,11 +177,11 @@ def judge(
     stock_problem = stock.problem and f"{stock.problem}, without the fused kernel"
     return OutputError(
         name=name,
-        max_abs=_finite(after.max_abs),
-        rel_l2=_finite(after.rel_l2),
-        before_max_abs=_finite(before.max_abs) if before else None,
-        before_rel_l2=_finite(before.rel_l2) if before else None,
-        stock_rel_l2=_finite(stock.rel_l2),
+        max_abs=finite(after.max_abs),
+        rel_l2=finite(after.rel_l2),
+        before_max_abs=finite(before.max_abs) if before else None,
+        before_rel_l2=finite(before.rel_l2) if before else None,
+        stock_rel_l2=finite(stock.rel_l2),
         allowed=allowed,
         passed=max(after.severity, stock.severity) <= allowed,
         problem=after.problem or stock_problem,
@@ -223,5 +223,5 @@ def _badness(output: OutputError) -> tuple[bool, float]:
     return not output.passed, math.inf if output.rel_l2 is None else output.rel_l2
 
 
-def _finite(number: float) -> float | None:
+def finite(number: float) -> float | None:
     return number if math.isfinite(number) else None

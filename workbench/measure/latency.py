@@ -1,5 +1,6 @@
 """From rounds of timings to medians, intervals and a verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,6 +14,7 @@ SESSION_NOISE = (
 )
 
 Interval = tuple[float, float]
+Verdict = Literal["faster", "slower", "same"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Latency:
     stock_ms: float  # after, without the fused kernel; the same as after_ms where no kernel ran
     speedup: float | None  # before / after
     interval: Interval | None  # of the speed-up
-    verdict: Literal["faster", "slower", "same"] | None
+    verdict: Verdict | None
     before_interval: Interval | None
     after_interval: Interval
     stock_interval: Interval
@@ -42,13 +44,7 @@ class Latency:
 
 
 def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
-    speedup = interval = None
-    verdict: Literal["faster", "slower", "same"] | None = None
-    if before:
-        low, high = _interval(_resampled(before) / _resampled(after))
-        speedup = _median(before) / _median(after)
-        interval = (min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE))
-        verdict = "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "same"
+    speedup, interval, verdict = between(before.rounds_ms, after.rounds_ms) if before else (None, None, None)
     return Latency(
         before_ms=_median(before) if before else None,
         after_ms=_median(after),
@@ -66,6 +62,14 @@ def summarize(before: Timing | None, after: Timing, stock: Timing | None, method
         after_cpu_nodes=after.cpu_nodes,
         rounds_ms=_rounds(before=before, after=after, stock=stock or after),
     )
+
+
+def between(before: Sequence[float], after: Sequence[float]) -> tuple[float, Interval, Verdict]:
+    """The speed-up from two models' rounds, its interval, and the verdict."""
+    low, high = _interval(_bootstrap(before) / _bootstrap(after))
+    speedup = float(np.median(before) / np.median(after))
+    low, high = min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE)
+    return speedup, (low, high), "faster" if low > 1 else "slower" if high < 1 else "same"
 
 
 def with_graph_times(latency: Latency, before: Timing | None, after: Timing | None) -> Latency:
@@ -89,10 +93,14 @@ def _median(timing: Timing) -> float:
 
 
 def _resampled(timing: Timing) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    return _bootstrap(timing.rounds_ms)
+
+
+def _bootstrap(rounds_ms: Sequence[float]) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     """Bootstrap medians. The seed is fixed, so timings that took turns are resampled in pairs."""
-    rounds = len(timing.rounds_ms)
+    rounds = len(rounds_ms)
     draws = np.random.default_rng(0).integers(rounds, size=(4000, rounds))
-    return np.asarray(np.median(np.array(timing.rounds_ms)[draws], axis=1))
+    return np.asarray(np.median(np.array(rounds_ms)[draws], axis=1))
 
 
 def _interval(estimates: np.ndarray[tuple[int], np.dtype[np.float64]]) -> Interval:

@@ -1,123 +1,176 @@
-"""Looking inside a run: where two models part ways, and where fp16 overflows. These run in the worker."""
+"""Looking inside a run: what each tensor holds, and how far it is from the original's."""
 
-import contextlib
 import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.errors import RunError
+from workbench.graph import kv_cache, pieces, walk
 from workbench.graph.facts import Facts
-from workbench.measure.accuracy import difference
+from workbench.measure import pairing
+from workbench.measure.accuracy import FILL, Difference, difference
+from workbench.measure.stepping import Stepper, as_it_runs
 from workbench.progress import Progress
-from workbench.runtime import tensors
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
-TENSORS_PER_RUN = 64  # bounds the memory
-FLOAT16_MAX = float(np.finfo(np.float16).max)
-_MASKING = ("Add", "Sub", "Mul", "Where", "Cast", "Log")  # these make huge negative numbers on purpose
+Run = tuple[Target, Stored]
 
 
-def shared_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str]]:
-    """(node, tensor) for each tensor that both main graphs compute, in the second one's order."""
-    theirs = {value.name for node in before.graph for value in node.outputs}
-    return [
-        (node.name or "", value.name)
-        for node in after.graph
-        if not walk.is_op(node, "Constant")
-        for value in node.outputs
-        if value.name and value.name in theirs
-    ]
+@dataclass(frozen=True)
+class Contents:
+    """What a tensor of floats holds. Any other has the defaults."""
+
+    peak: float | None = None  # the largest finite magnitude
+    nans: int = 0
+    plus_infs: int = 0
+    minus_infs: int = 0
+    has_fill: bool = False  # numbers as low as a mask's
+
+    @property
+    def is_finite(self) -> bool:
+        return not (self.nans or self.plus_infs or self.minus_infs)
 
 
-def first_divergence(
-    progress: Progress,
-    runs: Sequence[tuple[Target, Stored]],
-    shared: Sequence[tuple[str, str]],
-    tolerance: float,
-) -> str | None:
-    """The first node of the second run whose result is not the first run's."""
-    for start in range(0, len(shared), TENSORS_PER_RUN):
-        progress.report("Looking for the first divergence", start / len(shared))
-        batch = shared[start : start + TENSORS_PER_RUN]
-        want, got = (_run_exposing(target, feed, [name for _, name in batch]) for target, feed in runs)
-        for node, name in batch:
-            if difference(*_common_part(got[name], want[name])).severity > tolerance:
-                return node
-    return None
+@dataclass(frozen=True)
+class Counterpart:
+    """A tensor's equal in the original."""
+
+    name: str
+    node: str
+    contents: Contents
+    difference: Difference
+    same_shape: bool
 
 
-def _common_part(got: Any, want: Any) -> tuple[Any, Any]:
+@dataclass(frozen=True)
+class Probe:
+    """One tensor of the model that is looked into."""
+
+    name: str
+    node: str
+    op_type: str
+    dtype: str
+    reads: tuple[str, ...]
+    is_output: bool
+    contents: Contents
+    counterpart: Counterpart | None
+
+    @property
+    def severity(self) -> float:
+        return self.counterpart.difference.severity if self.counterpart else 0.0
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.counterpart is not None and self.counterpart.same_shape
+
+
+@dataclass(frozen=True)
+class Trace:
+    inputs: dict[str, Contents]
+    probes: dict[str, Probe]  # by name, in order of execution
+    by_structure: bool = False  # how tensors were paired, if not by name
+    failure: str | None = None  # why it ends early
+
+    def contents(self, name: str) -> Contents:
+        return self.probes[name].contents if name in self.probes else self.inputs.get(name, Contents())
+
+
+def trace(progress: Progress, run: Run, original: Run | None) -> Trace:
+    """Step through the model, with the original in tow. This runs in the worker."""
+    mine, theirs = stepper(run), original and stepper(original)
+    pairs, by_structure = pairing.pair(theirs.order, mine.order) if theirs else ({}, False)
+    lengthened = bool(kv_cache.find(mine.model).static_length)
+    awaited, held = set(pairs.values()), dict[ir.Value, Any]()
+    probes: dict[str, Probe] = {}
+    failure = None
+    try:
+        for results in mine.advance(mine.order):
+            progress.report("Looking at every tensor", min(1.0, len(probes) / len(mine.order)))
+            makers = (node for value in results if value in pairs and (node := pairs[value].producer()))
+            for found in theirs.advance(makers) if theirs else ():
+                held |= {value: array for value, array in found.items() if value in awaited}
+            for value, array in results.items():
+                other = pairs.get(value)
+                counterpart = _counterpart(other, array, held.pop(other), lengthened) if other else None
+                probes[value.name or ""] = _probe(value, array, counterpart)
+            results.clear()  # before the next piece runs
+    except RunError as error:
+        failure = str(error)
+    return Trace(
+        {name: contents(array) for name, array in run[1].read().items()}, probes, by_structure, failure
+    )
+
+
+def stepper(run: Run) -> Stepper:
+    target, feed = run[0], run[1].read()
+    return Stepper(as_it_runs(target, feed), target, feed)
+
+
+def contents(array: Any) -> Contents:
+    if not (isinstance(array, np.ndarray) and array.dtype.kind in "fV"):
+        return Contents()
+    wide = array if array.dtype.itemsize >= 4 else array.astype(np.float32)
+    low, high = float(wide.min(initial=0)), float(wide.max(initial=0))
+    if np.isfinite([low, high]).all():
+        return Contents(max(-low, high), has_fill=low <= FILL)
+    nans, plus, minus = (int(test(wide).sum()) for test in (np.isnan, np.isposinf, np.isneginf))
+    peak = float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+    return Contents(peak, nans, plus, minus, bool((wide <= FILL).any()))
+
+
+def _probe(value: ir.Value, array: Any, counterpart: Counterpart | None) -> Probe:
+    node = value.producer()
+    assert node is not None
+    return Probe(
+        name=value.name or "",
+        node=node.name or "",
+        op_type=node.op_type,
+        dtype=str(getattr(array, "dtype", "sequence")),
+        reads=tuple(read.name or "" for read in pieces.computed_reads(node)),
+        is_output=value.is_graph_output(),
+        contents=contents(array),
+        counterpart=counterpart,
+    )
+
+
+def _counterpart(value: ir.Value, got: Any, want: Any, lengthened: bool) -> Counterpart:
+    node, held = value.producer(), contents(want)
+    assert node is not None
+    got = common_part(got, want) if lengthened else got
+    is_array = isinstance(got, np.ndarray) and isinstance(want, np.ndarray)
+    same_shape = not is_array or got.shape == want.shape
+    if is_array and same_shape and held.has_fill and not value.is_graph_output() and got.dtype.kind in "fV":
+        masked = (got <= FILL) & (want <= FILL)  # -1e4 hides a key as well as -1e38 does
+        got, want = (np.where(masked, np.zeros((), side.dtype), side) for side in (got, want))
+    is_same = is_array and got.dtype == want.dtype and np.array_equal(got, want)
+    found = Difference() if is_same else difference(got, want)
+    return Counterpart(value.name or "", node.name or "", held, found, same_shape)
+
+
+def common_part(got: Any, want: Any) -> Any:
     """`static-cache` lengthens tensors; where one is a longer form of the other, their starts must agree."""
     if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray)) or got.ndim != want.ndim:
-        return got, want
-    longer = all(map(operator.ge, got.shape, want.shape))
-    return (got[tuple(map(slice, want.shape))] if longer else got), want
+        return got
+    is_longer = got.ndim and all(map(operator.ge, got.shape, want.shape))
+    return got[tuple(map(slice, want.shape))] if is_longer else got
 
 
-def narrowed_tensors(before: ir.Model, after: ir.Model) -> list[tuple[str, str, bool]]:
-    """(node, tensor, whether it may be hugely negative) for the tensors that are fp16 only in `after`."""
+def narrows(before: ir.Model, after: ir.Model) -> bool:
+    """Whether `after` computes in fp16, and `before` does not."""
 
-    def halves(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
+    def halves(model: ir.Model) -> Iterator[ir.Node]:
         facts = Facts(model)
-        for node in model.graph:
-            yield from (
-                (node, v.name) for v in node.outputs if v.name and facts.dtype(v) == ir.DataType.FLOAT16
-            )
+        for node in walk.nodes(model.graph):
+            if not walk.is_op(node, "Constant") and ir.DataType.FLOAT16 in map(facts.dtype, node.outputs):
+                yield node
 
-    already = {name: node for node, name in halves(before)}
-    if not all(walk.is_op(node, "Constant", "Cast") for node in already.values()):
-        return []
-    return [
-        (node.name or "", name, node.op_type in _MASKING)
-        for node, name in halves(after)
-        if name not in already and not walk.is_op(node, "Constant")
-    ]
-
-
-def first_overflow(
-    progress: Progress, target: Target, feed: Stored, narrowed: Sequence[tuple[str, str, bool]]
-) -> str | None:
-    """The first node whose result is beyond fp16, which the CPU provider hides by computing in fp32."""
-    with _edited(target) as (model, probed):
-        for index, (_, name, _) in enumerate(narrowed):
-            wide = f"probe/{index}"
-            model.graph.node.append(onnx.helper.make_node("Cast", [name], [wide], to=onnx.TensorProto.FLOAT))
-            for end in ("Min", "Max"):
-                model.graph.node.append(
-                    onnx.helper.make_node(f"Reduce{end}", [wide], [f"{wide}/{end}"], keepdims=0)
-                )
-                model.graph.output.add(name=f"{wide}/{end}")
-        onnx.save(model, probed.path)
-        results = tensors.run(probed.open(), feed.read())
-    masked = False
-    for index, (node, _, masks) in enumerate(narrowed):
-        too_low = results[f"probe/{index}/Min"] < -FLOAT16_MAX
-        masked |= bool(too_low and masks)  # from here on, views of a mask are hugely negative too
-        if results[f"probe/{index}/Max"] > FLOAT16_MAX or (too_low and not masked):
-            return node
-    return None
-
-
-def _run_exposing(target: Target, feed: Stored, names: Sequence[str]) -> dict[str, Any]:
-    with _edited(target) as (model, probed):
-        present = {output.name for output in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in present)
-        onnx.save(model, probed.path)
-        return tensors.run(probed.open(), feed.read())
-
-
-@contextlib.contextmanager
-def _edited(target: Target) -> Iterator[tuple[onnx.ModelProto, Target]]:
-    """The graph to edit, and a target for it beside the same weights."""
-    path = Path(f"{target.path}.probe.onnx")
-    try:
-        yield onnx.load(target.path, load_external_data=False), replace(target, path=path, optimized=False)
-    finally:
-        path.unlink(missing_ok=True)
+    already = list(halves(before))
+    if not all(walk.is_op(node, "Cast") for node in already):
+        return False
+    known = {node.outputs[0].name for node in already}
+    return any(node.outputs[0].name not in known for node in halves(after))

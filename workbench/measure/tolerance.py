@@ -1,6 +1,7 @@
 """How far two models may differ and still count as the same."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -28,6 +29,12 @@ class Tolerance:
         limit = min(2 * rounding_noise, WIDEST)
         basis = f"rounding alone moves the quantised original by {rounding_noise:.2g}"
         return Tolerance(limit, basis) if limit > self.rel_l2 else self
+
+
+def asked_for(rel_l2: float | None) -> Tolerance | None:
+    if rel_l2 is not None and not 0 <= rel_l2 < math.inf:
+        raise WorkbenchError(f"The tolerance must be 0 or more, not {rel_l2}.")
+    return None if rel_l2 is None else Tolerance(rel_l2, "as asked")
 
 
 def default_tolerance(before: Model, after: Model) -> Tolerance:

@@ -22,6 +22,10 @@ def duration(milliseconds: float | None) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
+def signed_duration(milliseconds: float) -> str:
+    return f"{'+' if milliseconds > 0 else '-'}{duration(abs(milliseconds))}" if milliseconds else "0"
+
+
 _UNITS = ((1e3, "s"), (1.0, "ms"), (1e-3, "µs"))
 
 

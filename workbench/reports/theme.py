@@ -81,6 +81,11 @@ def caption(axes: Axes, theme: Theme, title: str, *details: str) -> None:
         )
 
 
+def tail(name: str, most: int) -> str:
+    """The end of a long name, which is what tells nodes apart."""
+    return name if len(name) <= most else f"…{name[1 - most :]}"
+
+
 def to_png(figure: Figure, dpi: int = 200, transparent: bool = False) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=dpi, transparent=transparent)

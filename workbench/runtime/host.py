@@ -55,20 +55,24 @@ def capture_refusal(progress: Progress, target: Target) -> str | None:
     return None
 
 
+def timing_options() -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # Idle threads would spin on, and slow down the session whose turn it is.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
 def opened(target: Target) -> ort.InferenceSession:
     if target not in _sessions:
-        options = ort.SessionOptions()
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        # Idle threads would spin on, and slow down the session whose turn it is.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         on_our_stream = target
         if has_events(target.provider):
             from workbench.runtime import cuda
 
             stream = cuda.stream(device_id(target.provider_options))
             on_our_stream = target.with_options(user_compute_stream=str(stream))
-        _sessions[target] = on_our_stream.open(options)
+        _sessions[target] = on_our_stream.open(timing_options())
     return _sessions[target]
 
 
@@ -108,16 +112,21 @@ def time_in_turns(
 def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     """A function that runs the target once and gives the milliseconds."""
     session = opened(target)
+    if not events:
+        return wall_clock(session, target, feed)
+    from workbench.runtime import cuda
+
+    binding = Binding(session, target, feed)
+    graph = cuda.Graph(session, binding.io, binding.device_id)
+    return functools.partial(cuda.timer(binding.device_id).milliseconds, graph)
+
+
+def wall_clock(session: ort.InferenceSession, target: Target, feed: Feed) -> Callable[[], float]:
     if (target.provider == "cpu" and not target.in_place) or not all(
         map(tensors.is_plain_tensor, feed.values())
     ):
         return lambda: wall_ms(lambda: tensors.run(session, feed))
     binding = Binding(session, target, feed)
-    if events:
-        from workbench.runtime import cuda
-
-        graph = cuda.Graph(session, binding.io, binding.device_id)
-        return functools.partial(cuda.timer(binding.device_id).milliseconds, graph)
 
     def clock() -> float:
         if not target.replays_graph:  # which needs its buffers to stay

@@ -1,0 +1,80 @@
+"""How often the latency verdict is right: a model against a copy of itself, and against 10% more work.
+
+python -m benchmarks.verdict_rates [--provider cuda] [--tries 20] [--models NAME,...] [--rounds FILE.json]
+
+Each try writes both models anew and opens new sessions. The exit status is 1 below 19 right in 20.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import workbench as wb
+from workbench.jobs.bench import Bench
+from workbench.jobs.compare import DEFAULT_SECONDS
+from workbench.jobs.timing import Extent, measure_latencies
+from workbench.measure.inputs import InputMaker
+from workbench.reports import sentences
+from workbench.reports.tables import Table
+
+# Layers, rows and width. On CUDA ten layers are timed by events, and forty by the wall clock.
+MODELS = {"compute": (10, 512, 512), "memory": (10, 1, 1024), "overhead": (40, 16, 128)}
+
+
+def stack(layers, rows, width):
+    """Layers of equal work, each with weights of its own."""
+    body = "".join(f"p{i} = MatMul(h{i}, w{i})  h{i + 1} = Tanh(p{i})\n" for i in range(layers))
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 18]> '
+        f"stack (float[{rows}, {width}] h0) => (float[{rows}, {width}] h{layers}) {{ {body} }}"
+    )
+    random = np.random.default_rng(0)
+    for i in range(layers):
+        weight = random.standard_normal((width, width), np.float32) / np.float32(width**0.5)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
+    return model
+
+
+def one_try(bench, first, second, seconds):
+    before, after, progress = wb.load(first), wb.load(second), wb.Progress()
+    inputs = InputMaker(before).sets(after, {}, None)[0]
+    with bench.temporarily(progress):
+        return measure_latencies(bench, before, [after], inputs, seconds, Extent(graphs=False), progress)[0][
+            0
+        ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--provider", default="cuda")
+    parser.add_argument("--tries", type=int, default=20)
+    parser.add_argument("--models", default=",".join(MODELS))
+    parser.add_argument("--seconds", type=float, default=DEFAULT_SECONDS)
+    parser.add_argument("--rounds", type=Path, help="a file for the time of every round")
+    arguments = parser.parse_args()
+    rows, rounds, is_reliable = [], {}, True
+    with Bench(arguments.provider, None, wb.Progress()) as bench:
+        for name in arguments.models.split(","):
+            layers, *sizes = MODELS[name]
+            model, cells = stack(layers, *sizes), []
+            for right, other in (("same", model), ("slower", stack(layers * 11 // 10, *sizes))):
+                tries = [one_try(bench, model, other, arguments.seconds) for _ in range(arguments.tries)]
+                hits, ratios = sum(one.verdict == right for one in tries), [1 / one.speedup for one in tries]
+                cells += [f"{hits} of {len(tries)}", f"{min(ratios):.3f} to {max(ratios):.3f}"]
+                is_reliable &= hits >= 0.95 * len(tries)
+                rounds[f"{name}, {right}"] = [one.rounds_ms for one in tries]
+                if arguments.rounds:
+                    arguments.rounds.write_text(json.dumps(rounds))
+            rows.append(
+                [name, sentences.duration(tries[0].before_ms), *cells, tries[0].method.partition(";")[0]]
+            )
+        header = ["bound by", "latency", "itself: same", "time ratio", "+10%: slower", "time ratio", "clock"]
+        print(f"{Table(header, rows).to_markdown()}\n\n{bench.environment}")
+    return 0 if is_reliable else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,1 @@
+from tests.jobs.conftest import in_process  # noqa: F401

@@ -1,0 +1,196 @@
+"""Find where a model goes wrong: against its original, or by itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.files import PathLike
+from workbench.jobs.bench import Bench
+from workbench.jobs.preparing import prepare
+from workbench.jobs.reference import Reference
+from workbench.jobs.verifying import verify_and_trace
+from workbench.measure import blame, findings, probes
+from workbench.measure import cut_out as cutting
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.diagnosis import Diagnosis
+from workbench.measure.inputs import InputMaker, InputSet
+from workbench.measure.probes import Probe, Run, Trace
+from workbench.measure.tolerance import Tolerance, asked_for, default_tolerance
+from workbench.measure.user_inputs import UserInputs
+from workbench.model import Model, ModelSource, load
+from workbench.progress import Progress
+
+
+def diagnose(
+    before: ModelSource,
+    after: ModelSource | None = None,
+    *,
+    provider: str = "auto",
+    dims: Mapping[str, int] | None = None,
+    inputs: UserInputs | None = None,
+    provider_options: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    cut_out: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Diagnosis:
+    """Compare every tensor that two models share, and look for NaN and Inf.
+
+    One model alone is searched for NaN and Inf and, on a GPU, compared with its own run on the CPU.
+    `cut_out` is a folder for the nodes around the fault, as small models with their inputs.
+    The other arguments are `compare`'s.
+    """
+    progress, asked = progress or Progress(), asked_for(tolerance)
+    folder = None if cut_out is None else cutting.usable_folder(cut_out)
+    first = load(before)
+    second = first if after is None else load(after)
+    usual = default_tolerance(first, second)
+    with Bench(provider, provider_options, progress) as bench:
+        job, stage = _Job(bench, first, second, asked or usual), progress.part(0, 0.9 if folder else 1)
+        if after is None:
+            seen = job.alone(InputMaker(first).sets(first, dims or {}, inputs), stage)
+        else:
+            reference, timed = prepare(bench, first, second, dims or {}, inputs, stage.part(0, 0.2))
+            if usual.is_lossy and inputs is None:
+                reference = reference.with_own_cache(stage.part(0.2, 0.2))
+            seen = job.against(reference, timed, stage.part(0.2, 1))
+        result = job.conclude(seen)
+        if folder:
+            result = replace(result, cut_out=job.cut(seen, folder, progress.part(0.9, 1)))
+        progress.report("Done", 1.0)
+        return replace(result, notes=tuple(bench.notes))
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """One input set, followed through the graph."""
+
+    inputs: InputSet
+    runs: tuple[Run, Run | None]
+    trace: Trace
+    tolerance: float
+    accuracy: Accuracy | None = None
+
+    @property
+    def divergence(self) -> Probe | None:
+        if self.accuracy and self.accuracy.verdict == "pass":
+            return None
+        found = blame.first_divergence(self.trace, self.tolerance)
+        overflow = blame.first_overflow(self.trace)
+        is_named = overflow and self.accuracy and overflow.node == self.accuracy.first_divergence
+        return overflow if is_named else found
+
+    @property
+    def fault(self) -> Probe | None:
+        """What there is to mend, if anything."""
+        spoilt, reaches_output = blame.first_nonfinite(self.trace)
+        return self.divergence or (spoilt if reaches_output else blame.first_overflow(self.trace))
+
+
+class _Job:
+    def __init__(self, bench: Bench, before: Model, after: Model, tolerance: Tolerance) -> None:
+        self._bench, self._before, self._after, self._tolerance = bench, before, after, tolerance
+
+    def against(self, reference: Reference, timed: InputSet, progress: Progress) -> _Seen:
+        bench, after = self._bench, reference.repeatable(self._after)
+        accuracy, inputs, trace = verify_and_trace(
+            bench, reference, after, self._tolerance, progress.part(0, 0.5)
+        )
+        inputs = inputs or (reference.cases[0].inputs if reference.cases else timed)
+        runs = reference.runs(bench.stage(after, progress.part(0.5, 0.5)), inputs)
+        trace = trace or bench.worker.call(probes.trace, progress.part(0.5, 1), *runs)
+        return _Seen(inputs, runs, trace, accuracy.tolerance or 0.0, accuracy)
+
+    def alone(self, sets: list[InputSet], progress: Progress) -> _Seen:
+        """The first set that shows a fault, or else the first. The model need not take the others."""
+        bench, seen = self._bench, list[_Seen]()
+        reference = Reference(bench, self._before, [], progress)
+        for position, inputs in enumerate(sets):
+            run, original = reference.runs(reference.original, inputs)
+            runs = run, None if bench.provider == "cpu" else original
+            stage = progress.part(position / len(sets), (position + 1) / len(sets))
+            seen.append(
+                _Seen(inputs, runs, bench.worker.call(probes.trace, stage, *runs), self._tolerance.rel_l2)
+            )
+            if seen[-1].fault and not (position and seen[-1].trace.failure):
+                return seen[-1]
+            if seen[0].trace.failure:
+                break
+        return seen[0]
+
+    def conclude(self, seen: _Seen) -> Diagnosis:
+        trace, divergence, before, after = seen.trace, seen.divergence, self._before.ir, self._after.ir
+        spoilt, reaches_output = blame.first_nonfinite(trace)
+        verdict, reason = (
+            (seen.accuracy.verdict, seen.accuracy.reason) if seen.accuracy else self._verdict(seen)
+        )
+        self._note(seen)
+        return Diagnosis(
+            model=self._before.name,
+            passes=self._after.passes_since(self._before),
+            dims=seen.inputs.dims,
+            environment=self._bench.environment,
+            verdict=verdict,
+            reason=reason,
+            tolerance=seen.tolerance,
+            accuracy=seen.accuracy,
+            tensors=tuple(findings.tensor_error(probe, seen.tolerance) for probe in trace.probes.values()),
+            divergence=findings.divergence(trace, divergence, before, after) if divergence else None,
+            nonfinite=findings.nonfinite(trace, spoilt, reaches_output, after) if spoilt else None,
+        )
+
+    def cut(self, seen: _Seen, folder: Path, progress: Progress) -> cutting.CutOut | None:
+        (run, original), fault = seen.runs, seen.fault
+        if fault is None:
+            self._bench.note("Nothing was cut out, as no node is to blame.")
+            return None
+        if original is None or fault.counterpart is None:  # then the model is its own reference
+            original = replace(run[0], provider="cpu", provider_options=(), library=None), run[1]
+            fault = replace(fault, counterpart=None)
+        try:
+            return self._bench.worker.call(
+                cutting.write, progress, run, original, seen.trace, fault, seen.tolerance, folder
+            )
+        except Cancelled:
+            raise
+        except WorkbenchError as error:
+            self._bench.note(f"Nothing was cut out. {error}")
+            return None
+
+    def _verdict(self, seen: _Seen) -> tuple[Literal["pass", "fail", "error"], str]:
+        if seen.divergence:
+            return "fail", f"On this provider an output is more than {seen.tolerance:.2g} from the CPU's."
+        if fault := seen.fault:
+            is_overflow = blame.is_overflow(seen.trace, fault)
+            return "fail", "A tensor overflows fp16." if is_overflow else "An output holds NaN or Inf."
+        if seen.trace.failure:
+            return "error", "The model does not run to its end."
+        agrees = f", and all are within {seen.tolerance:.2g} of the CPU's" if seen.runs[1] else ""
+        return "pass", f"No output holds a stray NaN or Inf{agrees}."
+
+    def _note(self, seen: _Seen) -> None:
+        note, trace = self._bench.note, seen.trace
+        differing = [probe for probe in trace.probes.values() if probe.severity > seen.tolerance]
+        if trace.failure:
+            note(f"The run ended early. {trace.failure}")
+        if trace.by_structure:
+            note("The models share few names, so tensors were paired by their operators, wiring and weights.")
+        if seen.accuracy and seen.runs[1] is None:
+            note("ONNX Runtime cannot run the original, so no tensor inside could be compared.")
+        elif (
+            seen.accuracy
+            and seen.accuracy.verdict == "fail"
+            and not (differing or trace.failure or seen.fault)
+        ):
+            note(
+                "Node by node, no tensor differs. So look at which outputs there are, "
+                "or at ONNX Runtime's own graph optimisations, which are off in such a run."
+            )
+        if differing and differing[0] is not seen.divergence and not (seen.divergence is None and seen.fault):
+            note(
+                f"{differing[0].node} differs {'earlier' if seen.divergence else 'too much'}, but that "
+                "does not make an output fail. A rewrite may keep a tensor's name and change what it holds."
+            )
+        if looped := next((p for p in trace.probes.values() if p.op_type in ("Loop", "Scan")), None):
+            note(f"The tensors inside a Loop or a Scan, such as {looped.node}, are not looked at.")

@@ -1,0 +1,98 @@
+"""Where a model goes wrong: the error of each tensor along the graph, and the node to blame."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.cut_out import CutOut
+from workbench.measure.results import FORMAT_VERSION, _plain
+from workbench.runtime.environment import Environment
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class TensorError:
+    """One tensor of the second model. Its errors are None with no equal in the first, or a `problem`."""
+
+    name: str
+    node: str
+    op_type: str
+    dtype: str
+    before_node: str | None  # the node that computes its equal in the first model
+    max_abs: float | None
+    rel_l2: float | None
+    problem: str | None
+    differs: bool  # by more than the tolerance
+    peak: float | None  # the largest finite magnitude; None unless it holds floats
+    nans: int
+    infs: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    node: str
+    tensor: str
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    model: str
+    passes: tuple[str, ...]
+    dims: dict[str, int]  # of the input set that was followed: the first that fails, if one does
+    environment: Environment
+    verdict: Literal["pass", "fail", "error"]
+    reason: str
+    tolerance: float
+    accuracy: Accuracy | None  # of the outputs, as `compare` judges them; None for one model alone
+    tensors: tuple[TensorError, ...]  # in order of execution
+    divergence: Finding | None
+    nonfinite: Finding | None
+    cut_out: CutOut | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def provider(self) -> str:
+        return self.environment.provider
+
+    @property
+    def first_divergence(self) -> str | None:
+        """The first node whose result is wrong in a way that reaches an output."""
+        return self.divergence.node if self.divergence else None
+
+    @property
+    def first_nonfinite(self) -> str | None:
+        """The node at which NaN or Inf first appears. A mask's -Inf does not count."""
+        return self.nonfinite.node if self.nonfinite else None
+
+    @property
+    def compared(self) -> list[TensorError]:
+        return [tensor for tensor in self.tensors if tensor.before_node is not None]
+
+    def plot(self, theme: str = "light") -> "Figure":
+        """The error and the largest magnitude of each tensor, along the graph."""
+        from workbench.reports.diagnosis_figure import diagnosis_figure
+
+        return diagnosis_figure(self, theme)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "provider": self.provider,
+            "first_divergence": self.first_divergence,
+            "first_nonfinite": self.first_nonfinite,
+            **_plain(dataclasses.asdict(self)),
+        }
+
+    def __repr__(self) -> str:
+        from workbench.reports.diagnosis import diagnosis_account
+
+        return diagnosis_account(self).to_text()
+
+    def _repr_html_(self) -> str:
+        from workbench.reports.diagnosis import diagnosis_account
+
+        return diagnosis_account(self).to_html()

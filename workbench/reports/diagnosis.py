@@ -1,0 +1,78 @@
+"""A diagnosis in words and as a table."""
+
+from workbench.measure.cut_out import CutOut
+from workbench.measure.diagnosis import Diagnosis, TensorError
+from workbench.reports import sentences
+from workbench.reports.account import Account, Point
+from workbench.reports.tables import Table
+
+ROWS_BEFORE, ROWS = 2, 6
+
+
+def diagnosis_account(diagnosis: Diagnosis) -> Account:
+    verdict = diagnosis.accuracy.qualified_verdict if diagnosis.accuracy else diagnosis.verdict
+    points = [Point(f"Verdict: {verdict}.", diagnosis.reason, diagnosis.verdict)]
+    divergence, nonfinite = diagnosis.divergence, diagnosis.nonfinite
+    if divergence:
+        points.append(Point(f"First divergence: {divergence.node}.", divergence.explanation))
+    if nonfinite and nonfinite != divergence:
+        points.append(Point(f"First NaN or Inf: {nonfinite.node}.", nonfinite.explanation))
+    if diagnosis.cut_out:
+        points.append(Point("Cut out:", _cut_out(diagnosis.cut_out)))
+    compared, seen = len(diagnosis.compared), sentences.count(len(diagnosis.tensors), "tensor")
+    method = (
+        f"{f'Compared {compared:,} of' if compared else 'Looked at'} {seen}, with graph optimisations off. "
+        f"Measured on {diagnosis.environment}, at {sentences.dims(diagnosis.dims)}."
+    )
+    table = tensors_table(diagnosis)
+    return Account(points, [table] if table.rows else [], [method, *diagnosis.notes])
+
+
+def telling_tensors(diagnosis: Diagnosis) -> tuple[str, list[TensorError]]:
+    """Those around the fault or, with none, the worst; and what to call them."""
+    shown = diagnosis.compared or list(diagnosis.tensors)
+    if fault := diagnosis.divergence or (diagnosis.nonfinite if diagnosis.verdict != "pass" else None):
+        shown = [
+            t
+            for t in diagnosis.tensors
+            if t.name == fault.tensor or (t.peak is not None and (t.before_node or not diagnosis.compared))
+        ]
+        start = max(0, [tensor.name for tensor in shown].index(fault.tensor) - ROWS_BEFORE)
+        return "around the fault", shown[start : start + ROWS]
+    if worst := sorted(
+        (tensor for tensor in shown if tensor.rel_l2), key=lambda tensor: -(tensor.rel_l2 or 0)
+    ):
+        return "largest errors", worst[:ROWS]
+    floats = (tensor for tensor in shown if tensor.peak and not diagnosis.compared)
+    return "largest values", sorted(floats, key=lambda tensor: -(tensor.peak or 0))[:ROWS]
+
+
+def tensors_table(diagnosis: Diagnosis) -> Table:
+    title, shown = telling_tensors(diagnosis)
+    errors = bool(diagnosis.compared)
+    rows = [
+        [
+            tensor.node,
+            tensor.op_type,
+            *[sentences.error(tensor.rel_l2), sentences.error(tensor.max_abs)] * errors,
+            "–" if tensor.peak is None else f"{tensor.peak:.3g}",
+            _remark(tensor),
+        ]
+        for tensor in shown
+    ]
+    return Table([title, "operator", *["relative L2", "max abs"] * errors, "largest value", ""], rows)
+
+
+def _remark(tensor: TensorError) -> str:
+    counts = (f"{count:,} {kind}" for kind, count in (("NaN", tensor.nans), ("Inf", tensor.infs)) if count)
+    return ", ".join(counts) or tensor.problem or "differs" * tensor.differs
+
+
+def _cut_out(cut: CutOut) -> str:
+    sizes = f"{sentences.count(cut.before_nodes, 'node')} before and {cut.after_nodes:,} after"
+    shows = (
+        "reproduce.py shows the fault in stock ONNX Runtime."
+        if cut.reproduces
+        else "In stock ONNX Runtime they agree: the fault needs the incoming error or the fused kernel."
+    )
+    return f"{sizes}, with their inputs, in {cut.folder}. {shows}"

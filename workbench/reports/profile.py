@@ -1,0 +1,137 @@
+"""A profile in words and tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from workbench.measure.profiles import Kernel, ModelProfile, Profile, Slowdown
+from workbench.reports import sentences
+from workbench.reports.account import Account, Point
+from workbench.reports.sentences import duration
+from workbench.reports.tables import Table
+
+ROWS = 8
+NAMED = 3
+
+
+def profile_account(profile: Profile, most: int = ROWS) -> Account:
+    points = []
+    for name, side in profile.sides.items():
+        points.append(Point(f"{name.capitalize()}:" if profile.after else f"{profile.model}:", _totals(side)))
+    if slower := profile.slowdowns:
+        more = f", and {len(slower) - NAMED} more" if slower[NAMED:] else ""
+        points.append(Point("Slower:", f"{', '.join(map(_slowdown, slower[:NAMED]))}{more}.", "fail"))
+    for name, side in profile.sides.items():
+        where = f" {name}" if profile.after else ""
+        if side.fallbacks:
+            points.append(Point(f"On the CPU{where}:", _fallbacks(side.fallbacks), "error"))
+        if side.copies:
+            points.append(Point(f"Copies{where}:", _copies(side.copies), "error"))
+    if profile.provider != "cpu" and not any(
+        side.fallbacks or side.copies for side in profile.sides.values()
+    ):
+        points.append(
+            Point("Placement:", "no node fell back to the CPU, and none copies between host and device.")
+        )
+    method = (
+        f"{where_measured(profile)}, at {sentences.dims(profile.dims)}. "
+        f"Median of {profile.before.runs} profiled runs; {profile.method}."
+    )
+    return Account(
+        points, [operators_table(profile, most), nodes_table(profile, most)], [method, *profile.notes]
+    )
+
+
+def where_measured(profile: Profile) -> str:
+    environment = profile.environment
+    return (
+        f"Recorded {environment.date} on {environment}" if profile.recorded else f"Measured on {environment}"
+    )
+
+
+def longest(times: Sequence[Mapping[str, float]]) -> list[str]:
+    """The keys of all, by their longest time in any."""
+    keys = dict.fromkeys(key for side in times for key in side)
+    return sorted(keys, key=lambda key: -max(side.get(key, 0) for side in times))
+
+
+def operators_table(profile: Profile, most: int = ROWS) -> Table:
+    sides = profile.sides.values()
+    times, counts = (
+        [side.by_operator for side in sides],
+        [Counter(k.op_type for k in side.kernels) for side in sides],
+    )
+    order = longest(times)
+    nodes = {key: " → ".join(dict.fromkeys(f"{count[key]:,}" for count in counts)) for key in order}
+    return _table(profile, ("operator", "nodes"), times, nodes, most)
+
+
+def nodes_table(profile: Profile, most: int = ROWS) -> Table:
+    kinds: dict[str, list[str]] = {}
+    for side in profile.sides.values():
+        ran: dict[str, list[Kernel]] = {}
+        for kernel in sorted(side.kernels, key=lambda kernel: -kernel.ms):
+            ran.setdefault(kernel.node, []).append(kernel)
+        for node, (first, *others) in ran.items():
+            kind = first.op_type + " on the CPU" * (first.on_cpu and side.on_gpu)
+            kinds.setdefault(node, []).append(f"{kind} and {len(others)} more" if others else kind)
+    times = [side.by_node for side in profile.sides.values()]
+    ran_as = {node: " → ".join(dict.fromkeys(kinds[node])) for node in longest(times)}
+    return _table(profile, ("node", "runs as"), times, ran_as, most)
+
+
+def _table(
+    profile: Profile,
+    titles: tuple[str, str],
+    times: Sequence[Mapping[str, float]],
+    about: dict[str, str],
+    most: int,
+) -> Table:
+    def figures(keys: Sequence[str]) -> list[str]:
+        sums = [
+            sum(side[k] for k in keys if k in side) if side.keys() & set(keys) else None for side in times
+        ]
+        if profile.after:
+            return [*map(duration, sums), sentences.signed_duration((sums[1] or 0) - (sums[0] or 0))]
+        return [duration(sums[0]), f"{(sums[0] or 0) / (profile.before.total_ms or 1):.0%}"]
+
+    order = list(about)
+    rows = [[key, about[key], *figures([key])] for key in order[:most]]
+    if rest := order[most:]:
+        rows.append([f"and {len(rest):,} more", "", *figures(rest)])
+    return Table([*titles, *(("before", "after", "change") if profile.after else ("time", "share"))], rows)
+
+
+def _totals(side: ModelProfile) -> str:
+    device = f", {sentences.size(side.device_bytes)} on the device" if side.device_bytes else ""
+    return (
+        f"{duration(side.total_ms)} in {sentences.count(len(side.kernels), 'node')}; "
+        f"a whole run takes {duration(side.wall_ms)}. "
+        f"Peak memory: {sentences.size(side.host_bytes)} on the host{device}."
+    )
+
+
+def _slowdown(one: Slowdown) -> str:
+    was = "new" if one.before_ms is None else f"from {duration(one.before_ms)}"
+    return f"{one.node} ({duration(one.after_ms)} at best, {was})"
+
+
+def _fallbacks(kernels: Sequence[Kernel]) -> str:
+    kinds = Counter(kernel.op_type for kernel in kernels).most_common()
+    listed = ", ".join(f"{count} {kind}" for kind, count in kinds[:5]) + ", …" * bool(kinds[5:])
+    slowest = max(kernels, key=lambda kernel: kernel.ms)
+    return (
+        f"{sentences.count(len(kernels), 'node')} ({listed}), {duration(sum(k.ms for k in kernels))} in all. "
+        f"The longest is {slowest.node}, at {duration(slowest.ms)}."
+    )
+
+
+def _copies(kernels: Sequence[Kernel]) -> str:
+    ways = Counter(
+        "to the host" if kernel.op_type == "MemcpyToHost" else "to the device" for kernel in kernels
+    )
+    largest = max(kernels, key=lambda kernel: kernel.output_bytes)
+    return (
+        f"{' and '.join(f'{count} {way}' for way, count in ways.items())}, "
+        f"{sentences.size(sum(k.output_bytes for k in kernels))} in all, which hold the host for "
+        f"{duration(sum(k.host_ms for k in kernels))}. The largest is at {largest.node}."
+    )
