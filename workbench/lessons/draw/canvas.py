@@ -31,7 +31,13 @@ def box(axes: Axes, x: float, y: float, fill: str, label: object = "", fontsize:
 
 
 def write(axes: Axes, x: float, y: float, text: object, **style: Any) -> None:
-    usual = {"ha": "center", "va": "center", "color": THEME.ink, "fontsize": 9, "parse_math": False}
+    usual: dict[str, Any] = {
+        "ha": "center",
+        "va": "center",
+        "color": THEME.ink,
+        "fontsize": 9,
+        "parse_math": False,
+    }
     axes.text(x, y, str(text), **(usual | style))
 
 

@@ -62,8 +62,7 @@ def levels(weights: Array, grids: Mapping[str, tuple[Array, Array]]) -> Figure:
     )
     heights = np.linspace(-0.25, 0.25, len(weights))
     for row, (grid, rounded) in enumerate(grids.values()):
-        used = np.isclose(grid[:, None], rounded).any(axis=1)
-        shades = [colour(row) if is_used else THEME.grid for is_used in used]
+        shades = [colour(row) if np.isclose(level, rounded).any() else THEME.grid for level in grid]
         axes.vlines(grid, row - 0.36, row + 0.36, colors=shades, linewidth=1.5)
         axes.hlines(row + heights, weights, rounded, color=THEME.ink, linewidth=0.8)
         axes.plot(weights, row + heights, "o", color=THEME.ink, markersize=2.5)
