@@ -10,7 +10,8 @@ from typing import Literal
 from workbench.errors import Cancelled
 from workbench.progress import Progress
 
-Kind = Literal["rewrite", "check", "entry"]  # an entry is one recipe's share of a race, beyond its timing
+Kind = Literal["rewrite", "check", "entry", "rerun"]
+"""The last two are a recipe's share of a race beyond its timing: the first time, and again."""
 
 
 class OutOfTime(Exception):

@@ -1,7 +1,7 @@
 """What a search found."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -53,11 +53,11 @@ class Contribution:
     interval: tuple[float, float] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tuning:
     """`best` has no passes where nothing was clearly faster than the original."""
 
-    model: Model = field(compare=False)  # with the best recipe applied
+    model: Model  # with the best recipe applied
     best: Candidate
     trials: tuple[Candidate, ...]  # the best, and then the others from the fastest
     comparisons: tuple[Comparison, ...]  # of the best with the original, at each shape

@@ -64,10 +64,10 @@ class Search:
                     self._lower_precision()
         with budget.keeping(self._time_for_the_end() / 2), self.stage("Timing the finalists"):
             self._final()
-        if self.best is not track.original:
-            with self.stage("Measuring the winner afresh"):
-                track.race([self.best], 2 * EFFORTS[-1], in_full=True)
-                self.standings.confirmed = copy.copy(self.best)
+        with self.stage("Measuring the winner afresh"):
+            is_rewritten = self.best is not track.original
+            track.race([self.best], 2 * EFFORTS[-1] if is_rewritten else EFFORTS[0], in_full=is_rewritten)
+            self.standings.confirmed = copy.copy(self.best)
 
     def explain(self, winner: Entry) -> None:
         """What a pass bought is what the winner loses without it."""
@@ -153,9 +153,7 @@ class Search:
             if self._time(nearest) > step:  # more than any count this near can make up
                 return
             count = split_count(nearest.point) or 1
-            counts = {min(max(round(count * factor), 1), MOST_SPLITS) for factor in (1 / step, step)} - {
-                count
-            }
+            counts = {max(round(count / step), 1), min(round(count * step), MOST_SPLITS)} - {count}
             moves = [(SPLITS, varied(nearest.point[SPLITS], splits=other)) for other in sorted(counts)]
             self._contest(self._neighbours(holder, moves, {}))
 
@@ -163,7 +161,10 @@ class Search:
         track, exact = self._track, self.best
         points = self._space.lossy_points(exact.point)
         tried = self._duel(exact, map(track.entry, points), EFFORTS[0])
-        tried.sort(key=lambda entry: -self._lead(exact, entry).speedup)
+        tried.sort(key=self._time)
+        with contextlib.suppress(OutOfTime):  # the fastest are the likeliest to be too coarse
+            for entry in self._hopeful(exact, tried):
+                track.admits(entry)
         self._halve(tried)
         halved = next((e for e in tried if FP16 in e.point and QUANTIZE not in e.point), None)
         for entry in tried:

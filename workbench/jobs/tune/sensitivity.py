@@ -60,7 +60,7 @@ def skip_lists(found: Sequence[Sensitivity], whole: float, budget: float) -> Ite
 
     `found` has the most harmful first.
     """
-    squares = [min(group.error, whole) ** 2 for group in found]
+    squares = [min(group.error, 1e6) ** 2 for group in found]  # a probe that broke has an infinite error
     for count in range(1, len(found)):
         if whole**2 * sum(squares[count:]) <= budget**2 * sum(squares):
             yield [name for group in found[:count] for name in group.layers]

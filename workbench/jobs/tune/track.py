@@ -133,22 +133,28 @@ class Track:
     def width(self) -> int:
         """How many challengers a race takes."""
         costs = self.budget.costs
-        affordable = self.budget.left / 2 / max(costs["entry"] + costs["rewrite"], 1e-3)
+        timing = MIN_ROUNDS * (self._original_ms or 0) / 1e3 * len(self.shapes)
+        affordable = self.budget.left / 2 / max(costs["entry"] + costs["rewrite"] + timing, 1e-3)
         return max(1, int(min(MOST_SESSIONS, SESSIONS_BYTES / max(self.original.size, 1) - 2, affordable)))
 
     def race(self, entries: Sequence[Entry], effort: int, in_full: bool = False) -> None:
         """Time them in turns with the original. `in_full` adds the stock and the CUDA-graph times."""
         rivals = [entry for entry in entries if entry is not self.original] or [self.original]
-        each = max(SHORTEST_SECONDS, MIN_ROUNDS * (self._original_ms or 0) / 1e3)
-        spare = self.budget.left - len(rivals) * self.budget.costs["entry"]
-        seconds = max(
-            0.01, min(effort * each * (len(rivals) + 1), spare / (2 if in_full else 3) / len(self.shapes))
+        shortest = MIN_ROUNDS * (self._original_ms or 0) / 1e3
+        each = max(SHORTEST_SECONDS, shortest)
+        costs, new = self.budget.costs, sum(not entry.timings for entry in rivals)
+        again = (len(rivals) - new) * costs["rerun"]
+        spare = self.budget.left - new * costs["entry"] - again
+        seconds = min(effort * each * (len(rivals) + 1), spare / (2 if in_full else 3) / len(self.shapes))
+        seconds = max(seconds, 0.01)
+        timing = max(seconds, shortest * (len(rivals) + 1)) * len(self.shapes)
+        spending = (
+            self.budget.spending("entry", new, besides=timing + again)
+            if new
+            else self.budget.spending("rerun", len(rivals), besides=timing)
         )
         how = {"verify": False, "stock": in_full, "graphs": in_full, "kernel": not self.stock}
-        with (
-            self.budget.spending("entry", len(rivals), besides=seconds * len(self.shapes)),
-            self.budget.enforced(self._progress, self.activity) as stage,
-        ):
+        with spending, self.budget.enforced(self._progress, self.activity) as stage:
             by_shape = []
             for dims in self.shapes:
                 trials = [
@@ -165,7 +171,7 @@ class Track:
             reasons = (note.partition("no latency. ")[2] for note in failed.notes)
             entry.runs, entry.failure = [], next(filter(None, reasons), failed.accuracy.reason)
             return
-        entry.runs = runs
+        entry.runs, entry.failure = runs, None
         if entry.gain:
             self._original_ms = statistics.geometric_mean(one.before_ms or 0 for one in entry.latencies)
 

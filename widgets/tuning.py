@@ -1,0 +1,139 @@
+"""The search for a recipe. Its trials fill in as they finish, and each can be put into the controls."""
+
+import functools
+import time
+from concurrent.futures import Future
+
+import ipywidgets
+
+from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.tune.result import Candidate
+from workbench.progress import Progress
+from workbench.recipes import Recipe
+from workbench.reports import sentences, tuning
+from workbench.reports.tables import Table
+from workbench.reports.tuning_figure import tuning_figure
+from workbench.widgets.job_panel import JobPanel
+from workbench.widgets.markup import Html, action, join, tag
+from workbench.widgets.panel import on_enter, row
+from workbench.widgets.plan import Plan
+from workbench.widgets.results import image_of
+from workbench.widgets.setup import _number
+from workbench.widgets.state import Request, State
+
+DRAWING_SHARE = 0.1  # of the time, which the search pays for out of its budget
+Spot = tuple[Candidate, float, float]  # in percent of the picture, from its top left
+
+
+class TuningPanel(JobPanel[Tuning]):
+    def __init__(self, state: State) -> None:
+        hint = "Searches the passes and their options for the fastest recipe, at the sizes under Measure."
+        super().__init__("tuning", state, "Tune", self.tune, hint)
+        self.tolerance = ipywidgets.Text(
+            description="error up to",
+            placeholder="nothing lossy",
+            tooltip="The relative L2 error that an output may have, such as 0.01",
+        )
+        self.time_budget = ipywidgets.Text(description="seconds", placeholder="by model size")
+        self.stock = ipywidgets.Checkbox(description="without the fused kernel", indent=False)
+        for field in (self.tolerance, self.time_budget):
+            on_enter(field, self.tune)
+        self._picture = functools.lru_cache(maxsize=2)(_picture)
+        self.actions["use"] = lambda passes, place: state.edit(Plan.of(Recipe(passes).passes))
+        state.observe(lambda _: self.redraw(), "tuned")
+        asking = row("asking", self.tolerance, self.time_budget, self.stock, self.go)
+        self.arrange(asking, self.activity, self.answers)
+
+    def tune(self) -> Future[Tuning]:
+        """What the button does. The controls stay as they are until a trial is chosen."""
+        tolerance, seconds, stock = self.tolerance.value, self.time_budget.value, self.stock.value
+
+        def work(request: Request, progress: Progress) -> Tuning:
+            due = 0.0
+
+            def show_so_far(result: Tuning) -> None:
+                nonlocal due
+                if (began := time.monotonic()) >= due and result.best.latency_ms:
+                    self._picture(result, "dark" if self.wiring.dark else "light")  # before the lock is taken
+                    with self._state.lock:
+                        progress.raise_if_cancelled()
+                        self.show(result, request)
+                    due = began + (time.monotonic() - began) / DRAWING_SHARE
+
+            return tune(
+                request.loading.result().source,
+                **{**request.setup.arguments(), "tolerance": _number(float, tolerance, "The error")},
+                time_budget=_number(float, seconds, "The time"),
+                stock=stock,
+                progress=progress,
+                watcher=show_so_far,
+            )
+
+        return self.start(work)
+
+    def depends_on(self, request: Request) -> object:
+        return request.loading, {**request.setup.arguments(), "tolerance": None}
+
+    def render(self, result: Tuning, theme: str) -> Html:
+        in_use = tuple(step.text for step in tuned.steps) if (tuned := self._state.tuned) else None
+        image, spots = self._picture(result, theme)
+        points = (
+            action(
+                ".point",
+                ("use", trial.passes, place),
+                style=f"left:{left:.2f}%;top:{top:.2f}%",
+                title=_description(trial),
+                aria_label=f"Use {_description(trial)}",
+                aria_pressed=str(trial.passes == in_use).lower(),
+                tabindex=None if trial.on_front else -1,  # the table has a button for each of the others
+            )
+            for place, (trial, left, top) in enumerate(spots)
+        )
+        picture = tag("img", src=image, alt="Each trial's latency, against its error and against its size")
+        bought = tuning.contributions_table(result)
+        return join(
+            tag("p", tag("b", tuning.headline(result))),
+            *(tag("p", line) for line in tuning.findings(result) if result.finished),
+            tag("figure", picture, *points, data_plot="front"),
+            bool(result.finished and bought.rows) and _table("What each pass bought", bought),
+            _trials("The front of latency, error and size", list(result.front), in_use),
+            _trials("Tried and lost", [trial for trial in result.trials if not trial.on_front], in_use),
+            *(tag("p.muted", line) for line in tuning.method(result)),
+        )
+
+
+def _picture(result: Tuning, theme: str) -> tuple[str, list[Spot]]:
+    figure, marks = tuning_figure(result, theme)
+    image, spots = image_of(figure), []  # drawing settles the layout
+    for trial, axes, place in marks:
+        x, y = (axes.transData + figure.transFigure.inverted()).transform(place)
+        spots.append((trial, 100 * x, 100 * (1 - y)))
+    return image, spots
+
+
+def _description(trial: Candidate) -> str:
+    error = "" if trial.error is None else f", error {sentences.error(trial.error)}"
+    figures = f"{sentences.duration(trial.latency_ms)}{error}, {sentences.size(trial.size_bytes)}"
+    return f"{trial.label} ({trial.outcome}): {figures}"
+
+
+def _trials(title: str, trials: list[Candidate], in_use: tuple[str, ...] | None) -> Html:
+    buttons = [
+        action(
+            ".link",
+            ("use", trial.passes, "table"),
+            "In use" if trial.passes == in_use else "Use",
+            aria_label=f"Use {_description(trial)}",
+            aria_pressed=str(trial.passes == in_use).lower(),
+        )
+        for trial in trials
+    ]
+    table = tuning.trials_table(trials)
+    rows = [[*cells, button] for cells, button in zip(table.rows, buttons, strict=True)]
+    return _table(title, Table([*table.header, ""], rows)) if rows else Html()
+
+
+def _table(title: str, table: Table) -> Html:
+    head = tag("thead", tag("tr", *(tag("th", cell) for cell in table.header)))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in cells)) for cells in table.rows))
+    return tag("section", tag("h4", title), tag("table", head, body))
