@@ -17,6 +17,8 @@ _DRAFTS = f".writing-{zlib.crc32(platform.node().encode()):08x}-"  # machines ma
 
 
 def user_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise WorkbenchError(f"{path!r:.80} is no file name.")
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
 
 

@@ -71,3 +71,43 @@ def test_subgraphs_and_local_functions_are_reached():
     assert [node.op_type for node in walk.nodes(tuned.ir.graph)] == ["If", "Identity", "Abs"]
     x = np.array([-1, 2], np.float32)
     assert [run(tuned, x=x, c=np.array(c))[0].tolist() for c in (True, False)] == [[-1, 2], [1, 2]]
+
+
+def test_functions_of_another_opset_with_attributes_and_results_that_are_inputs():
+    model = parse("""
+        <ir_version: 10, opset_import: ["": 20, "local": 1]>
+        g (float[2] x) => (float[2] y, float[2] same) {
+            a, same = local.Outer<slope = 0.5>(x)
+            b, unused = local.Outer(a)
+            y = local.Bounded(b)
+        }
+        <domain: "local", opset_import: ["": 18, "local": 1]>
+        Outer <slope: float = 0.25> (u) => (w, u) { v = local.Inner<alpha: float = @slope>(u)  w = Add(v, u) }
+        <domain: "local", opset_import: ["": 18]>
+        Inner <alpha> (u) => (w) { [n] v = Neg(u)  x = Neg(v)  w = LeakyRelu<alpha: float = @alpha>(x) }
+        <domain: "local", opset_import: ["": 18]>
+        Bounded (u, low) => (w) { v = Neg(u)  w = Clip(v, low) }
+    """)
+    tuned = model.apply(DropDoubleNeg())
+    assert outline(tuned) == [
+        "t0 = LeakyRelu<alpha=0.5>(x)",
+        "t1 = Add(t0, x)",
+        "same = Identity(x)",
+        "t3 = LeakyRelu<alpha=0.25>(t1)",
+        "t4 = Add(t3, t1)",
+        "t5 = Neg(t4)",
+        "y = Clip(t5, )",
+    ]
+    assert [item.node for item in tuned.steps[0].declined][:2] == ["n", "n_2"]
+    assert not tuned.ir.functions
+    y, same = run(tuned, x=np.array([-8, 2], np.float32))
+    assert (y.tolist(), same.tolist()) == ([15, -8], [-8, 2])
+
+
+def test_a_function_whose_operators_mean_something_else_in_the_models_opset_stays():
+    model = parse("""
+        <ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (float[2, 2] x) => (float[2, 2] y) { y = local.Old(x) }
+        <domain: "local", opset_import: ["": 11]> Old (u) => (w) { v = Neg(u)  n = Neg(v)  w = Softmax(n) }
+    """)
+    assert model.apply(DropDoubleNeg()).ir is model.ir

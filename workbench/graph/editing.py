@@ -33,8 +33,8 @@ def replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.Te
 class Names:
     """Hands out names that no node or value has yet."""
 
-    def __init__(self, taken: Iterable[str | None] = ()) -> None:
-        self._taken = set(taken)
+    def __init__(self, taken: Iterable[str | None] = (), first: int = 1) -> None:
+        self._taken, self._first = set(taken), first
         self._tried: Counter[str] = Counter()
 
     @classmethod
@@ -44,8 +44,8 @@ class Names:
     def fresh(self, stem: str) -> str:
         name = stem
         while name in self._taken:
+            name = f"{stem}_{self._first + self._tried[stem]}"
             self._tried[stem] += 1
-            name = f"{stem}_{self._tried[stem]}"
         self._taken.add(name)
         return name
 

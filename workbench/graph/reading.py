@@ -1,11 +1,12 @@
 """Reading a model file, or saying in one sentence why it is none."""
 
 import mmap
+import re
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import WorkbenchError
 from workbench.graph import walk
@@ -14,6 +15,23 @@ from workbench.graph.mapping import LFS_POINTER, MappedFile, map_external_data
 from workbench.graph.validity import check_and_sort
 
 PROTOBUF_LIMIT = 2**31 - 1
+_TENSOR_TEXT = [
+    onnx.TensorProto.DESCRIPTOR.fields_by_name[name]
+    for name in ("name", "doc_string", "external_data", "metadata_props")
+]
+_EXPORT = "Export the model to ONNX first"
+_OTHER_FORMATS = (  # how each starts
+    (LFS_POINTER, "a Git LFS pointer. Fetch the real file with `git lfs pull`"),
+    (rb"PK\x03\x04|\x80[\x02-\x05]", f"a zip archive or a pickle, such as a PyTorch checkpoint. {_EXPORT}"),
+    (rb'.{4}\0{4}\{"', f"a safetensors file, which holds weights but no graph. {_EXPORT}"),
+    (rb"GGUF", f"a GGUF file. {_EXPORT}"),
+    (rb"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT}"),
+    (rb".{4}TFL3", f"a TensorFlow Lite model. {_EXPORT}"),
+    (rb".{4}ORTM", "in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"),
+    (rb"\x1f\x8b", "compressed with gzip. Unpack it first"),
+    (rb"(?i)\s*<(!doctype|html)", "a web page. Download the file itself"),
+    (rb'\s*\{\s*"', "JSON, such as a model's configuration. Name the .onnx file"),
+)
 
 
 def read_file(path: Path) -> tuple[ir.Model, list[MappedFile]]:
@@ -50,6 +68,8 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise WorkbenchError(
             f"{path} is a folder. Name a model file{f', such as {inside[0]}' if inside else ''}."
         )
+    if path.exists() and not path.is_file():
+        raise WorkbenchError(f"{path} is a pipe or a device. Name a model file.")
     with path.open("rb") as file:
         head = file.read(64)
     if not head:
@@ -68,17 +88,7 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 def _other_format(head: bytes) -> str | None:
-    if head.startswith(LFS_POINTER):
-        return "a Git LFS pointer. Fetch the real file with `git lfs pull`"
-    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04")):
-        return "a zip archive or a pickle, such as a PyTorch checkpoint. Export it to ONNX first"
-    if head[5:10] == b'\0\0\0{"':
-        return "a safetensors file, which holds weights but no graph. Export the model to ONNX first"
-    if head[4:8] == b"ORTM":
-        return "in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        return "a web page. Download the file itself"
-    return None
+    return next((kind for start, kind in _OTHER_FORMATS if re.match(start, head, re.DOTALL)), None)
 
 
 def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
@@ -86,12 +96,13 @@ def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise WorkbenchError(f"{label} is not an ONNX model, or is truncated: it has no graph with outputs.")
     if proto.graph.sparse_initializer:
         raise WorkbenchError(f"{label} has sparse initializers, which cannot be read. Store them dense.")
+    _escape_stray_bytes(proto)
     try:
         model = deserialize(proto)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
         if isinstance(cause, NotImplementedError):
             raise WorkbenchError(
                 f"{label} has a map or an opaque value, which cannot be read. "
@@ -106,3 +117,19 @@ def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
     name_nodes(model.graph)
     check_and_sort(model, label)
     return model
+
+
+def _escape_stray_bytes(message: Message) -> None:
+    """Protobuf gives text that is not UTF-8 as bytes, and refuses to write it again."""
+    is_tensor = isinstance(message, onnx.TensorProto)  # whose contents ListFields would copy
+    for field in _TENSOR_TEXT if is_tensor else (field for field, _ in message.ListFields()):
+        value = getattr(message, field.name)
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if isinstance(value, Message) else value:
+                _escape_stray_bytes(part)
+        elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+            setattr(message, field.name, value.decode(errors="backslashreplace"))
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            for index, text in enumerate(value):
+                if isinstance(text, bytes):
+                    value[index] = text.decode(errors="backslashreplace")

@@ -54,13 +54,14 @@ def describe(value: ir.Value) -> Input:
     name = value.name or ""
     if value.dtype is None:
         raise WorkbenchError(f"The input {name!r} has no tensor type, so it cannot be fed.")
-    axes = None if value.shape is None else tuple(_label(name, *item) for item in enumerate(value.shape))
+    axes = None if value.shape is None else tuple(axis_label(name, *item) for item in enumerate(value.shape))
     return Input(
         name, value.dtype, axes, _role(value, value.dtype), isinstance(value.type, ir.SequenceType), value
     )
 
 
-def _label(name: str, axis: int, dim: int | ir.SymbolicDim) -> int | str:
+def axis_label(name: str, axis: int, dim: int | ir.SymbolicDim) -> int | str:
+    """The size, the exporter's name for it, or else `NAME[AXIS]`."""
     if isinstance(dim, int):
         return dim if dim >= 0 else f"{name}[{axis}]"
     return f"{name}[{axis}]" if dim.value in (None, "", "?", "None", "-1") else str(dim.value)
@@ -84,7 +85,7 @@ def _role(value: ir.Value, dtype: ir.DataType) -> Role:
 
 def _adds_to_scores(node: ir.Node, index: int) -> bool:
     if node.op_type == "Add":  # adding a constant is a step in making a mask of ones additive
-        return not tables.is_stored(node.inputs[1 - index])
+        return not tables.comes_from_file(node.inputs[1 - index])
     if node.domain == "com.microsoft":  # their earlier mask input counts, and does not add
         return node.op_type in ("Attention", "MultiHeadAttention") and index == 5
     return node.op_type in ("Attention", "FlashDecode")

@@ -77,7 +77,7 @@ def position_table(model: ir.Model, facts: Facts, positions: Collection[ir.Value
             safe.append(_sliced_table(node, facts))
         elif append_call.is_append_call(node) and len(node.inputs) > append_call.POSITIONS:
             table = node.inputs[append_call.COS]
-            rows.append(_rows(table, 0, facts) if is_stored(table) else None)
+            rows.append(_rows(table, 0, facts) if comes_from_file(table) else None)
         elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
             rows.append(_rows(walk.optional_input(node, index), 0, facts))
     for counter in counters:
@@ -106,7 +106,7 @@ def _shortest(sizes: list[int | None]) -> int | None:
 
 
 def _table_looked_up(node: ir.Node, index: int, facts: Facts) -> int | None:
-    if node.op_type in _LOOKUPS and index == 1 and is_stored(node.inputs[0]):
+    if node.op_type in _LOOKUPS and index == 1 and comes_from_file(node.inputs[0]):
         return _rows(node.inputs[0], node.attributes.get_int("axis", 0), facts)
     return _rows(node.inputs[1], 0, facts) if walk.is_op(node, "RotaryEmbedding") and index == 3 else None
 
@@ -114,16 +114,16 @@ def _table_looked_up(node: ir.Node, index: int, facts: Facts) -> int | None:
 def _sliced_table(node: ir.Node, facts: Facts) -> int | None:
     """The length of a stored table of which a run takes as much as it needs."""
     ends, axes = walk.optional_input(node, 2), walk.optional_input(node, 3)
-    if not is_stored(node.inputs[0]) or ends is None or facts.constant(ends) is not None:
+    if not comes_from_file(node.inputs[0]) or ends is None or facts.constant(ends) is not None:
         return None
     sliced = [0] if axes is None or (known := facts.constant(axes)) is None else known.tolist()
     return max(_rows(node.inputs[0], axis, facts) or 0 for axis in sliced)
 
 
-def is_stored(value: ir.Value | None) -> bool:
+def comes_from_file(value: ir.Value | None) -> bool:
     while value is not None and walk.is_op(node := value.producer(), "Cast", "Identity", "DequantizeLinear"):
         value = node.inputs[0] if node else None
-    return value is not None and (value.is_initializer() or walk.is_op(value.producer(), "Constant"))
+    return value is not None and walk.is_in_file(value)
 
 
 def _rows(table: ir.Value | None, axis: int, facts: Facts) -> int | None:

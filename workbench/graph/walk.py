@@ -75,6 +75,11 @@ def is_used(value: ir.Value) -> bool:
     return wiring.use_count(value) > 0 or value.is_graph_output()
 
 
+def is_in_file(value: ir.Value) -> bool:
+    """An initializer, even one that a caller may override, or a Constant."""
+    return value.is_initializer() or is_op(value.producer(), "Constant")
+
+
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     """An initializer's or a Constant's tensor. onnx_ir's look-up renames it, though snapshots share it."""
     producer = value.producer()

@@ -4,7 +4,8 @@ onnx_ir's own take time in proportion to a value's readers, a node's inputs or a
 a pass quadratic on a wide graph. This is the only file that uses that library's private attributes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import onnx_ir as ir
 
@@ -41,15 +42,17 @@ class _WideNode(ir.Node):
     """Its inputs are a list while they are being replaced, and a tuple again when someone looks."""
 
     __slots__ = ()
+    _inputs: Any
 
     @property  # type: ignore[misc]
-    def inputs(self) -> Sequence[ir.Value | None]:
+    def inputs(self) -> Any:  # type: ignore[override]
         self._inputs = tuple(self._inputs)
         return self._inputs
 
-    def replace_input_with(self, index: int, value: ir.Value | None) -> None:
-        inputs = self._inputs if isinstance(self._inputs, list) else list(self._inputs)  # type: ignore[unreachable]
-        old, inputs[index], self._inputs = inputs[index], value, inputs  # type: ignore[assignment]
+    def replace_input_with(self, index: int, value: Any) -> None:
+        if isinstance(self._inputs, tuple):
+            self._inputs = list(self._inputs)
+        old, self._inputs[index] = self._inputs[index], value
         if old is not None:
             old._remove_usage(self, index)
         if value is not None:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, walk
+from workbench.graph.signature import axis_label
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import OptionValue
@@ -44,7 +45,7 @@ class FixDims(Pass):
 
     def run(self, edit: Edit) -> None:
         graph, sizes = edit.model.graph, dict(self.sizes)
-        free = dict.fromkeys(_label(v, axis) for v in graph.inputs for axis in _free_axes(v))
+        free = dict.fromkeys(label for v in graph.inputs for label in _free_axes(v).values())
         positions = {f"{v.name}[{axis}]" for v in graph.inputs for axis in _free_axes(v)}
         for name in sizes:
             if name not in free and name not in positions:
@@ -70,16 +71,10 @@ def _size(name: str, given: object) -> int:
     return int(text)
 
 
-def _free_axes(value: ir.Value) -> list[int]:
-    return [axis for axis, dim in enumerate(value.shape or ()) if not isinstance(dim, int) or dim < 0]
-
-
-def _label(value: ir.Value, axis: int) -> str:
-    assert value.shape is not None
-    dim = value.shape[axis]
-    if isinstance(dim, int) or dim.value in (None, "", "?", "None", "-1"):
-        return f"{value.name}[{axis}]"
-    return str(dim.value)
+def _free_axes(value: ir.Value) -> dict[int, str]:
+    """The label of each axis that has no size."""
+    labels = (axis_label(value.name or "", axis, dim) for axis, dim in enumerate(value.shape or ()))
+    return {axis: label for axis, label in enumerate(labels) if isinstance(label, str)}
 
 
 def _pin(value: ir.Value, sizes: Mapping[str, int]) -> bool:
@@ -87,8 +82,7 @@ def _pin(value: ir.Value, sizes: Mapping[str, int]) -> bool:
     if value.shape is None:
         return False
     shape, free = value.shape.copy(), _free_axes(value)
-    for axis in free:
-        label = _label(value, axis)
+    for axis, label in free.items():
         size = sizes.get(f"{value.name}[{axis}]", sizes.get(label))
         formula = formulas.parse(label)
         if size is None and formula and set(formulas.names(formula)) <= sizes.keys():
@@ -115,11 +109,10 @@ def _update(value: ir.Value, sizes: Mapping[str, int], edit: Edit) -> None:
     if value.shape is None or proved is None or len(proved) != len(value.shape):
         return
     shape = value.shape.copy()
-    for axis in _free_axes(value):
+    for axis, label in _free_axes(value).items():
         if isinstance(size := proved[axis], int):
             if size < 0:
                 raise WorkbenchError(f"fix-dims: these sizes leave {value.name} with a size of {size}.")
-            label = _label(value, axis)
             if sizes.get(label, size) != size and value in edit.model.graph.outputs:
                 edit.note(f"{label} is pinned to {sizes[label]}, but comes to {size} in the outputs.")
             shape[axis] = size

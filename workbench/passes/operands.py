@@ -19,7 +19,8 @@ def constant_ints(node: ir.Node, index: int, attribute: str, facts: Facts) -> li
 
 
 def is_stored(value: ir.Value) -> bool:
-    return (value.is_initializer() and not value.is_graph_input()) or walk.is_op(value.producer(), "Constant")
+    """Whether the file holds it, and no caller can override it."""
+    return walk.is_in_file(value) and not value.is_graph_input()
 
 
 def unpacks(node: ir.Node, facts: Facts) -> bool:

@@ -168,7 +168,9 @@ def _match(node: ir.Node, facts: Facts) -> Match | str | None:
             break
         source, transposed = walk.required_input(maker, 0), transposed != (order[0] == 1)
     if maker is not None and maker.op_type == "DequantizeLinear":
-        return "Its weights are quantised already." if _is_stored(walk.required_input(maker, 0)) else None
+        return (
+            "Its weights are quantised already." if walk.is_in_file(walk.required_input(maker, 0)) else None
+        )
     if source.is_initializer() and source.is_graph_input():
         return f"{source.name} is also an input, so a caller may override it. Take it off the inputs."
     if facts.is_constant(x) and facts.is_constant(source):
@@ -176,7 +178,9 @@ def _match(node: ir.Node, facts: Facts) -> Match | str | None:
     array = facts.constant(source)
     if array is None:
         return (
-            "Its constant is on the left, and MatMulNBits wants it on the right." if _is_stored(x) else None
+            "Its constant is on the left, and MatMulNBits wants it on the right."
+            if walk.is_in_file(x)
+            else None
         )
     if array.ndim != 2 or not array.size:
         return f"Its weights have shape {list(array.shape)}, and MatMulNBits takes one matrix."
@@ -185,10 +189,6 @@ def _match(node: ir.Node, facts: Facts) -> Match | str | None:
     if not np.isfinite(array).all():
         return "Its weights hold an infinity or a NaN, which no scale can cover."
     return Match(node, source, array.T if transposed else array, transposed)
-
-
-def _is_stored(value: ir.Value) -> bool:
-    return value.is_initializer() or walk.is_op(value.producer(), "Constant")
 
 
 def _gemm_tail(build: Builder, match: Match, product: ir.Value) -> ir.Value:

@@ -1,5 +1,6 @@
 """Opening a model in ONNX Runtime, with the fused kernel where it applies."""
 
+import re
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -58,12 +59,21 @@ class Target:
                 self.path, options, chain, providers.chain_options(self.provider, shared), enable_fallback=0
             )
         except Exception as error:  # its exceptions share no base class
-            raise LoadError(f"ONNX Runtime cannot load it: {providers.runtime_message(error)}.") from error
+            raise LoadError(f"ONNX Runtime cannot load it: {_refusal(error)}.") from error
         if chain[0] not in session.get_providers():
             raise RunError(
                 f"The {providers.LABELS[self.provider]} provider did not start with options {shared}."
             )
         return session
+
+
+def _refusal(error: Exception) -> str:
+    """ONNX Runtime takes a paragraph to say that an opset is too new."""
+    if found := re.search(r"Opset (\d+) is under development.* domain (\S+) is till opset (\d+)", str(error)):
+        return (
+            f"version {ort.__version__} runs {found[2]} up to opset {found[3]}, and the model has {found[1]}"
+        )
+    return providers.runtime_message(error)
 
 
 def session(

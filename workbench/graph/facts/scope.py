@@ -1,6 +1,7 @@
 """Symbols, and what is known of them within one graph."""
 
-from collections.abc import Hashable, Iterable
+from collections import deque
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.graph.facts.sizes import Dim, Shape, Size, exact_quotient, never_negative, never_one
@@ -15,6 +16,7 @@ class Symbols:
     ages: dict[str, int] = field(default_factory=dict)
     derived: dict[Hashable, Size] = field(default_factory=dict)
     broadcasts: dict[Dim, frozenset[Dim]] = field(default_factory=dict)
+    watchers: dict[str, dict[Dim, None]] = field(default_factory=dict)  # the broadcasts that a symbol is in
     capped: dict[Dim, Dim] = field(default_factory=dict)  # min(size, a positive number) to that size
 
 
@@ -26,7 +28,7 @@ class Scope:
         self._chain: tuple[Scope, ...] = (*parent._chain, self) if parent else (self,)
         self._solved: dict[str, Dim] = {}
         self._resolved: dict[Size, Dim] = {}
-        self._mentioned: set[str] = set()  # the symbols in the solutions
+        self._mentions: dict[str, list[str]] = {}  # the symbols whose solutions hold a symbol
         self._real_sizes: set[Dim] = set()
 
     def fresh(self) -> Size:
@@ -66,15 +68,17 @@ class Scope:
         """Learn that the two are equal, or the graph could not run. Gives the simpler one."""
         if first == second:
             return first
-        if self._solve(self.resolve(first) - self.resolve(second)):
-            for symbol, members in self._symbols.broadcasts.items():
-                if len(alike := set(map(self.resolve, members))) == 1:
-                    self._solve(self.resolve(symbol) - alike.pop())
+        pending = deque(self._solve(self.resolve(first) - self.resolve(second)))
+        while pending:
+            symbol = pending.popleft()
+            if len(alike := set(map(self.resolve, self._symbols.broadcasts[symbol]))) == 1:
+                pending += self._solve(self.resolve(symbol) - alike.pop())
         return self.resolve(second if isinstance(second, int) else first)
 
-    def _solve(self, zero: Dim) -> bool:
+    def _solve(self, zero: Dim) -> Iterable[Dim]:
+        """Gives the broadcasts whose members may now be equal."""
         if isinstance(zero, int):
-            return False
+            return ()
         solutions = []
         for symbol in zero.symbols:
             factor = zero.terms.get((symbol,), 0)
@@ -84,15 +88,24 @@ class Scope:
                     (never_negative(solution), self._symbols.ages.get(symbol, 0), symbol, solution)
                 )
         if not solutions:
-            return False
+            return ()
         *_, symbol, solution = max(solutions, key=lambda found: found[:3])
-        if symbol in self._mentioned:
-            for other, old in self._solved.items():
-                self._solved[other] = old.substituted({symbol: solution}) if isinstance(old, Size) else old
+        changed = self._mentions.pop(symbol, [])
+        for other in changed:
+            if isinstance(old := self._solved[other], Size):
+                self._solved[other] = old.substituted({symbol: solution})
         self._solved[symbol] = solution
-        self._mentioned.update(solution.symbols if isinstance(solution, Size) else ())
         self._resolved.clear()
-        return True
+        affected = list(self._symbols.watchers.get(symbol, ()))
+        for heir in solution.symbols if isinstance(solution, Size) else ():
+            self._mentions.setdefault(heir, []).extend({*changed, symbol})
+        self._watch([solution], affected)
+        return affected
+
+    def _watch(self, members: Iterable[Dim], broadcasts: Sequence[Dim]) -> None:
+        for member in members:
+            for symbol in member.symbols if isinstance(member, Size) else ():
+                self._symbols.watchers.setdefault(symbol, {}).update(dict.fromkeys(broadcasts))
 
     def note_real_size(self, dim: Dim) -> None:
         """`dim` is the size of an axis, so it is not negative even if it reads `width - 2`."""
@@ -154,7 +167,10 @@ class Scope:
         members -= {m for m in members if m in capped and self.resolve(capped[m]) in members - {m}}
         if len(members) == 1:
             return members.pop()
+        if len(members) > MOST_TERMS:
+            members = {a, b}
         recipe = ("broadcast", frozenset(members))
         result = self.derived(*recipe)
         known[self._symbols.derived[recipe]] = recipe[1]
+        self._watch(members, [self._symbols.derived[recipe]])
         return result
