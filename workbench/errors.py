@@ -27,8 +27,9 @@ class Cancelled(WorkbenchError):
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> WorkbenchError:
     """The error for a name that is not among `known`, with the nearest one or the choices."""
     choices = list(known)
-    if nearest := difflib.get_close_matches(str(name), choices, n=1):
-        advice = f"Did you mean {nearest[0]!r}?"
+    folded = {choice.casefold(): choice for choice in reversed(choices)}
+    if nearest := difflib.get_close_matches(str(name).casefold(), folded, n=1):
+        advice = f"Did you mean {folded[nearest[0]]!r}?"
     elif choices:
         advice = f"Choose from: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else '.'}"
     else:

@@ -34,9 +34,10 @@ def read_text(path: PathLike, errors: str = "strict") -> str:
 
 def output_path(path: PathLike) -> Path:
     """A file that the user has named to be written."""
+    target = user_path(path)
     if os.fspath(path).endswith(("/", os.sep)):  # which a Path forgets
         raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
-    check_writable(target := user_path(path))
+    check_writable(target)
     return target
 
 

@@ -180,8 +180,8 @@ def load(source: ModelSource) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise WorkbenchError(f"A model is a path or an onnx.ModelProto, not a {type(source).__name__}.")
     text = os.fspath(source)
-    if text.startswith("sample:"):
-        return _sample(text.removeprefix("sample:").lower())
+    if text.lower().startswith("sample:"):
+        return _sample(text.lower().removeprefix("sample:"))
     if text.startswith(("http://", "https://")):
         raise WorkbenchError(f"{text} is a web address. Download the file, or write hf://OWNER/REPO/FILE.")
     if text.startswith("hf://"):

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, user_path, write_text
+from workbench.files import PathLike, output_path, read_text, user_path, write_text
 from workbench.graph.reading import read_file
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
+from workbench.passes.fix_dims import FixDims
 
 RECIPE_VERSION = 1
 METADATA_KEY = "workbench.recipe"
@@ -66,12 +67,12 @@ def _variants(cls: type[Pass], settings: dict[str, str], skip: list[str]) -> lis
 
 def _parts(text: str) -> list[_Part]:
     """A pass, or those of a preset. There each option goes to the passes that have it."""
-    name, _, options = text.partition(":")
+    name = text.partition(":")[0]
     if _key(name) not in PRESETS:
         return [_read(text)]
     classes = [pass_class(member) for member in PRESETS[_key(name)]]
-    _, settings, skip = _read(f"{classes[0].name}:{options}")
     known = [key for cls in classes for key in cls.options()]
+    settings, skip = _read_options(text, known)
     for key in settings.keys() - known:
         raise unknown("option", key, known, f"of the preset {name}")
     return [
@@ -81,12 +82,19 @@ def _parts(text: str) -> list[_Part]:
 
 
 def _read(text: str) -> _Part:
-    name, _, rest = text.partition(":")
-    cls, settings, skip = pass_class(name), {}, []
+    cls = pass_class(text.partition(":")[0])
+    return cls, *_read_options(text, None if issubclass(cls, FixDims) else cls.options())
+
+
+def _read_options(text: str, known: Iterable[str] | None) -> tuple[dict[str, str], list[str]]:
+    """The `known` keys may be in any letter case. Without them, keys are the model's own names."""
+    spelt = {} if known is None else {_key(key): key for key in (*known, "skip")}
+    rest, settings, skip = text.partition(":")[2], {}, []
     while rest.strip():
         if not (found := _SETTING.match(rest)):
             raise WorkbenchError(f"Cannot read {rest!r} in {text!r}: options are KEY=VALUE, between commas.")
         key, value = (_unquoted(word, text) for word in found.groups())
+        key = spelt.get(_key(key), key)
         if key == "skip":
             skip.append(value)
         elif key in settings:
@@ -94,7 +102,7 @@ def _read(text: str) -> _Part:
         else:
             settings[key] = value
         rest = rest[found.end() :]
-    return cls, settings, skip
+    return settings, skip
 
 
 def _unquoted(word: str, text: str) -> str:
@@ -128,10 +136,7 @@ class Recipe:
             if recorded is None:
                 raise WorkbenchError(f"{path} records no recipe: it was not saved by ONNX Workbench.")
             return cls.from_text(recorded, f"The recipe in {path}")
-        try:
-            return cls.from_text(path.read_text(encoding="utf-8-sig"), str(path))
-        except (OSError, UnicodeDecodeError) as error:
-            raise WorkbenchError(f"Cannot read the recipe {path}: {error}.") from error
+        return cls.from_text(read_text(path), str(path))
 
     @classmethod
     def from_text(cls, text: str, label: str = "The recipe") -> "Recipe":
@@ -145,15 +150,15 @@ class Recipe:
         return recipe_text(map(str, self.passes))
 
     def save(self, path: PathLike) -> Path:
-        write_text(target := user_path(path), self.to_text())
+        write_text(target := output_path(path), self.to_text())
         return target
 
 
 def listed_passes(text: str, label: str = "The recipe") -> list[str]:
     """The text form of each pass in a recipe file."""
     try:
-        content = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        content = {key.lower(): value for key, value in tomllib.loads(text.removeprefix("\ufeff")).items()}
+    except (ValueError, RecursionError) as error:
         raise WorkbenchError(f"{label} is not valid TOML: {error}.") from error
     version, passes = content.get("version"), content.get("passes")
     if isinstance(version, int) and version > RECIPE_VERSION:

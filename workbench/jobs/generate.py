@@ -48,8 +48,8 @@ def generate(
         )
     if mask.shape != ids.shape or not mask[:, -1].all():
         raise WorkbenchError("attention_mask must have the shape of input_ids, with any padding on the left.")
-    if max_new_tokens < 1:
-        raise WorkbenchError(f"max_new_tokens must be 1 or more, not {max_new_tokens}.")
+    if not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 1:
+        raise WorkbenchError(f"max_new_tokens must be 1 or more, as an integer, not {max_new_tokens!r}.")
     loaded, progress = load(model), progress or Progress()
     plan = decoding.plan(loaded.ir, len(ids), ids.shape[1], max_new_tokens)
     with Bench(provider, provider_options, progress) as bench:

@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.graph import kv_cache
 from workbench.graph.facts import Facts
 from workbench.graph.signature import Role
+from workbench.measure import memory
 from workbench.measure.axes import Kind
 from workbench.measure.dimensions import Dimensions
 from workbench.measure.inputs import constant_for
@@ -72,6 +73,11 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
         )
     wishes = {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}
     shapes, present_of = dimensions.solve({}, wishes).shapes, kv_cache.find(model).names
+    caches = [item for item in dimensions.inputs if item.role is Role.CACHE]
+    memory.check_inputs(
+        (([size or capacity or 0 for size in shapes[i.name]], i.dtype.numpy().itemsize) for i in caches),
+        "Choose a smaller max_length for the static cache.",
+    )
     slots, empty_cache = [], {}
     for item in dimensions.inputs:
         shape = shapes[item.name]

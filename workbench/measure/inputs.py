@@ -9,13 +9,12 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
-import psutil
 
 from workbench.errors import WorkbenchError
 from workbench.graph import kv_cache, tables
 from workbench.graph.facts import Facts
 from workbench.graph.signature import Input, Role
-from workbench.measure import user_inputs
+from workbench.measure import memory, user_inputs
 from workbench.measure.axes import Kind
 from workbench.measure.dimensions import Dimensions, Sizes
 from workbench.measure.user_inputs import UserInputs, cast
@@ -44,11 +43,19 @@ class InputSet:
         arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
         cache = kv_cache.find(model.ir)
         if capacity := cache.static_length:
-            for name, value in inputs:
-                if value is cache.mask or value in cache.presents:
-                    arrays[name] = _padded(
-                        arrays[name], 1 if value is cache.mask else kv_cache.LENGTH_AXIS, capacity
-                    )
+            axes = {
+                name: 1 if value is cache.mask else kv_cache.LENGTH_AXIS
+                for name, value in inputs
+                if value is cache.mask or value in cache.presents
+            }
+            memory.check_inputs(
+                (
+                    ((*np.delete(arrays[name].shape, axis).tolist(), capacity), arrays[name].itemsize)
+                    for name, axis in axes.items()
+                ),
+                "Choose a smaller max_length for the static cache.",
+            )
+            arrays |= {name: _padded(arrays[name], axis, capacity) for name, axis in axes.items()}
         return arrays
 
 
@@ -94,6 +101,7 @@ class InputMaker:
             arrays = user_inputs.read(inputs, self._model.ir)
             shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
             sizes = self.sizes(_agreeing(chosen, self._labelled(shapes), "the inputs"))
+            memory.check_results(self._model.ir.graph, self._facts, sizes.shapes | shapes)
             return [self.generate(sizes, Draw(), given=arrays)]
         kept = {
             label: size for label, size in chosen.items() if not dimensions.kinds_of({label: size})
@@ -102,6 +110,7 @@ class InputMaker:
             dimensions.solve(chosen, _SHORT) if cautious else self.sizes(chosen),
             dimensions.solve(kept, _PADDED_BATCH),
         ]
+        memory.check_results(self._model.ir.graph, self._facts, sized[0].shapes)
         other_sizes = {label: size for label, size in dimensions.other_sizes().items() if label not in kept}
         if dimensions.has_cache:
             sized.append(dimensions.solve(kept, _EMPTY_CACHE))
@@ -119,14 +128,10 @@ class InputMaker:
         for item in missing:
             if item.axes is None and not item.is_sequence:
                 raise WorkbenchError(f"The input {item.name!r} declares no shape. Give it in an .npz file.")
-        needed = sum(
-            math.prod(sizes.shapes[item.name]) * np.dtype(item.dtype.numpy()).itemsize for item in missing
+        memory.check_inputs(
+            ((sizes.shapes[item.name], item.dtype.numpy().itemsize) for item in missing),
+            "Choose smaller dimensions.",
         )
-        if needed * 4 > (memory := psutil.virtual_memory().total):  # they are held here and in the worker
-            raise WorkbenchError(
-                f"Inputs of these sizes take {needed / 1e9:,.1f} GB, too much for {memory / 1e9:.0f} GB "
-                "of memory. Choose smaller dimensions."
-            )
         random, arrays = np.random.default_rng(draw.seed), dict(given or {})
         for item in missing:
             shape = sizes.shapes[item.name]

@@ -4,6 +4,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -38,7 +39,9 @@ def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
             return dict(archive)
     except OSError as error:
         raise WorkbenchError(f"Cannot read the inputs {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, zlib.error, ValueError) as error:
+    except MemoryError as error:
+        raise WorkbenchError(f"The inputs {path} do not fit in memory. {error}.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise WorkbenchError(
             f"{path} is no .npz of plain arrays. Write it with numpy.savez(path, NAME=array, ...)."
         ) from error
@@ -47,7 +50,9 @@ def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
 def _conformed(item: Input, given: Any) -> Any:
     """The user's array in the input's type. NumPy's defaults, float64 and int64, are taken where they fit."""
     if item.is_sequence:
-        return [cast(np.asarray(element), item.dtype) for element in given]
+        if not (isinstance(given, list | tuple) or np.ndim(given)):
+            raise WorkbenchError(f"The input {item.name!r} is a sequence. Give it as a list of arrays.")
+        return [_conformed(replace(item, is_sequence=False, axes=None), element) for element in given]
     try:
         array = np.asarray(given)
     except ValueError as error:
@@ -60,7 +65,7 @@ def _conformed(item: Input, given: Any) -> Any:
     ):
         raise WorkbenchError(f"The input {item.name!r} has shape {list(array.shape)}, not {list(item.axes)}.")
     fits = (array.dtype.kind in "OUS") == (item.dtype == ir.DataType.STRING)
-    fits &= array.dtype.kind != "V" or array.dtype == item.dtype.numpy()
+    fits &= array.dtype.kind not in "VMmc" or array.dtype.kind == item.dtype.numpy().kind == "c"
     if fits and (item.dtype.is_integer() or item.dtype == ir.DataType.BOOL):
         fits = array.dtype.kind in "biu" and np.array_equal(cast(array, item.dtype), array)
     if not fits and array.dtype != item.dtype.numpy():
@@ -74,8 +79,12 @@ def cast(array: Any, dtype: ir.DataType | None) -> Any:
     if dtype is None or not isinstance(array, np.ndarray):
         return array
     if dtype == ir.DataType.STRING:
-        return array.astype(str).astype(object)
+        return np.vectorize(_as_text, [object])(array)
     if dtype.is_floating_point() and array.dtype.kind == "f" and array.itemsize > dtype.itemsize:
         largest = float(ml_dtypes.finfo(dtype.numpy()).max)  # a finite mask stays finite
         array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
     return np.asarray(array, dtype.numpy(), order="C")
+
+
+def _as_text(element: object) -> str:
+    return element.decode(errors="replace") if isinstance(element, bytes) else str(element)

@@ -3,13 +3,13 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import onnx_ir as ir
 
-from workbench.errors import unknown
+from workbench.errors import WorkbenchError, unknown
 from workbench.graph.facts import Facts
 from workbench.passes.edit import Edit
 from workbench.passes.options import Option, OptionValue, as_text, options_of
@@ -29,6 +29,8 @@ class Pass(ABC):
     """The names of nodes to leave alone."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.skip, Iterable):
+            raise WorkbenchError(f"{self.name}: skip is a list of nodes' names, not {self.skip!r}.")
         object.__setattr__(self, "skip", (self.skip,) if isinstance(self.skip, str) else tuple(self.skip))
         for name, option in self.options().items():
             object.__setattr__(self, name, option.read(getattr(self, name)))
