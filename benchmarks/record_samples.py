@@ -15,7 +15,8 @@ from workbench.files import write_text
 from workbench.jobs.compare import compare_each
 from workbench.measure.recorded import effective_passes
 from workbench.recipes import expand_sweep
-from workbench.reports import sentences, tables
+from workbench.reports import sentences
+from workbench.reports.sweeps import sweep_table
 
 SPLITS = "flash-decoding:splits=" + "/".join(map(str, wb.FlashDecoding.options()["splits"].stops))
 ZERO_POINTS = "zero-point:dtype=int8/int32/float16/float32"
@@ -44,7 +45,7 @@ def record(name, provider, seconds):
         candidates = [model.apply(*passes) for texts in sweeps for passes in expand_sweep(texts)]
         trials = tuple(compare_each(model, candidates, provider=provider, dims=dims, seconds=seconds))
         print(f"\n{name}: {sentences.method_sentence(trials[0])}")
-        print(tables.sweep_table(wb.Sweep(trials)).to_markdown())
+        print(sweep_table(wb.Sweep(trials)).to_markdown())
         for candidate, trial in zip(candidates, trials, strict=True):
             yield replace(trial, passes=effective_passes(candidate), recorded=True)
 

@@ -30,4 +30,4 @@ def swept(passes: tuple[str, ...]) -> list[str]:
 
 
 def time_splits(source: Model, passes: tuple[str, ...], setup: Setup, progress: Progress) -> Sweep:
-    return sweep(source, swept(passes), **setup.arguments(), seconds=0.3, progress=progress)
+    return sweep(source, swept(passes), **setup.arguments(), seconds=0.3, fresh=True, progress=progress)

@@ -71,7 +71,7 @@ class HistoryPanel(Panel):
                 if state.loading or not state.source or address(state.source) != run.source:
                     state.load(run.source)
                 state.edit(plan)
-                state.configure(**run.settings)
+                state.configure(**run.settings | {"scheduler": state.setup.scheduler})
         except WorkbenchError as refusal:
             state.complain(refusal)
 

@@ -104,8 +104,10 @@ class Runner(traitlets.HasTraits):
             self.results = (*(r for r in self.results if r.comparison is not result.comparison), result)
 
     def _store(self, tuned: Model, result: Result) -> None:
+        settings = result.setup.arguments()
+        del settings["scheduler"]  # only the user may choose whom to connect to, and never a file
         try:
-            self.history.add(tuned, result.comparison, **result.setup.arguments())
+            self.history.add(tuned, result.comparison, **settings)
         except WorkbenchError as error:
             self._state.complain(WorkbenchError(f"The run is not in the history. {error}"))
         with self._state.lock:

@@ -19,14 +19,12 @@ class SetupPanel(Panel):
         self._state, self._following = state, False
         self._sizes: dict[str, int] = {}
         self.dimensions: dict[str, Field] = {}
-        installed = providers.installed()
-        choices = [
-            (label + " (not installed)" * (key not in installed), key)
-            for key, label in providers.LABELS.items()
-        ]
-        self.provider = ipywidgets.Dropdown(
-            description="provider", options=[("Best that works", "auto"), *choices]
+        self.scheduler = Field(
+            description="Run on",
+            placeholder="this machine, or tcp://HOST:8786",
+            tooltip="The address of a Dask scheduler, whose workers then measure",
         )
+        self.provider = ipywidgets.Dropdown(description="provider", options=_provider_choices(None))
         self.inputs = Field(
             description="inputs", placeholder="generated, or FILE.npz", tooltip="Your own inputs, by name"
         )
@@ -38,8 +36,11 @@ class SetupPanel(Panel):
         self.curve = ipywidgets.Checkbox(description="Time each split count too", indent=False)
         self._dims = column("dims")
         heading = row("heading", text("title", "Measure"))
-        self.arrange(heading, self.provider, self._dims, self.inputs, self.tolerance, self.curve)
+        self.arrange(
+            heading, self.scheduler, self.provider, self._dims, self.inputs, self.tolerance, self.curve
+        )
 
+        self._bind(self.scheduler, lambda address: {"scheduler": address.strip() or None})
         self._bind(self.provider, lambda name: {"provider": name})
         self._bind(self.inputs, lambda path: {"inputs": path.strip() or None})
         self._bind(self.tolerance, lambda typed: {"tolerance": _number(float, typed, "The tolerance")})
@@ -62,6 +63,8 @@ class SetupPanel(Panel):
     def _show(self) -> None:
         setup, tuned, self._following = self._state.setup, self._state.tuned, True
         try:
+            self.scheduler.value = setup.scheduler or ""
+            self.provider.options = _provider_choices(setup.scheduler)
             self.provider.value = setup.provider
             self.curve.value = bool(tuned and wants_curve(tuned, setup))
             set_shown(self.curve, bool(tuned and splits_attention(tuned)))
@@ -100,6 +103,15 @@ class SetupPanel(Panel):
         field = Field(self._sizes[label], description=label, tooltip=f"{label}: empty it for the default")
         self._bind(field, read)
         return field
+
+
+def _provider_choices(scheduler: str | None) -> tuple[tuple[str, str], ...]:
+    """What is installed here says nothing of a cluster's workers."""
+    usable = list(providers.LABELS) if scheduler else providers.installed()
+    labelled = (
+        (label + " (not installed)" * (key not in usable), key) for key, label in providers.LABELS.items()
+    )
+    return ("Best that works", "auto"), *labelled
 
 
 def _number(kind: type[float], typed: str, what: str) -> float | None:

@@ -11,6 +11,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
+from workbench.jobs.trials import Settings
 from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
@@ -32,6 +33,7 @@ class Setup:
     inputs: str | None = None
     tolerance: float | None = None
     curve: bool | None = None  # whether a run also times each split count; by default, for a small model
+    scheduler: str | None = None
 
     def arguments(self) -> dict[str, Any]:
         """For `compare` and `sweep`."""
@@ -134,6 +136,7 @@ class State(traitlets.HasTraits):
                 raise WorkbenchError("The widget takes inputs as an .npz file. Save them with numpy.savez.")
             dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
             inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
+            Settings(scheduler=setup.scheduler)  # which checks it
             self.dismiss_problem()
             self.setup = replace(setup, provider=short_name(setup.provider), dims=dims, inputs=inputs)
 

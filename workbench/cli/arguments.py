@@ -71,11 +71,19 @@ def measuring(
 
 
 def sizes(flag: str, texts: list[str] | None) -> dict[str, int]:
-    given = _pairs(flag, texts)
-    for name, size in given.items():
-        if not (size.isascii() and size.isdigit() and len(size) < 19):
-            raise WorkbenchError(f"{flag} {name} needs a whole number from 0, not {size!r}.")
-    return {name: int(size) for name, size in given.items()}
+    return {name: _size(flag, name, size) for name, size in _pairs(flag, texts).items()}
+
+
+def listed_sizes(flag: str, texts: list[str] | None) -> dict[str, list[int]]:
+    """Several for each name, between slashes."""
+    given = _pairs(flag, texts).items()
+    return {name: [_size(flag, name, size.strip()) for size in listed.split("/")] for name, listed in given}
+
+
+def _size(flag: str, name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise WorkbenchError(f"{flag} {name} needs a whole number from 0, not {text!r}.")
+    return int(text)
 
 
 def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:

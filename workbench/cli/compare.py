@@ -14,6 +14,7 @@ def compare(
     inputs: arguments.Inputs = None,
     tolerance: arguments.Tolerance = None,
     seconds: Annotated[float, typer.Option(help="The time to spend on timing.")] = 2.0,
+    scheduler: arguments.Scheduler = None,
     plot: arguments.Plot = None,
     as_json: arguments.Json = False,
 ) -> int:
@@ -23,7 +24,9 @@ def compare(
 
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
-        report = wb.compare(before, after, seconds=seconds, progress=progress, **settings)
+        report = wb.compare(
+            before, after, seconds=seconds, scheduler=scheduler, progress=progress, **settings
+        )
     if plot:
         from workbench.reports.theme import save_figure
 

@@ -1,8 +1,10 @@
+import sys
 from typing import Annotated
 
 import typer
 
 from workbench.cli import arguments
+from workbench.errors import WorkbenchError
 
 
 def sweep(
@@ -10,24 +12,43 @@ def sweep(
     passes: arguments.Passes = None,
     provider: arguments.Provider = "auto",
     provider_options: arguments.ProviderOptions = None,
-    dims: arguments.Dims = None,
+    dims: Annotated[
+        list[str] | None,
+        typer.Option("--dim", metavar="NAME=SIZE[/SIZE...]", help="The sizes of an open dimension."),
+    ] = None,
     inputs: arguments.Inputs = None,
     tolerance: arguments.Tolerance = None,
     seconds: Annotated[float, typer.Option(help="The time to spend on timing each trial.")] = 1.0,
+    scheduler: arguments.Scheduler = None,
+    fresh: arguments.Fresh = False,
+    overlay: Annotated[
+        bool, typer.Option("--overlay", help="Also show what other devices have stored of these trials.")
+    ] = False,
     plot: arguments.Plot = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: arguments.Json = False,
 ) -> int:
-    """Measure every combination of some options.
+    """Measure every combination of some options and sizes.
 
-    Write the values between slashes: --pass flash-decoding:splits=1/2/4/8
+    Write the values between slashes: --pass flash-decoding:splits=1/2/4/8 --dim batch_size=1/8
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import tables
+    from workbench.reports import sweeps
 
-    settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
-    with terminal.progress_bar() as progress:
-        result = wb.sweep(model, passes or [], seconds=seconds, progress=progress, **settings)
+    if as_csv and as_json:
+        raise WorkbenchError("Choose one of --csv and --json. A second run gives the other at once.")
+    settings = arguments.measuring(provider, provider_options, None, inputs, tolerance)
+    settings |= {"dims": arguments.listed_sizes("--dim", dims), "seconds": seconds, "scheduler": scheduler}
+    try:
+        with terminal.progress_bar() as progress:
+            result = wb.sweep(
+                model, passes or [], fresh=fresh, overlay=overlay, progress=progress, **settings
+            )
+    except KeyboardInterrupt:
+        if not fresh:
+            print("The finished trials are stored. The same command goes on from there.", file=sys.stderr)
+        raise
     if plot:
         from workbench.reports.theme import save_figure
 
@@ -35,9 +56,17 @@ def sweep(
     failed = [trial.accuracy for trial in result.trials if trial.accuracy.verdict != "pass"]
     if as_json:
         terminal.print_json(result.to_dict())
+    elif as_csv:
+        terminal.print_document(result.to_csv())
     else:
-        terminal.print_table(tables.sweep_table(result))
+        for table, remarks in sweeps.sections(result):
+            terminal.print_table(table)
+            for line in remarks:
+                terminal.say(line, style="dim")
         for reason in dict.fromkeys(accuracy.reason for accuracy in failed):
             terminal.say(reason, style="yellow")
-        terminal.print_method(result.trials[0])
+        if any(trial.stored for trial in result.trials):
+            terminal.say("To measure stored trials again, add --fresh.", style="dim")
+        if overlay and not result.elsewhere:
+            terminal.say("No other device has stored these trials.", style="yellow")
     return arguments.CHECK_FAILED if failed else 0

@@ -139,7 +139,7 @@ class Bench:
 
     def exact(self, target: Target) -> Target:
         """The target without TF32, which alone costs about 1e-3, unless the user chose."""
-        return target.with_options(use_tf32="0") if target.provider == "cuda" else target
+        return target.with_options(**providers.exact_options(target.provider))
 
     @contextlib.contextmanager
     def temporarily(self, progress: Progress) -> Iterator[None]:

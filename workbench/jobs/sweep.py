@@ -1,13 +1,14 @@
-"""Try every combination of some options, each beside the original."""
+"""Try every combination of some options and sizes, each beside the original."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.compare import compare_each
-from workbench.measure.results import Sweep
+from workbench.jobs.trials import Measurer, Settings
+from workbench.measure.results import Comparison, Sweep
 from workbench.measure.user_inputs import UserInputs
-from workbench.model import Model, ModelSource, load
+from workbench.model import ModelSource, load
 from workbench.passes.base import Pass
 from workbench.progress import Progress
 from workbench.recipes import expand_sweep
@@ -18,42 +19,57 @@ def sweep(
     passes: str | Pass | Sequence[str | Pass],
     *,
     provider: str = "auto",
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | Iterable[int]] | None = None,
     inputs: UserInputs | None = None,
     provider_options: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
     seconds: float = 1.0,
+    scheduler: str | None = None,
+    fresh: bool = False,
+    overlay: bool = False,
     progress: Progress | None = None,
 ) -> Sweep:
-    """`passes` may list values between slashes, as in "flash-decoding:splits=1/2/4".
+    """`passes` may list values between slashes, as in "flash-decoding:splits=1/2/4". `dims` may hold lists.
 
+    Each trial is stored as it finishes, and is not measured again unless `fresh`. With `overlay`, the result
+    also holds what other devices have stored of these trials.
     `seconds` is the time to spend on timing each trial. The other arguments are `compare`'s.
     """
     if not passes:
         raise WorkbenchError("Name a pass to sweep, such as flash-decoding:splits=1/2/4/8.")
-    combinations = expand_sweep(passes)
-    original, progress = load(model), progress or Progress()
-    made: dict[tuple[str, ...], Model] = {(): original}  # combinations share their first steps
-    for position, combination in enumerate(combinations):
-        progress.report("Rewriting", 0.1 * position / len(combinations))
-        texts = tuple(map(str, combination))
-        for depth, applied in enumerate(combination):
-            if texts[: depth + 1] not in made:
-                made[texts[: depth + 1]] = made[texts[:depth]].apply(applied)
-    candidates = [made[tuple(map(str, combination))] for combination in combinations]
-    if len({str([value.shape for value in candidate.ir.graph.inputs]) for candidate in candidates}) > 1:
-        raise WorkbenchError(
-            "The trials of one sweep share their inputs, so they must fix the same dimensions."
-        )
-    trials = compare_each(
-        original,
-        candidates,
-        provider=provider,
-        dims=dims,
-        inputs=inputs,
-        provider_options=provider_options,
-        tolerance=tolerance,
-        seconds=seconds,
-        progress=progress.part(0.1, 1),
-    )
-    return Sweep(tuple(trials))
+    settings = Settings(provider, provider_options, scheduler, None, inputs, tolerance, seconds, fresh)
+    recipes, choices, original = expand_sweep(passes), _choices({} if dims is None else dims), load(model)
+    trials = [
+        settings.trial(original, recipe, dims=dict(zip(choices, sizes, strict=True)))
+        for sizes in itertools.product(*choices.values())
+        for recipe in recipes
+    ]
+    with Measurer(settings) as measurer:
+        found = tuple(measurer.all(trials, progress))
+        stored = measurer.stored(trials) if overlay else []
+    swept = tuple(label for label, sizes in choices.items() if len(sizes) > 1)
+    return Sweep(found, swept, tuple(Sweep(runs, swept) for runs in _on_other_devices(stored, found[0])))
+
+
+def _choices(dims: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The sizes of each dimension. Whether they are sizes is checked with each trial."""
+    if not isinstance(dims, Mapping):
+        raise WorkbenchError(f"Dimensions are a dict of sizes by name, not {dims!r}.")
+    choices = {}
+    for label, given in dims.items():
+        sizes = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        if not sizes:
+            raise WorkbenchError(f"The list of sizes for {label} is empty.")
+        choices[label] = [size for position, size in enumerate(sizes) if size not in sizes[:position]]
+    return choices
+
+
+def _on_other_devices(
+    stored: Sequence[Mapping[str, Comparison]], here: Comparison
+) -> list[tuple[Comparison, ...]]:
+    """A device with several drivers or releases behind it is shown by its newest run."""
+    names = dict.fromkeys(name for by_device in stored for name in by_device)
+    runs = [tuple(by_device[name] for by_device in stored if name in by_device) for name in names]
+    runs.sort(key=lambda run: (max(trial.environment.date for trial in run), len(run)))
+    newest = {str(run[0].environment): run for run in runs}
+    return [run for where, run in sorted(newest.items()) if where != str(here.environment)]

@@ -80,9 +80,18 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Sweep:
-    """One comparison with the original for each combination of options."""
+    """One comparison with the original for each combination of options and sizes, all on one device."""
 
     trials: tuple[Comparison, ...]
+    swept_dims: tuple[str, ...] = ()  # those that were given several sizes
+    elsewhere: tuple["Sweep", ...] = ()  # what other devices have stored of the same trials
+
+    def by_size(self) -> dict[tuple[int, ...], "Sweep"]:
+        """The sweep at each combination of the sizes of `swept_dims`. Each has its own `best`."""
+        groups: dict[tuple[int, ...], list[Comparison]] = {}
+        for trial in self.trials:
+            groups.setdefault(tuple(trial.dims[label] for label in self.swept_dims), []).append(trial)
+        return {sizes: Sweep(tuple(trials)) for sizes, trials in groups.items()}
 
     @property
     def best(self) -> Comparison | None:
@@ -94,22 +103,36 @@ class Sweep:
         return max(good, key=lambda one: (one[1].speedup or 0.0) if paired else -one[1].after_ms)[0]
 
     def plot(self, theme: str = "light") -> "Figure":
-        from workbench.reports.figures import sweep_figure
+        """Devices over each other, or a heat map of options by sizes, or the options alone."""
+        from workbench.reports import figures, sweep_figures
 
-        return sweep_figure(self, theme)
+        if self.elsewhere:
+            return sweep_figures.overlay_figure(self, theme)
+        return (sweep_figures.heat_map if self.swept_dims else figures.sweep_figure)(self, theme)
+
+    def to_csv(self) -> str:
+        from workbench.reports.sweeps import data_table
+
+        return data_table(self).to_csv()
 
     def to_dict(self) -> dict[str, Any]:
-        trials = [{**trial.to_dict(), "latency_ms": trial.latency_ms} for trial in self.trials]
-        return {"version": FORMAT_VERSION, "provider": self.trials[0].provider, "trials": trials}
+        return {
+            "version": FORMAT_VERSION,
+            "provider": self.trials[0].provider,
+            "trials": [{**trial.to_dict(), "latency_ms": trial.latency_ms} for trial in self.trials],
+            "swept_dims": list(self.swept_dims),
+            "elsewhere": [other.to_dict() for other in self.elsewhere],
+        }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Sweep":
-        return cls(tuple(map(Comparison.from_dict, stored["trials"])))
+        trials, elsewhere = map(Comparison.from_dict, stored["trials"]), stored.get("elsewhere", ())
+        return cls(tuple(trials), tuple(stored.get("swept_dims", ())), tuple(map(cls.from_dict, elsewhere)))
 
     def __repr__(self) -> str:
-        from workbench.reports import sentences, tables
+        from workbench.reports.sweeps import sections
 
-        return f"{tables.sweep_table(self).to_text()}\n{sentences.method_sentence(self.trials[0])}"
+        return "\n\n".join("\n".join((table.to_text(), *remarks)) for table, remarks in sections(self))
 
     def _repr_html_(self) -> str:
         from workbench.reports.html import sweep_html

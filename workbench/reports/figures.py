@@ -1,4 +1,4 @@
-"""Figures of latency and error. Runs from different devices get a panel each, and never share an axis."""
+"""Figures of latency and error. Those from different devices get a panel each, and never share an axis."""
 
 import math
 import textwrap
@@ -12,6 +12,7 @@ from workbench.measure.latency import Interval, Latency
 from workbench.measure.recorded import split_count
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences
+from workbench.reports.sweeps import all_dims, provenance
 from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named, time_axis
 
 MOST_OUTPUTS = 8
@@ -68,12 +69,13 @@ def sweep_figure(sweep: Sweep, theme: str = "light") -> Figure:
         name, colour = (label, colours.after) if verdict == "pass" else (f"{label} ({verdict})", colours.bad)
         bars.append((name, latency.after_ms, latency.after_interval, colour))
     _draw_bars(axes, bars, colours)
-    caption(axes, colours, "Latency of each trial", *_provenance(sweep.trials[0]))
+    caption(axes, colours, "Latency of each trial", *_provenance(*sweep.trials))
     return figure
 
 
-def _provenance(comparison: Comparison) -> list[str]:
-    lines = [sentences.where(comparison), sentences.dims(comparison.dims)]
+def _provenance(comparison: Comparison, *others: Comparison) -> list[str]:
+    together = Sweep((comparison, *others))
+    lines = [provenance(together), all_dims(together)]
     if comparison.latency and comparison.provider != "cpu":
         lines[1] += f"; CPU nodes: {comparison.latency.after_cpu_nodes}"
     return [part for line in lines for part in textwrap.wrap(line, 78, max_lines=2)]
@@ -262,4 +264,4 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
     times = [*originals, *(end for curve in curves for _, ends in curve[3].values() for end in ends)] or [1.0]
     time_axis(axes, min(times), max(times), theme)
     legend(axes, theme, "split count")
-    caption(axes, theme, _title(trials[0], "latency by split count"), *_provenance(trials[0]))
+    caption(axes, theme, _title(trials[0], "latency by split count"), *_provenance(*trials))

@@ -7,7 +7,7 @@ from workbench.graph.summary import Summary, summarize
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
-from workbench.reports import sentences, tables
+from workbench.reports import sentences, sweeps, tables
 
 # These classes keep Jupyter from reading a $ in a name as mathematics.
 _OPEN = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em;line-height:1.5">'
@@ -48,10 +48,7 @@ def optimization_html(steps: Iterable[Step], verification: Comparison | None, ou
 
 
 def sweep_html(sweep: Sweep) -> str:
-    first = sweep.trials[0]
-    return _block(
-        table_html(tables.sweep_table(sweep)), _small(sentences.method_sentence(first), *first.notes)
-    )
+    return _block(*(table_html(table) + _small(*remarks) for table, remarks in sweeps.sections(sweep)))
 
 
 def table_html(table: tables.Table) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from workbench.graph.summary import Port
 from workbench.measure.accuracy import Accuracy, OutputError
-from workbench.measure.results import Sweep
 from workbench.passes.record import Decline, Rewrite
 from workbench.reports import sentences
 
@@ -66,22 +65,6 @@ def _verdict(accuracy: Accuracy, outputs: Iterable[OutputError]) -> str:
     if all(output.passed for output in outputs):
         return "pass"
     return "unknown" if accuracy.verdict == "error" else "fail"
-
-
-def sweep_table(sweep: Sweep) -> Table:
-    fused = any(trial.latency and trial.latency.fused for trial in sweep.trials)
-    rows = [
-        [
-            label,
-            sentences.duration(trial.latency_ms),
-            *[sentences.duration(trial.latency.stock_ms if trial.latency else None)] * fused,
-            sentences.change(trial.latency) if trial.latency else "–",
-            sentences.error(trial.accuracy.worst_rel_l2),
-            trial.accuracy.qualified_verdict + ", fastest" * (trial is sweep.best),
-        ]
-        for label, trial in zip(sentences.trial_labels(sweep.trials), sweep.trials, strict=True)
-    ]
-    return Table(["trial", "latency", *["stock"] * fused, "against the original", "error", "verdict"], rows)
 
 
 def items_table(title: str, items: Iterable[Rewrite | Decline], most: int) -> Table:

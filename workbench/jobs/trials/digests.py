@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import workbench
-from workbench.graph import walk, writing
+from workbench.graph import streaming, walk, writing
 from workbench.model import Model
 
 _DECISIVE_CODE = ("graph", "passes", "kernels", "runtime", "measure", "jobs")
@@ -29,7 +29,9 @@ def of_model(model: Model) -> str:
         for tensor in walk.tensors(model.ir):
             if tensor.nbytes >= writing.SMALL_TENSOR_BYTES:
                 is_text = tensor.dtype.is_string()
-                digest.update(repr(tensor.numpy().tolist()).encode() if is_text else tensor.tobytes())
+                digest.update(
+                    repr(tensor.numpy().tolist()).encode() if is_text else streaming.contents(tensor)
+                )
         _of_models[model] = of_json(digest.hexdigest(), dict(model.origin.dims))
     return _of_models[model]
 
@@ -50,7 +52,9 @@ def _of_value(value: Any) -> Any:
 def of_code() -> str:
     """A version number stays the same while a checkout's passes and kernels change."""
     root, digest = Path(workbench.__file__).parent, hashlib.sha256()
-    for path in sorted(path for folder in _DECISIVE_CODE for path in (root / folder).rglob("*")):
+    for path in sorted(
+        (path for folder in _DECISIVE_CODE for path in (root / folder).rglob("*")), key=Path.as_posix
+    ):
         if path.suffix in (".py", ".c", ".h", ".cu", ".cuh"):
-            digest.update(path.read_bytes())
+            digest.update(path.read_text(encoding="utf-8").encode())  # with any line ends
     return digest.hexdigest()[:16]

@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
+import psutil
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph import kv_cache
@@ -29,7 +30,8 @@ from workbench.runtime import environment, providers
 from workbench.runtime.sessions import device_id
 
 # An open session holds its weights, and buffers in proportion to its inputs, in the device's memory.
-WARM_CANDIDATES, WARM_CANDIDATE_BYTES, WARM_REFERENCE_BYTES = 24, 500_000_000, 1_000_000_000
+WARM_CANDIDATES, WARM_CANDIDATE_BYTES, WARM_ORIGINAL_BYTES = 24, 500_000_000, 500_000_000
+WARM_INPUT_SHARE = 0.05  # of the memory; both processes hold them, and the reference's outputs too
 BRIEF_SECONDS = 1e-3
 UNVERIFIED = Accuracy("error", "Not verified.")
 
@@ -112,10 +114,8 @@ class Machine:
     def measure(self, heat: Heat, progress: Progress) -> Outcome:
         models = [self._rewritten(order, progress.part(0, 0)) for order in heat]
         prepared = [
-            self._prepare(
-                order, model, progress.part(0, 0.3) if order is heat[0] else progress.part(0.3, 0.3)
-            )
-            for order, model in zip(heat, models, strict=True)
+            self._prepare(order, model, position == 0, progress.part(0.3 * (position > 0), 0.3))
+            for position, (order, model) in enumerate(zip(heat, models, strict=True))
         ]
         bench, first = self._started(progress), heat[0]
         mishaps, share = bench.worker.mishaps, (0.3 if first.seconds else 0.7) / len(heat)
@@ -160,7 +160,7 @@ class Machine:
             return warm.model
         return self.rewriter(order.before).apply(order.after, progress)
 
-    def _prepare(self, order: Order, after: Model, progress: Progress) -> _Prepared:
+    def _prepare(self, order: Order, after: Model, is_first: bool, progress: Progress) -> _Prepared:
         """Candidates share a reference where they take inputs of the same sizes."""
         before, arrays = order.before, order.inputs.arrays if order.inputs else None
         sizes = frozenset((item.name, item.axes) for item in kv_cache.inputs_as_growing(after.ir))
@@ -168,8 +168,8 @@ class Machine:
         key = before, given, sizes, kv_cache.find(after.ir).static_length
         if key in self._prepared:
             return self._prepared[key]
-        if not any(ready.before is before for ready in self._prepared.values()):
-            self._make_room()
+        if is_first:
+            self._make_room(before)
         bench = self._started(progress)
         mishaps = bench.worker.mishaps
         bench.file(before.ir)
@@ -180,11 +180,12 @@ class Machine:
             self._prepared[key] = prepared
         return prepared
 
-    def _make_room(self) -> None:
-        """Before another model. Only the end of the worker process is sure to free a device's memory."""
-        originals = {ready.before.ir for ready in self._prepared.values()}
+    def _make_room(self, model: Model) -> None:
+        """Before another reference. Only the end of the worker process is sure to free its memory."""
+        others = {ready.before.ir for ready in self._prepared.values()} - {model.ir}
         inputs = sum(ready.input_bytes for ready in self._prepared.values())
-        if inputs + sum(map(weight_bytes, originals)) > WARM_REFERENCE_BYTES:
+        is_crowded = sum(map(weight_bytes, others)) > WARM_ORIGINAL_BYTES
+        if is_crowded or inputs > WARM_INPUT_SHARE * psutil.virtual_memory().total:
             self.close()
 
     def _judge(

@@ -9,21 +9,22 @@ from typing import Self
 from workbench.errors import WorkbenchError
 from workbench.jobs.timing import Extent
 from workbench.jobs.trials import digests
+from workbench.jobs.trials.cluster import Cluster
 from workbench.jobs.trials.machine import Machine
-from workbench.jobs.trials.orders import Device, Inputs, Order, Outcome, Place
+from workbench.jobs.trials.orders import Device, Inputs, Order, Outcome, Place, unmeasured
 from workbench.jobs.trials.rewriter import recipe_key
 from workbench.jobs.trials.store import Store
 from workbench.jobs.trials.trial import Settings, Trial
 from workbench.measure import user_inputs
-from workbench.measure.accuracy import Accuracy
 from workbench.measure.inputs import InputMaker
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import default_tolerance
 from workbench.model import Model
-from workbench.passes import PASSES
+from workbench.passes import BUILT_IN
 from workbench.passes.base import Pass
 from workbench.progress import Progress
 from workbench.recipes import flatten
+from workbench.runtime import providers
 from workbench.runtime.environment import Environment
 from workbench.runtime.sessions import as_options
 
@@ -40,6 +41,10 @@ class Measurer:
         self._store = Store() if remember else None
         self._machine = Machine(settings.provider, self._options)
         self._place: Place = self._machine
+        if settings.scheduler is not None:
+            self._place = Cluster(
+                settings.scheduler, (providers.short_name(settings.provider), self._options)
+            )
         self._verified: dict[object, Comparison] = {}
         self._inputs: dict[object, tuple[object, Inputs]] = {}
         self._makers: dict[Model, InputMaker] = {}
@@ -95,8 +100,8 @@ class Measurer:
             except WorkbenchError as error:
                 if strict:
                     raise
-                passes = tuple(map(str, trial.passes))
-                yield position, self._refusal(trial.model, passes, trial.dims, error, progress)
+                passes, where = tuple(map(str, trial.passes)), self.environment(progress)
+                yield position, unmeasured(trial.model, passes, {}, where, str(error))
         if waiting and not fresh:
             yield from self._take_stored(waiting, self._place.likely_device(progress), progress)
         if waiting:
@@ -134,7 +139,7 @@ class Measurer:
                 self._makers = {model: InputMaker(model)}
             dims = self._makers[model].dimensions.check(trial.dims)
         after = trial.after or tuple(flatten(trial.passes))
-        if isinstance(after, tuple) and any(type(one) not in PASSES for one in after):
+        if isinstance(after, tuple) and any(type(one) not in BUILT_IN for one in after):
             after = self.rewritten(model, after)  # its text does not say what the user's own pass does
         inputs, extent = self._read_inputs(trial), Extent(trial.graphs, trial.stock, trial.kernel)
         order = Order(model, after, dims, inputs, trial.tolerance, trial.seconds, trial.verify, extent)
@@ -192,7 +197,7 @@ class Measurer:
                 elif strict:
                     raise outcome
                 else:
-                    result = self._refusal(order.before, order.passes, order.dims, outcome, progress)
+                    result = order.unmeasured(device.environment, str(outcome))
                 yield positions[index], self._noted(result)
 
     def _keep(self, order: Order, device: Device, comparison: Comparison) -> Comparison:
@@ -207,19 +212,6 @@ class Measurer:
 
     def _noted(self, comparison: Comparison) -> Comparison:
         return replace(comparison, notes=(*comparison.notes, *self._place.notes))
-
-    def _refusal(
-        self,
-        model: Model,
-        passes: tuple[str, ...],
-        dims: Mapping[str, int] | None,
-        error: WorkbenchError,
-        progress: Progress,
-    ) -> Comparison:
-        where, sizes = self.environment(progress), dict(dims) if isinstance(dims, Mapping) else {}
-        return Comparison(
-            model.name, model.fingerprint, passes, sizes, where, Accuracy("error", str(error)), None
-        )
 
 
 def _verdict_key(order: Order) -> object:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
 from workbench.jobs.timing import Extent
+from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance
 from workbench.model import Model
@@ -42,6 +43,15 @@ class Order:
         if isinstance(self.after, Model):
             return self.after.passes_since(self.before)
         return tuple(map(str, self.after))
+
+    def unmeasured(self, where: Environment, reason: str) -> Comparison:
+        return unmeasured(self.before, self.passes, self.dims, where, reason)
+
+
+def unmeasured(
+    model: Model, passes: tuple[str, ...], dims: dict[str, int], where: Environment, reason: str
+) -> Comparison:
+    return Comparison(model.name, model.fingerprint, passes, dims, where, Accuracy("error", reason), None)
 
 
 Heat = Sequence[Order]

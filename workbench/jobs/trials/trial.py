@@ -47,6 +47,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         providers.short_name(self.provider)
+        if self.scheduler is not None and not (isinstance(self.scheduler, str) and self.scheduler.strip()):
+            raise WorkbenchError(
+                f"A scheduler is an address, such as tcp://HOST:8786, not {self.scheduler!r}."
+            )
         _check_amounts(self.tolerance, self.seconds)
 
     def trial(self, model: Model, passes: Sequence[str | Pass] = (), **changes: Any) -> Trial:

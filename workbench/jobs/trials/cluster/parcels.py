@@ -1,0 +1,136 @@
+"""Models and inputs as files that travel in chunks, and that a worker keeps under their content's digest."""
+
+import hashlib
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.files import NO_SCRATCH_ROOM, as_write_error
+from workbench.graph.reading import read_file
+from workbench.graph.scratch import ScratchModels
+from workbench.jobs.trials import digests
+from workbench.jobs.trials.orders import Inputs
+from workbench.model import Model, Origin
+from workbench.runtime.stored import Stored
+
+CHUNK_BYTES = 8 << 20  # Dask warns of a task above 10 MB
+KEPT_PARCELS = 16
+_MODEL, _ARRAYS = "model.onnx", "inputs.arrays"
+
+
+@dataclass(frozen=True)
+class Label:
+    """Stands for a model or for inputs in an order that travels."""
+
+    digest: str
+    name: str = field(compare=False)
+    dims: Mapping[str, int] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    checksums: dict[Path, str]
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.checksums)
+
+    def chunks(self) -> Iterator[tuple[str, int, bytes]]:
+        """Each with its file's name and its offset."""
+        for path in self.checksums:
+            with path.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    yield path.name, file.tell() - len(chunk), chunk
+
+
+class Packer:
+    """On the client. A parcel is written only once some worker lacks it."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+        self._turn = threading.Lock()
+        self._contents: dict[Label, Model | Inputs] = {}
+        self._parcels: dict[Label, Parcel] = {}
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def label(self, content: Model | Inputs) -> Label:
+        with self._turn:
+            if isinstance(content, Model):
+                label = Label(digests.of_model(content), content.name, dict(content.origin.dims))
+            else:
+                label = Label(content.digest, "the inputs")
+            self._contents[label] = content
+            return label
+
+    def parcel(self, label: Label) -> Parcel:
+        with self._turn:
+            if label not in self._parcels:
+                folder, content = Path(self._folder.name, label.digest), self._contents[label]
+                with as_write_error(folder, NO_SCRATCH_ROOM):
+                    folder.mkdir(exist_ok=True)
+                if isinstance(content, Model):
+                    ScratchModels().write(content.ir, folder / _MODEL)
+                else:
+                    Stored(folder / _ARRAYS).write(dict(content.arrays))
+                self._parcels[label] = Parcel({path: _checksum(path) for path in folder.iterdir()})
+            return self._parcels[label]
+
+
+class Shelf:
+    """On a worker. A parcel gets its name only when it is whole, and the longest unused make room."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._opened: dict[Label, Model | Inputs] = {}
+
+    def holds(self, label: Label) -> bool:
+        return (self._folder / label.digest).is_dir()
+
+    def receive(self, delivery: str, name: str, offset: int, chunk: bytes) -> None:
+        path = self._folder / delivery / name
+        with as_write_error(path, "Give the Dask worker a --local-directory with more room."):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("r+b" if offset else "wb") as file:
+                file.seek(offset)
+                file.write(chunk)
+
+    def accept(self, delivery: str, label: Label, checksums: Mapping[str, str]) -> None:
+        draft = self._folder / delivery
+        try:
+            if {path.name: _checksum(path) for path in draft.glob("*")} != checksums:
+                raise WorkbenchError(f"{label.name} was damaged on its way to a Dask worker.")
+            if not self.holds(label):  # another client may have sent it meanwhile
+                draft.rename(self._folder / label.digest)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-KEPT_PARCELS]:
+            shutil.rmtree(old, ignore_errors=True)
+        self._opened = {label: content for label, content in self._opened.items() if self.holds(label)}
+
+    def open(self, label: Label) -> Model | Inputs:
+        """The same object each time, which is how its reference is found warm."""
+        os.utime(folder := self._folder / label.digest)
+        if label not in self._opened:
+            if (folder / _MODEL).exists():
+                origin = Origin(label.name, label.name, dims=label.dims)
+                self._opened[label] = Model(read_file(folder / _MODEL)[0], origin)
+            else:
+                self._opened[label] = Inputs(pickle.loads((folder / _ARRAYS).read_bytes()), label.digest)
+        return self._opened[label]
+
+    def close(self) -> None:
+        """Free the memory. The files stay."""
+        self._opened.clear()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
