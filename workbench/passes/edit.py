@@ -32,6 +32,12 @@ class Edit:
         self._skip = frozenset(skip)
         self._old_values = set(walk.values(model.graph))
         self._successors: dict[ir.Node, ir.Node] = {}
+        # Subgraphs may reuse a name, and a node that came to read the outer value would get the inner one.
+        seen = set()
+        for value in list(walk.values(model.graph)):
+            if value.name and value.name in seen:
+                value.name = self.names.fresh(value.name)
+            seen.add(value.name)
         self.redirect = wiring.Redirector()
         for node in walk.nodes(model.graph):
             wiring.prepare(node)

@@ -36,7 +36,6 @@ class Cleanup(Pass):
 
     def run(self, edit: Edit) -> None:
         root, sweep = edit.model.graph, Sweep(edit)
-        branches.separate_names(edit)
         _remove_unused(sweep)
         for number in range(MOST_SWEEPS):
             if sweep.learnt:

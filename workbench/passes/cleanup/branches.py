@@ -4,16 +4,6 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.passes.cleanup.sweep import Sweep
-from workbench.passes.edit import Edit
-
-
-def separate_names(edit: Edit) -> None:
-    """Subgraphs may reuse a name, which would clash once a value moves outwards or becomes an initializer."""
-    seen = set()
-    for value in list(walk.values(edit.model.graph)):
-        if value.name and value.name in seen:
-            value.name = edit.names.fresh(value.name)
-        seen.add(value.name)
 
 
 def inline(node: ir.Node, sweep: Sweep) -> list[ir.Node] | None:
