@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph.facts.site import Site, Unknown, always, needed, rule, type_of_input
-from workbench.graph.facts.sizes import Dim, Shape, exact_quotient
+from workbench.graph.facts.sizes import Dim, Shape, exact_quotient, never_negative
 
 BOOL = always(ir.DataType.BOOL)
 
@@ -97,6 +97,24 @@ def _conv(site: Site) -> Shape:
     return (batch, channels, *_windows(site, sizes, kernel))
 
 
+@rule("ConvTranspose")
+def _conv_transpose(site: Site) -> Shape:
+    """ONNX's inference and ONNX Runtime disagree wherever the padding is left to them and is unusual."""
+    _, channels, *kernel = site.shape(1)
+    rank, padding = len(kernel), site.attribute("auto_pad", "NOTSET")
+    batch, _, *sizes = site.known(0).shape or site.scope.fresh_shape(rank + 2)
+    strides, dilations = (site.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = site.attribute("pads", [0] * 2 * rank) if padding == "NOTSET" else [0] * 2 * rank
+    for axis, extra in enumerate(site.attribute("output_padding", [0] * rank)):
+        spare = dilations[axis] * (kernel[axis] - 1) + 1 - strides[axis]
+        sizes[axis] *= strides[axis]
+        if site.attribute("output_shape") or ("SAME" in padding and (extra or not never_negative(spare))):
+            sizes[axis] = site.scope.fresh()
+        elif "SAME" not in padding:
+            sizes[axis] += spare + extra - pads[axis] - pads[axis + rank]
+    return (batch, channels * site.attribute("group", 1), *sizes)
+
+
 @rule("AveragePool LpPool")
 @rule("MaxPool", lambda site: [site.known(0).dtype, ir.DataType.INT64])
 def _pool(site: Site) -> Shape:
@@ -129,7 +147,10 @@ def _windows(site: Site, sizes: list[Dim], kernel: list[Dim]) -> list[Dim]:
 def _windows_rounded_up(site: Site, limit: Dim, starts: Dim, stride: int) -> Dim:
     if isinstance(limit, int) and isinstance(starts, int):
         count = -(-(starts - 1) // stride) + 1
-        return count - ((count - 1) * stride >= limit)  # none starts in the padding at the end
+        if (count - 1) * stride < limit:
+            return count
+        # None starts in the padding at the end, though ONNX's inference counted such a one before opset 22.
+        return count - 1 if site.opset >= 22 else site.scope.fresh()
     return site.scope.derived("windows", limit, starts, stride)
 
 

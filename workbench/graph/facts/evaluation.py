@@ -118,4 +118,7 @@ def _with_runtime(site: Site, arrays: Sequence[Array | None], count: int) -> Seq
         found = dict(zip(wanted, session.run(None, {}), strict=True))
     except Exception:  # its errors share no other base; a missing kernel only means that we do not know
         return [None] * count
+    for output in session.get_outputs():
+        if "float8" in output.type:  # it comes back as bytes, which would pass for uint8
+            del found[output.name]
     return [array if isinstance(array := found.get(name), np.ndarray) else None for name in node.output]

@@ -140,7 +140,9 @@ def _concat(site: Site) -> Shape:
             if other != axis:
                 dims[other] = site.scope.equate(dim, size)
     complete = len(ranked) == len(site.inputs)
-    dims[axis] = sum(shape[axis] for shape in filled) if complete else site.scope.fresh()
+    dims[axis] = (
+        sum(shape[axis] for shape in ranked if len(shape) == len(dims)) if complete else site.scope.fresh()
+    )
     return tuple(dims)
 
 
