@@ -14,6 +14,7 @@ class Index:
     size: Dim
     parts: "Axis" = ()
     stands_for: "Axis" = ()  # set where broadcasting decides at run time: the size is 1, or that of these
+    expanded: bool = False  # whether it is an Expand that decides, which a call does not make up for
 
 
 Axis = tuple[Index, ...]  # the slowest first; empty for a size of 1
@@ -41,11 +42,11 @@ def size_of(axis: Axis) -> Dim:
     return product(index.size for index in axis)
 
 
-def matched(axis: Axis, size: Dim) -> Axis:
+def matched(axis: Axis, size: Dim, expanded: bool = False) -> Axis:
     """The axis of an operand that has `size` where it is broadcast against `axis`."""
     if size == 1:
         return ()
-    return axis if size == size_of(axis) else (Index(size, stands_for=axis),)
+    return axis if size == size_of(axis) else (Index(size, stands_for=axis, expanded=expanded),)
 
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:

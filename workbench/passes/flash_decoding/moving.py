@@ -111,6 +111,7 @@ def plan_moves(
             return None
         wanted.append(() if optional and not covered else own)
         lacking |= {i for i in wanted[-1] if i not in mine.values() or (i.stands_for and len(own) > 1)}
+        lacking |= {i for i in wanted[-1] if i.expanded and not optional}
     if not set(flat(source)) <= set(flat(wanted)):
         return None
     try:

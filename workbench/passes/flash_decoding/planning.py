@@ -8,7 +8,16 @@ from itertools import combinations_with_replacement
 import onnx_ir as ir
 
 from workbench.graph.facts import Facts
-from workbench.passes.flash_decoding.layouts import Axis, Index, Layout, finest, flat, meaning, new_axis
+from workbench.passes.flash_decoding.layouts import (
+    Axis,
+    Index,
+    Layout,
+    finest,
+    flat,
+    meaning,
+    new_axis,
+    size_of,
+)
 from workbench.passes.flash_decoding.matching import Attention
 from workbench.passes.flash_decoding.moving import Move, Ruler, plan_moves
 from workbench.passes.flash_decoding.operators import Declined
@@ -90,6 +99,8 @@ def without_repeated_heads(key: ir.Value, value: ir.Value, facts: Facts) -> list
 
 
 def plan(attention: Attention, facts: Facts) -> Plan:
+    if 0 in map(size_of, (attention.rows, attention.keys, attention.key_features, attention.value_features)):
+        raise Declined("It is always empty, so there is nothing to gain.")
     # K and V come first, so that it is their repeats that cut the heads into groups.
     key, value = trace(*attention.key, facts, through_scales=True), trace(*attention.value, facts)
     terms = [trace(term.value, term.layout, facts) for term in attention.scores.terms]

@@ -27,7 +27,10 @@ def best_plan(softmax: Softmax, facts: Facts) -> Plan:
     found = min(
         (plan(attention, facts) for attention in find_attentions(softmax, facts)), key=lambda p: p.cost
     )
-    if len(_finite_fills(found.attention.scores.terms)) > 1:
+    fills = _finite_fills(found.attention.scores.terms)
+    if not all(map(math.isfinite, fills)):
+        raise Declined("A mask puts +inf or NaN in the place of scores, which leaves no softmax.")
+    if len(fills) > 1:
         raise Declined("Its masks put different finite numbers in the place of scores, and a call has one.")
     return found
 

@@ -61,7 +61,7 @@ def _undo(node: ir.Node, layout: Layout, facts: Facts) -> Source | None:
     elif node.op_type == "Expand":
         kept = list(zip(layout[len(layout) - len(shape) :], shape, strict=True))
         if all(axis or size == 1 for axis, size in kept):
-            earlier = tuple(matched(axis, size) for axis, size in kept)
+            earlier = tuple(matched(axis, size, expanded=True) for axis, size in kept)
     elif node.op_type == "Tile" or (node.op_type == "Concat" and len(set(node.inputs)) == 1):
         earlier = _before_repeats(node, layout, shape, facts, each_in_turn=False)
     elif node.op_type == "Gather" and _repeats_each(node, shape, facts):
