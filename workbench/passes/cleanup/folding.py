@@ -27,6 +27,11 @@ def fold(node: ir.Node, sweep: Sweep) -> str | None:
     found = [array for array in arrays if array is not None and array.dtype.kind not in "OSU"]
     if len(found) < len(outputs):
         return None
+    if sweep.edit.opset < 9 and any(
+        value.is_graph_output() and array.dtype.kind != "f"
+        for value, array in zip(outputs, found, strict=True)
+    ):
+        return None  # an output takes a Constant node, which could hold only floats then
     if not literal and not _pay(node, sum(array.nbytes for array in found), sweep):
         return None
     results = {value: _store(node, value, array, sweep) for value, array in zip(outputs, found, strict=True)}

@@ -51,7 +51,7 @@ def share(node: ir.Node, sweep: Sweep) -> str | None:
 
 def _is_alive(value: ir.Value) -> bool:
     producer = value.producer()
-    return producer is not None and producer.graph is not None
+    return value.is_initializer() or (producer is not None and producer.graph is not None)
 
 
 def _is_roundabout(node: ir.Node, dims: Sequence[Dim], sweep: Sweep) -> bool:
@@ -78,6 +78,8 @@ class _Writer:
         self._node, self._sweep, self._scope = node, sweep, sweep.scope
 
     def write(self, dims: Sequence[Dim], scalar: bool) -> ir.Value:
+        if all(isinstance(dim, int) for dim in dims):  # a later node has shown what these sizes must be
+            return self._sweep.constant(np.array(dims[0] if scalar else dims, np.int64), "ints")
         if len(dims) == 1:
             return self._one(dims[0], scalar)
         parts: list[ir.Value] = []

@@ -49,6 +49,8 @@ def _layer(node: ir.Node, fusing: Fusing) -> _Layer | None:
     is_dense = walk.is_op(node, "MatMul")
     if not (is_dense or nbits.is_nbits(node)) or walk.optional_input(node, nbits.G_IDX) is not None:
         return None
+    if node.attributes.get_int("weight_prepacked"):
+        return None  # such weights do not lie row by row
     operands, shape = node.inputs[1:], fusing.facts.shape(node.outputs[0])
     if not shape or not isinstance(width := shape[-1], int) or not width:
         return None

@@ -196,9 +196,14 @@ def _tables(
     positions = build.op("Range", zero, build.op("Gather", build.op("Shape", rows[0]), zero), one)
     if one_batch or table[0] == rotation.shape[0]:
         grid = build.op("Gather", build.op("Shape", rotation.x), build.ints([0, axis]))
-        positions = build.op("Expand" if one_batch else "Reshape", positions, grid)
+        positions = build.expand(positions, grid) if one_batch else _reshape(positions, grid, build)
     else:  # x has a fixed batch, and the table has that or 1
         own = build.op("Gather", build.op("Shape", cos), build.ints([0, axis]))
         batch = rotation.shape[0]
-        positions = build.expand(build.reshape(positions, own), [batch if isinstance(batch, int) else 1, 1])
+        positions = build.expand(_reshape(positions, own, build), [batch if isinstance(batch, int) else 1, 1])
     return [*rows, positions] if fusing.opset >= 23 else [positions, *rows]
+
+
+def _reshape(x: ir.Value, sizes: ir.Value, build: Builder) -> ir.Value:
+    """To computed sizes, where a 0 is an empty sequence."""
+    return build.op("Reshape", x, sizes, allowzero=1 if build.opset >= 14 else None)
