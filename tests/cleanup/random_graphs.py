@@ -22,10 +22,10 @@ def takes_empty_inputs(seed):
 
 
 def random_model(seed, steps=24):
-    return _Writer(seed).model(steps)
+    return Writer(seed).model(steps)
 
 
-class _Writer:
+class Writer:
     """A shape is a list of sizes. A size is a number, or a name that other sizes may share."""
 
     def __init__(self, seed):
@@ -188,6 +188,12 @@ class _Writer:
     def model(self, steps):
         for _ in range(steps):
             self.step()
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(self.graph(), ir_version=10, opset_imports=opsets)
+        onnx.checker.check_model(model)
+        return wb.load(model)
+
+    def graph(self):
         made = {name for node in self.nodes for name in node.output}
         results = [name for name in self.shapes if name in made]
         results = [name for name in results[:-3] if self.random.random() < 0.25] + results[-3:]
@@ -197,7 +203,4 @@ class _Writer:
         outputs = [
             helper.make_tensor_value_info(n, TensorProto.FLOAT, [None] * len(self.shapes[n])) for n in results
         ]
-        graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
-        onnx.checker.check_model(model)
-        return wb.load(model)
+        return helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
