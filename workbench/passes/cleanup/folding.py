@@ -1,10 +1,11 @@
 """Constant folding that neither inflates the file nor undoes quantisation."""
 
+import itertools
 import math
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import walk, wiring
 from workbench.passes.cleanup.sweep import SMALL_BYTES, Array, Sweep
 from workbench.passes.operands import is_stored, unpacks
 
@@ -79,7 +80,7 @@ def _freed(node: ir.Node, sweep: Sweep) -> int:
             continue
         size = _bytes(value, sweep)
         if size > NODE_BYTES:
-            readers = set(value.consumers())
+            readers = set(itertools.islice(wiring.readers(value), 1024))  # more than may share it
             total += size if len(readers) == 1 else _share(node, readers, size, sweep)
     return total
 
