@@ -176,6 +176,8 @@ def test_a_bad_trial_costs_only_itself():
         results = measurer.all([*bad, good], strict=False)
         assert [result.accuracy.verdict for result in results] == ["error", "error", "pass"]
         assert [bool(result.latency) for result in measurer.race([good, broken])] == [True, False]
+        refused, (ran,) = measurer.races([[good, bad[0]], [good]])
+        assert (type(refused), bool(ran.latency)) == (wb.WorkbenchError, True)
         for trial in bad:
             with pytest.raises(wb.WorkbenchError, match="Unknown"):
                 measurer.all([trial])

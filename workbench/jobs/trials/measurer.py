@@ -113,16 +113,29 @@ class Measurer:
 
     def race(self, trials: Sequence[Trial], progress: Progress | None = None) -> list[Comparison]:
         """Time the trials and their original in turns, now and on one worker, for the first's `seconds`."""
-        orders = [self._order(trial, fresh=False) for trial in trials]
-        if not orders:
-            return []
-        if len({(order.before, frozenset(order.dims.items()), order.inputs) for order in orders}) > 1:
-            raise ValueError("The trials of a race share their model, sizes and inputs.")
-        progress = progress or Progress()
-        ((_, outcome),) = self._place.run([orders], progress)
-        if isinstance(outcome, WorkbenchError):
-            raise outcome
-        return [self._noted(comparison) for comparison in outcome.comparisons]
+        (result,) = self.races([trials], progress)
+        if isinstance(result, WorkbenchError):
+            raise result
+        return result
+
+    def races(
+        self, fields: Sequence[Sequence[Trial]], progress: Progress | None = None
+    ) -> list[list[Comparison] | WorkbenchError]:
+        """Several, side by side where there are workers for that. An error costs only its own race."""
+        heats = [[self._order(trial, fresh=False) for trial in trials] for trials in fields]
+        for heat in heats:
+            if len({(order.before, frozenset(order.dims.items()), order.inputs) for order in heat}) != 1:
+                raise ValueError("A race has trials, and they share their model, sizes and inputs.")
+        results: dict[int, list[Comparison] | WorkbenchError] = {}
+        for position, outcome in self._place.run(heats, progress or Progress()):
+            if isinstance(outcome, WorkbenchError):
+                results[position] = outcome
+                continue
+            results[position] = list(map(self._noted, outcome.comparisons))
+            if outcome.is_sound:
+                for order, comparison in zip(heats[position], outcome.comparisons, strict=True):
+                    self._keep_verdict(order, comparison)
+        return [results[position] for position in range(len(heats))]
 
     def stored(self, trials: Sequence[Trial]) -> list[dict[str, Comparison]]:
         """For each trial, its stored result on every device that has run it. Nothing is measured."""
@@ -200,9 +213,12 @@ class Measurer:
                     result = order.unmeasured(device.environment, str(outcome))
                 yield positions[index], self._noted(result)
 
-    def _keep(self, order: Order, device: Device, comparison: Comparison) -> Comparison:
+    def _keep_verdict(self, order: Order, comparison: Comparison) -> None:
         if order.verify and not order.verified:
             self._verified[_verdict_key(order)] = comparison
+
+    def _keep(self, order: Order, device: Device, comparison: Comparison) -> Comparison:
+        self._keep_verdict(order, comparison)
         try:
             if self._store:
                 self._store.add(self._name(order), device, comparison)
