@@ -116,8 +116,9 @@ class Bench:
     def feed(self, inputs: InputSet, model: Model) -> Stored:
         key = (inputs, tuple((value.name, value.dtype, str(value.shape)) for value in model.ir.graph.inputs))
         if key not in self._feeds:
-            self._feeds[key] = self.new_store()
-            self._feeds[key].write(inputs.for_model(model))
+            stored = self.new_store()
+            stored.write(inputs.for_model(model))
+            self._feeds[key] = stored
         return self._feeds[key]
 
     def stage(self, model: Model, progress: Progress) -> Staged:
