@@ -63,10 +63,13 @@ class Machine:
     Its pace jumps by 40% now and then, each round has `noise`, and each session is a little off for good.
     """
 
-    def __init__(self, time, error=lambda passes: 0.0, *, noise=0.01, seed=0, own_error=0.0, opening=0.1):
+    def __init__(
+        self, time, error=lambda passes: 0.0, *, noise=0.01, seed=0, own_error=0.0, opening=0.1, width=1
+    ):
         self._time, self._error, self._noise, self._own_error = time, error, noise, own_error
         self._random, self._opening, self._offsets = np.random.default_rng(seed), opening, {}
-        self.now, self.races, self.checks = 0.0, [], []
+        self.width = width
+        self.now, self.raced, self.checks = 0.0, [], []
 
     def rewritten(self, model, passes, progress):
         return applied(model, tuple(passes))
@@ -76,13 +79,19 @@ class Machine:
         self.checks += [trial.passes for trial in trials]
         return [self._result(trial, self._accuracy(trial), None) for trial in trials]
 
-    def race(self, trials, progress):
+    def races(self, fields, progress):
+        """Each worker has a pace of its own, and they run side by side."""
+        began, results = self.now, list(map(self._race, fields))
+        self.now = began + (self.now - began) / min(self.width, len(fields))
+        return results
+
+    def _race(self, trials):
         dims, recipes = trials[0].dims, [(), *(trial.passes for trial in trials)]
         times = [self._time(by_name(passes), dims) for passes in recipes]
         round_seconds = 5 * sum(filter(None, times)) / 1e3 or 1
         count = int(np.clip(trials[0].seconds / round_seconds, 7, 60))
         self.now += count * round_seconds + self._opening * len(set(recipes) - self._offsets.keys())
-        self.races.append((recipes[1:], count))
+        self.raced.append((recipes[1:], count))
         pace = np.where(
             np.cumsum(self._random.random(count + 1) < 0.1)[1:] % 2, 1.4, 1
         ) * self._random.uniform(1, 2)
@@ -113,7 +122,7 @@ class Machine:
 
 def _latency(before, after):
     old, new = before and float(np.median(before)), float(np.median(after))
-    rounds = {"after": after} | ({"before": before} if before else {})
+    rounds = {"after": after, "stock": after} | ({"before": before} if before else {})
     return Latency(
         *(old, new, new, None, None, None, None, (new, new), (new, new)),
         *(False, len(after), "made up", 0, 0),

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import workbench as wb
 from tests.tune.simulation import Machine, attention, block, by_name, search
 from workbench.reports import tuning
 
@@ -57,7 +58,7 @@ def test_the_count_is_within_3_percent_at_a_third_of_a_sweeps_trials(best):
         machine = Machine(time, seed=seed)
         result = search(attention(), machine)
         assert time(by_name(result.best.passes), {}) <= 1.03 * 0.02
-        timed = sum(len(recipes) for recipes, _ in machine.races)
+        timed = sum(len(recipes) for recipes, _ in machine.raced)
         assert timed == sum(trial.timings for trial in result.trials)
         assert timed + len(machine.checks) <= 129 / 3
 
@@ -90,7 +91,7 @@ def test_slow_changes_get_one_short_race_and_no_check():
 def test_only_what_changes_this_model_is_tried_and_each_model_once():
     machine = Machine(mixed)
     result = search(block(), machine)
-    raced = {passes for recipes, _ in machine.races for passes in recipes}
+    raced = {passes for recipes, _ in machine.raced for passes in recipes}
     assert {name for passes in raced for name in by_name(passes)} == {
         "flash-decoding",
         "gather-rewrite",
@@ -113,7 +114,7 @@ def test_no_gain_and_a_gain_inside_the_noise_give_the_empty_recipe(cost, noise):
 def test_the_winner_is_reported_from_a_race_that_came_after_the_choice():
     machine = Machine(by_count(16))
     result = search(attention(), machine)
-    finalists, fresh = (recipes for recipes, _ in machine.races[-2:])
+    finalists, fresh = (recipes for recipes, _ in machine.raced[-2:])
     assert result.best.passes in finalists[:3]
     assert len(finalists) > 1
     assert fresh == [result.best.passes]
@@ -121,13 +122,41 @@ def test_the_winner_is_reported_from_a_race_that_came_after_the_choice():
 
 def test_a_gain_that_does_not_hold_when_measured_afresh_is_dropped():
     def time(passes, dims):
-        is_last = len(machine.races) == races - 1
+        is_last = len(machine.raced) == races - 1
         return 0.5 if passes and not is_last else 1
 
     races, machine = math.inf, Machine(time)
     assert search(attention(), machine).best.passes
-    races, machine = len(machine.races), Machine(time)
+    races, machine = len(machine.raced), Machine(time)
     assert not search(attention(), machine).best.passes
+
+
+def test_more_rounds_are_added_where_noise_hides_a_likely_gain():
+    results = [
+        search(attention(), Machine(lambda p, _: 0.9 if p else 1, noise=0.25, seed=seed)) for seed in range(8)
+    ]
+    rounds = [result.comparisons[0].latency.rounds for result in results if result.best.passes]
+    assert len(rounds) >= 5
+    assert max(rounds) > 60
+
+
+def test_several_workers_find_the_same_recipe_sooner():
+    one, four = (Machine(mixed, width=width) for width in (1, 4))
+    assert search(block(), one).best.passes == search(block(), four).best.passes
+    assert four.now < 0.9 * one.now
+
+
+def test_a_race_that_is_refused_whole_costs_only_the_recipe_to_blame():
+    class Fussy(Machine):
+        def _race(self, trials):
+            culprits = [trial for trial in trials if "splits=4," in "".join(trial.passes)]
+            return wb.RunError("Its worker died.") if culprits else super()._race(trials)
+
+    result = search(attention(), Fussy(by_count(16)))
+    assert result.best.label == "flash-decoding:splits=16"
+    assert [(t.label, t.failure) for t in result.trials if t.failure] == [
+        ("flash-decoding:splits=4", "Its worker died.")
+    ]
 
 
 def test_nothing_lossy_is_even_tried_without_a_budget():
@@ -242,7 +271,7 @@ def test_work_that_would_not_fit_is_not_begun(seconds, opening):
 def test_given_passes_are_tried_as_written_and_no_others_of_their_kind():
     machine = Machine(by_count(16))
     result = search(attention(), machine, passes="flash-decoding:splits=2/12")
-    assert {by_name(p)["flash-decoding"].splits for recipes, _ in machine.races for p in recipes} == {2, 12}
+    assert {by_name(p)["flash-decoding"].splits for recipes, _ in machine.raced for p in recipes} == {2, 12}
     assert result.best.label == "flash-decoding:splits=12"
 
 

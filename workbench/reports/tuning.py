@@ -23,7 +23,9 @@ def headline(tuning: Tuning) -> str:
     if not tuning.verified:
         return f"Nothing could be verified. {best.accuracy.reason}"
     if best.passes:
-        return f"The best recipe is {best.label}: {_change(best.speedup, best.interval)}."
+        mean = f" in the geometric mean of {len(tuning.shapes)} shapes" * (len(tuning.shapes) > 1)
+        gain = f"{best.speedup:.2f}× faster{mean}" if best.speedup else _change(None, None)
+        return f"The best recipe is {best.label}: {gain}."
     if len(tuning.trials) == 1:
         return "No rewrite was tried, so the recipe is empty and the model stays as it is."
     return "No rewrite that was tried is both accurate and clearly faster, so the recipe is empty."
@@ -78,7 +80,7 @@ def trials_table(trials: Sequence[Candidate], most: int | None = None) -> Table:
     ]
     if hidden := len(trials) - len(rows):
         rows.append([f"and {hidden} more", *[""] * 5])
-    return Table(["trial, beside the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
+    return Table(["change from the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
 
 
 def outcome(trial: Candidate) -> str:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from workbench.jobs.tune.entry import Entry, largest_error
 from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.result import Candidate, Contribution, Outcome, Tuning
 from workbench.jobs.tune.search import Search
 from workbench.jobs.tune.standings import Standings
-from workbench.jobs.tune.track import Entry, Track, largest_error
+from workbench.jobs.tune.track import Track
 from workbench.measure.latency import SESSION_NOISE
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import FLOAT32

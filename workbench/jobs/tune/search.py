@@ -1,13 +1,13 @@
 """The search: change one knob at a time, drop the slow changes early, and keep what clearly wins."""
 
 import contextlib
-import copy
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.jobs.tune import sensitivity
 from workbench.jobs.tune.budget import OutOfTime
+from workbench.jobs.tune.entry import Entry, largest_error
 from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.space import (
     FP16,
@@ -21,12 +21,13 @@ from workbench.jobs.tune.space import (
     varied,
 )
 from workbench.jobs.tune.standings import Standings
-from workbench.jobs.tune.track import Entry, Track, largest_error
+from workbench.jobs.tune.track import Track
 from workbench.measure.latency import SESSION_NOISE
 
 EFFORTS = (1, 3, 9)  # the length of each round of the halving
 MARGIN = 0.01  # by which a recipe must be known to lead, to take the place of the best so far
 MOST_CLIMBS, FINALISTS, FINALISTS_WITHIN = 4, 3, 1.1
+MOST_CONFIRMATIONS = 3
 SPLIT_STEPS = (2, 2**0.5)
 
 
@@ -65,9 +66,7 @@ class Search:
         with budget.keeping(self._time_for_the_end() / 2), self.stage("Timing the finalists"):
             self._final()
         with self.stage("Measuring the winner afresh"):
-            is_rewritten = self.best is not track.original
-            track.race([self.best], 2 * EFFORTS[-1] if is_rewritten else EFFORTS[0], in_full=is_rewritten)
-            self.standings.confirmed = copy.copy(self.best)
+            self._confirm()
 
     def explain(self, winner: Entry) -> None:
         """What a pass bought is what the winner loses without it."""
@@ -102,7 +101,7 @@ class Search:
                 if self._adopted(longer := moved(point, (knob, start[knob]))):
                     point = longer
         if self.best.is_admitted and not self.best.runs:
-            track.race([self.best], EFFORTS[0])
+            track.race(self.best, EFFORTS[0])
         track.changed()
 
     def _adopted(self, point: Point) -> bool:
@@ -110,7 +109,7 @@ class Search:
         if not (entry and self._track.admits(entry)):
             return False
         if not entry.runs:
-            self._track.race([entry], EFFORTS[0])
+            self._track.race(entry, EFFORTS[0])
         if not entry.failure and entry is not self.best:
             self.standings.leaders.append(entry)
         return not entry.failure
@@ -213,6 +212,16 @@ class Search:
         finalists = self._duel(holder, near[: FINALISTS - 1], EFFORTS[-1])
         self._crown(holder, finalists)
 
+    def _confirm(self) -> None:
+        """Where noise hides a likely gain, more rounds are added."""
+        standings, is_rewritten = self.standings, self.best is not self._track.original
+        for _ in range(MOST_CONFIRMATIONS if is_rewritten else 1):
+            self._track.race(self.best, 2 * EFFORTS[-1] if is_rewritten else EFFORTS[0], in_full=is_rewritten)
+            standings.confirmed = self.best.pooled_with(standings.confirmed)
+            gain = standings.confirmed.gain
+            if not (gain and gain.verdict == "same" and gain.speedup > 1 + 2 * SESSION_NOISE):
+                return
+
     def _contest(self, field: Iterable[Entry]) -> None:
         self._halve(self._duel(self.best, field, EFFORTS[0]))
 
@@ -248,9 +257,10 @@ class Search:
 
         waiting = challengers()
         try:
-            while heat := list(itertools.islice(waiting, track.width)):
-                track.race([holder, *heat], effort)
-                ran += [entry for entry in heat if self.standings.record(holder, entry)]
+            while batch := list(itertools.islice(waiting, track.width * track.workers)):
+                workers = min(track.workers, len(batch))
+                for heat in track.races([[holder, *batch[at::workers]] for at in range(workers)], effort):
+                    ran += [entry for entry in heat[1:] if self.standings.record(holder, entry)]
                 track.changed()
         except OutOfTime:
             if not ran:

@@ -2,8 +2,8 @@
 
 import statistics
 
+from workbench.jobs.tune.entry import Entry
 from workbench.jobs.tune.gains import NO_GAIN, Gain
-from workbench.jobs.tune.track import Entry
 
 
 class Standings:

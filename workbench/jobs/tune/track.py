@@ -1,18 +1,19 @@
 """Where the search's recipes are made, checked and timed, and what is known of each."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import cast
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph.writing import weight_bytes
 from workbench.jobs.trials import Measurer, Settings
 from workbench.jobs.tune.budget import Budget
-from workbench.jobs.tune.gains import Gain
+from workbench.jobs.tune.entry import Entry, largest_error, worst_within
 from workbench.jobs.tune.space import Passes, Point, Space
 from workbench.measure.accuracy import Accuracy
-from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
 from workbench.model import Model
 from workbench.progress import Progress
@@ -20,46 +21,6 @@ from workbench.runtime.host import MIN_ROUNDS
 
 SHORTEST_SECONDS = 0.05  # of timing, for each recipe at each shape
 MOST_SESSIONS, SESSIONS_BYTES = 12, 2_000_000_000  # that are open in one race
-
-
-@dataclass(eq=False)
-class Entry:
-    """One model, whichever recipes lead to it."""
-
-    passes: Passes
-    point: Point
-    used: Collection[str]  # the point's passes that rewrote something
-    size: int
-    is_lossy: bool
-    accuracy: Accuracy | None = None  # at the shape where it is worst
-    is_admitted: bool = False  # it was checked, and is inside the budget
-    model: Model | None = None  # kept once it is admitted
-    timings: int = 0  # how often it was timed, at all the shapes
-    runs: list[Comparison] = field(default_factory=list)  # its last race, at each shape
-    failure: str | None = None  # why it could not be timed
-
-    @property
-    def is_out(self) -> bool:
-        return bool(self.failure or (self.accuracy and not self.is_admitted))
-
-    @property
-    def latencies(self) -> list[Latency]:
-        return [run.latency for run in self.runs if run.latency]
-
-    def rounds(self, side: str = "after") -> list[tuple[float, ...]]:
-        return [latency.rounds_ms[side] for latency in self.latencies if side in latency.rounds_ms]
-
-    @property
-    def gain(self) -> Gain | None:
-        """Over the original, unless that does not run."""
-        before = self.rounds("before")
-        return Gain.between(before, self.rounds()) if before and len(before) == len(self.runs) else None
-
-    @property
-    def loses_somewhere(self) -> bool:
-        """Whether the original is faster at any one shape."""
-        pairs = zip(self.rounds("before"), self.rounds(), strict=False)
-        return any(Gain.between([old], [new]).verdict == "slower" for old, new in pairs)
 
 
 class Track:
@@ -84,6 +45,7 @@ class Track:
         self.activity = "Starting"
         self.changed: Callable[[], object] = lambda: None
         self._known: dict[Passes, Entry | None] = {(): self.original}
+        self._sizes: list[dict[str, int]] = []
         self._idle: set[Passes] = set()  # recipes whose last pass rewrites nothing
 
     @property
@@ -114,9 +76,13 @@ class Track:
         if entry.accuracy is None:
             tolerance = None if entry is self.original else self.tolerance
             results = self._check(entry.passes, self.shapes, tolerance)
-            accuracy = max(
-                (_bounded(run.accuracy, tolerance, entry.is_lossy) for run in results), key=_badness
-            )
+            accuracy = worst_within(tolerance, [run.accuracy for run in results], entry.is_lossy)
+            self._sizes = self._sizes or [run.dims for run in results]  # the original's, which comes first
+            if accuracy.verdict == "pass" and self._sizes != [run.dims for run in results]:
+                reason = (
+                    "It does not take the sizes that the original is timed at. Give sizes that suit both."
+                )
+                accuracy = Accuracy("error", reason)
             if accuracy.verdict == "pass":
                 entry.model = entry.model or self.rewritten(entry.passes)
             entry.accuracy, entry.is_admitted = accuracy, accuracy.verdict == "pass"
@@ -130,40 +96,67 @@ class Track:
         return math.inf if error is None else error
 
     @property
+    def workers(self) -> int:
+        return self._measurer.width
+
+    @property
     def width(self) -> int:
         """How many challengers a race takes."""
         costs = self.budget.costs
-        timing = MIN_ROUNDS * (self._original_ms or 0) / 1e3 * len(self.shapes)
-        affordable = self.budget.left / 2 / max(costs["entry"] + costs["rewrite"] + timing, 1e-3)
+        each = costs["entry"] + costs["rewrite"] * self.workers + self._shortest * len(self.shapes)
+        affordable = self.budget.left / 2 / max(each, 1e-3)
         return max(1, int(min(MOST_SESSIONS, SESSIONS_BYTES / max(self.original.size, 1) - 2, affordable)))
 
-    def race(self, entries: Sequence[Entry], effort: int, in_full: bool = False) -> None:
-        """Time them in turns with the original. `in_full` adds the stock and the CUDA-graph times."""
-        rivals = [entry for entry in entries if entry is not self.original] or [self.original]
-        shortest = MIN_ROUNDS * (self._original_ms or 0) / 1e3
-        each = max(SHORTEST_SECONDS, shortest)
-        costs, new = self.budget.costs, sum(not entry.timings for entry in rivals)
-        again = (len(rivals) - new) * costs["rerun"]
-        spare = self.budget.left - new * costs["entry"] - again
-        seconds = min(effort * each * (len(rivals) + 1), spare / (2 if in_full else 3) / len(self.shapes))
-        seconds = max(seconds, 0.01)
-        timing = max(seconds, shortest * (len(rivals) + 1)) * len(self.shapes)
-        spending = (
-            self.budget.spending("entry", new, besides=timing + again)
-            if new
-            else self.budget.spending("rerun", len(rivals), besides=timing)
-        )
+    def race(self, entry: Entry, effort: int, in_full: bool = False) -> None:
+        """Time it in turns with the original. `in_full` adds the stock and the CUDA-graph times."""
+        list(self.races([[entry]], effort, in_full))
+
+    def races(
+        self, fields: Sequence[Sequence[Entry]], effort: int, in_full: bool = False
+    ) -> Iterator[Sequence[Entry]]:
+        """A field is a holder and its challengers. While it is yielded, they hold the runs of that race."""
+        timed = [[e for e in field if e is not self.original] or [self.original] for field in fields]
+        seconds, spending = self._allowance(max(timed, key=len), effort, 2 if in_full else 3)
         how = {"verify": False, "stock": in_full, "graphs": in_full, "kernel": not self.stock}
+        trials = [
+            [self._settings.trial(self.model, e.passes, dims=dims, seconds=seconds, **how) for e in entries]
+            for entries in timed
+            for dims in self.shapes
+        ]
         with spending, self.budget.enforced(self._progress, self.activity) as stage:
-            by_shape = []
-            for dims in self.shapes:
-                trials = [
-                    self._settings.trial(self.model, entry.passes, dims=dims, seconds=seconds, **how)
-                    for entry in rivals
-                ]
-                by_shape.append(self._measurer.race(trials, stage))
-        for entry, *runs in zip(rivals, *by_shape, strict=True):
-            self._record(entry, runs)
+            results = iter(self._measurer.races(trials, stage))
+        for field, entries in zip(fields, timed, strict=True):
+            by_shape = list(itertools.islice(results, len(self.shapes)))
+            refusals = [one for one in by_shape if isinstance(one, WorkbenchError)]
+            if not refusals:
+                for entry, *runs in zip(entries, *cast(list[list[Comparison]], by_shape), strict=True):
+                    self._record(entry, runs)
+                yield field
+            elif len(field) > 2:  # the holder meets each alone, to find the one that is to blame
+                for entry in field[1:]:
+                    yield from self.races([[field[0], entry]], effort)
+            else:
+                entries[-1].timings += 1
+                entries[-1].runs, entries[-1].failure = [], str(refusals[0])
+
+    @property
+    def _shortest(self) -> float:
+        """The seconds that a recipe's fewest rounds take."""
+        return MIN_ROUNDS * (self._original_ms or 0) / 1e3
+
+    def _allowance(
+        self, entries: Sequence[Entry], effort: int, share: int
+    ) -> tuple[float, AbstractContextManager[None]]:
+        """The seconds of timing at each shape, out of one `share` of the time left, and their spending."""
+        costs, new, shapes = self.budget.costs, sum(not e.timings for e in entries), len(self.shapes)
+        again = (len(entries) - new) * costs["rerun"]
+        spare = self.budget.left - new * costs["entry"] - again
+        wanted = effort * max(SHORTEST_SECONDS, self._shortest) * (len(entries) + 1)
+        seconds = max(min(wanted, spare / share / shapes), 0.01)
+        timing = max(seconds, self._shortest * (len(entries) + 1)) * shapes
+        if new:
+            return seconds, self.budget.spending("entry", new, besides=timing + again)
+        return seconds, self.budget.spending("rerun", len(entries), besides=timing)
 
     def _record(self, entry: Entry, runs: list[Comparison]) -> None:
         entry.timings += 1
@@ -211,29 +204,3 @@ class Track:
         is_lossy = any(step.lossy for step in model.steps[len(self.model.steps) :])
         made = Entry(passes, point, used, weight_bytes(model.ir), is_lossy)
         return self.entries.setdefault(model.fingerprint, made)
-
-
-def largest_error(accuracy: Accuracy) -> float | None:
-    """Of any output, with the fused kernel or without."""
-    errors = [error for output in accuracy.outputs for error in (output.rel_l2, output.stock_rel_l2)]
-    return max(error or 0.0 for error in errors) if errors and None not in errors else None
-
-
-def _bounded(accuracy: Accuracy, budget: float | None, is_lossy: bool) -> Accuracy:
-    """A verdict makes allowance for the provider's own error. A budget makes none."""
-    error = largest_error(accuracy)
-    if budget is None or accuracy.verdict != "pass":
-        return accuracy
-    if error is None or error > budget:
-        found = "not finite" if error is None else f"{error:.1e}"
-        return replace(accuracy, verdict="fail", reason=f"Its error is {found}, and the budget {budget:g}.")
-    if is_lossy and accuracy.caveat == "blank outputs":
-        return replace(
-            accuracy, verdict="error", reason="Blank outputs do not show what is lost: give inputs."
-        )
-    return accuracy
-
-
-def _badness(accuracy: Accuracy) -> tuple[bool, float]:
-    error = largest_error(accuracy)
-    return accuracy.verdict != "pass", math.inf if error is None else error
