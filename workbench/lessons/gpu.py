@@ -17,7 +17,9 @@ from workbench.graph import walk
 from workbench.jobs.bench import Bench
 from workbench.jobs.compare import compare
 from workbench.jobs.contexts import memory_rate
+from workbench.jobs.profile import profile
 from workbench.jobs.sweep import sweep
+from workbench.measure.profiles import Profile
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes import BUILT_IN
@@ -47,7 +49,7 @@ class Card:
 
 
 class GPU:
-    """`compare` and `sweep` on CUDA. A recording is replayed only for the same graph, passes and sizes."""
+    """`compare`, `sweep` and `profile` on CUDA. A recording holds for one graph, recipe and size."""
 
     def __init__(self) -> None:
         self.live = _cuda_works()
@@ -68,11 +70,18 @@ class GPU:
     def sweep(self, model: Model, passes: str, dims: Mapping[str, int] | None = None) -> Sweep:
         stored = self._result(
             ["sweep", _identity(model), passes, dims],
-            lambda: sweep(model, passes, provider=PROVIDER, dims=dims, seconds=SECONDS).to_dict(),
+            lambda: sweep(model, passes, provider=PROVIDER, dims=dims, seconds=SECONDS, fresh=True).to_dict(),
         )
         return Sweep(
             tuple(replace(trial, recorded=not self.live) for trial in Sweep.from_dict(stored).trials)
         )
+
+    def profile(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Profile:
+        stored = self._result(
+            ["profile", _identity(before), _identity(after), dims],
+            lambda: profile(before, after, provider=PROVIDER, dims=dims, seconds=SECONDS).to_dict(),
+        )
+        return replace(Profile.from_dict(stored), recorded=not self.live)
 
     def save(self, path: PathLike) -> None:
         """Write the runs, in the form of the shipped recordings."""
