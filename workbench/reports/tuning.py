@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from html import escape
 
-from workbench.jobs.tune.result import Candidate, Tuning
+from workbench.jobs.tune.result import Candidate, Contribution, Tuning
 from workbench.jobs.tune.space import brief
 from workbench.reports import html, sentences
 from workbench.reports.tables import Table
@@ -59,10 +59,12 @@ def tables(tuning: Tuning) -> dict[str, Table]:
 
 
 def contributions_table(tuning: Tuning) -> Table:
-    rows = [
-        [brief(part.text), _change(part.speedup, part.interval) if part.speedup else "not measured"]
-        for part in tuning.contributions
-    ]
+    def words(part: Contribution) -> str:
+        if part.interval:
+            return _change(part.speedup, part.interval)
+        return "nothing: the other passes give the same model" if part.speedup else "not measured"
+
+    rows = [[brief(part.text), words(part)] for part in tuning.contributions]
     return Table(["pass", "with it, against the same recipe without"], rows)
 
 

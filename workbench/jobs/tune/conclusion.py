@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.jobs.tune.entry import Entry, largest_error
-from workbench.jobs.tune.gains import Gain
+from workbench.jobs.tune.gains import NO_GAIN, Gain
 from workbench.jobs.tune.result import Candidate, Contribution, Outcome, Tuning
 from workbench.jobs.tune.search import Search
 from workbench.jobs.tune.standings import Standings
@@ -77,12 +77,7 @@ def conclude(search: Search, track: Track, finished: bool = True) -> Tuning:
         best=best,
         trials=(best, *others),
         comparisons=tuple(_paired(run, winner) for run in measured.runs if winner.passes),
-        contributions=tuple(
-            Contribution(
-                text, *((gain.speedup, gain.interval) if (gain := search.bought.get(text)) else (None, None))
-            )
-            for text in winner.passes
-        ),
+        contributions=tuple(_contribution(text, search.bought.get(text)) for text in winner.passes),
         sensitivities=tuple(group for group in search.sensitivities if math.isfinite(group.error)),
         objective=_objective(runs, track.stock),
         tolerance=track.tolerance,
@@ -93,6 +88,12 @@ def conclude(search: Search, track: Track, finished: bool = True) -> Tuning:
         notes=_notes(search, track, winner, finished),
         finished=finished,
     )
+
+
+def _contribution(text: str, gain: Gain | None) -> Contribution:
+    if not gain:
+        return Contribution(text, None, None)
+    return Contribution(text, gain.speedup, None if gain == NO_GAIN else gain.interval)
 
 
 def _outcome(standings: Standings, entry: Entry) -> Outcome:

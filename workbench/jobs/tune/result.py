@@ -46,11 +46,13 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Contribution:
-    """The best recipe against itself without one pass. The figures are None where that was not timed."""
+    """The best recipe against itself without one pass."""
 
     text: str
-    speedup: float | None
-    interval: tuple[float, float] | None
+    speedup: float | None  # None where that was not timed
+    interval: (
+        tuple[float, float] | None
+    )  # None also where the other passes do its work, and the speed-up is 1
 
 
 @dataclass(frozen=True, eq=False)
