@@ -72,12 +72,5 @@ def evaluate(
     if as_json:
         terminal.print_json(result.to_dict())
     else:
-        verdict = f"{result.verdict}. ", terminal.VERDICT_STYLES[result.verdict]
-        terminal.say((f"{result.task}: ", "bold"), verdict, scores.verdict_sentence(result))
-        terminal.print_table(scores.scores_table(result))
-        if result.changes:
-            terminal.say()
-            terminal.print_table(scores.changes_table(result))
-        for line in (scores.method_sentence(result), *result.notes):
-            terminal.say(line, style="dim")
+        terminal.print_account(scores.account(result))
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

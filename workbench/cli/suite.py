@@ -62,11 +62,5 @@ def suite(
     elif as_csv or as_markdown or not sys.stdout.isatty():
         terminal.print_document(result.to_csv() if as_csv else result.to_markdown())
     else:
-        terminal.print_table(report.suite_table(result))
-        verdict = f"{result.verdict}. ", terminal.VERDICT_STYLES[result.verdict]
-        terminal.say((f"{result.name}: ", "bold"), verdict, report.headline(result))
-        for names, words in report.remarks(result):
-            terminal.say((f"{names}: ", "bold"), words, indent=2)
-        for line in report.method_lines(result):
-            terminal.say(line, style="dim")
+        terminal.print_account(report.account(result))
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

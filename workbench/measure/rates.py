@@ -125,14 +125,14 @@ class Suite:
             ) from error
 
     def __repr__(self) -> str:
-        from workbench.reports.suite import suite_text
+        from workbench.reports.suite import account
 
-        return suite_text(self)
+        return account(self).to_text()
 
     def _repr_html_(self) -> str:
-        from workbench.reports.suite import suite_html
+        from workbench.reports.suite import account
 
-        return suite_html(self)
+        return account(self).to_html()
 
 
 def table_path(path: PathLike) -> Path:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.errors import unknown
-from workbench.measure.results import _plain as plain
+from workbench.measure.results import _plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -98,18 +98,18 @@ class Evaluation:
         return score_figure(self, theme)
 
     def to_dict(self) -> dict[str, Any]:
-        content = plain(dataclasses.asdict(self))
+        content = _plain(dataclasses.asdict(self))
         return {"version": FORMAT_VERSION, "provider": self.provider, "verdict": self.verdict, **content}
 
     def __repr__(self) -> str:
-        from workbench.reports.scores import evaluation_text
+        from workbench.reports.scores import account
 
-        return evaluation_text(self)
+        return account(self).to_text()
 
     def _repr_html_(self) -> str:
-        from workbench.reports.scores import evaluation_html
+        from workbench.reports.scores import account
 
-        return evaluation_html(self)
+        return account(self).to_html()
 
 
 class Paired:

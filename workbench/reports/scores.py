@@ -1,9 +1,8 @@
 """An evaluation as tables and sentences."""
 
-from html import escape
-
 from workbench.measure.scores import Evaluation, Score
-from workbench.reports import html, sentences
+from workbench.reports import sentences
+from workbench.reports.account import Account, Point
 from workbench.reports.tables import Table
 
 SHOWN_CHANGES, SHOWN_CHARACTERS = 5, 120
@@ -61,18 +60,15 @@ def method_sentence(evaluation: Evaluation) -> str:
     return f"Measured on {evaluation.environment}{over}. {evaluation.method}"
 
 
-def evaluation_text(evaluation: Evaluation) -> str:
-    headline = f"{evaluation.task}: {evaluation.verdict}. {verdict_sentence(evaluation)}"
-    table = scores_table(evaluation).to_text()
-    return "\n".join([headline, table, method_sentence(evaluation), *evaluation.notes])
-
-
-def evaluation_html(evaluation: Evaluation) -> str:
-    return html._block(
-        f"<b>{evaluation.task}: {evaluation.verdict}.</b> {escape(verdict_sentence(evaluation))}",
-        html.table_html(scores_table(evaluation)),
-        html.table_html(changes_table(evaluation)) if evaluation.changes else "",
-        html._small(method_sentence(evaluation), *evaluation.notes),
+def account(evaluation: Evaluation) -> Account:
+    return Account(
+        [
+            Point(
+                f"{evaluation.task}: {evaluation.verdict}.", verdict_sentence(evaluation), evaluation.verdict
+            )
+        ],
+        [scores_table(evaluation), *[changes_table(evaluation)] * bool(evaluation.changes)],
+        [method_sentence(evaluation), *evaluation.notes],
     )
 
 

@@ -1,11 +1,11 @@
 """A suite's result for a terminal, a pull request, a spreadsheet and a notebook."""
 
 from collections import Counter
-from html import escape
 
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison
-from workbench.reports import html, sentences
+from workbench.reports import sentences
+from workbench.reports.account import Account, Point
 from workbench.reports.tables import Table, markdown_text
 
 HEADER = ("test", "batch", "new rate", "old rate", "difference", "flag", "accuracy")
@@ -90,9 +90,10 @@ def method_lines(suite: Suite) -> list[str]:
     ]
 
 
-def suite_text(suite: Suite) -> str:
-    said = [f"{names}: {words}" for names, words in remarks(suite)]
-    return "\n".join([suite_table(suite).to_text(), headline(suite), *said, *method_lines(suite)])
+def account(suite: Suite) -> Account:
+    verdict = Point(f"{suite.name}: {suite.verdict}.", headline(suite), suite.verdict)
+    said = (Point(f"{names}:", words) for names, words in remarks(suite))
+    return Account([verdict, *said], [suite_table(suite)], method_lines(suite))
 
 
 def suite_markdown(suite: Suite) -> str:
@@ -107,15 +108,6 @@ def suite_markdown(suite: Suite) -> str:
         " ".join(map(markdown_text, method_lines(suite))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def suite_html(suite: Suite) -> str:
-    return html._block(
-        f"<b>{escape(suite.name)}: {suite.verdict}.</b> {headline(suite)}",
-        html.table_html(suite_table(suite)),
-        *(f"<b>{escape(names)}:</b> {escape(words)}" for names, words in remarks(suite)),
-        html._small(*method_lines(suite)),
-    )
 
 
 def _facts(comparison: Comparison) -> list[str]:

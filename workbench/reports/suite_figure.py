@@ -6,14 +6,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from workbench.measure.rates import THRESHOLD, Suite
-from workbench.reports.theme import caption, new_figure, theme_named
+from workbench.reports.theme import caption, new_figure, tail, theme_named
 
 LONGEST_LABEL = 48
 
 
 def suite_figure(suite: Suite, theme: str = "light") -> Figure:
     colours = theme_named(theme)
-    figure, (axes,) = new_figure(colours, 1, 1.3 + 0.26 * len(suite.rows), width=6.4)
+    figure, (axes,) = new_figure(colours, 1, 1.5 + 0.26 * len(suite.rows), width=6.4)
     ratios = [1 + (row.difference or 0) for row in suite.rows]
     for place, (row, ratio) in enumerate(zip(suite.rows, ratios, strict=True)):
         colour = colours.bad if row.is_regression else colours.after if row.flag else colours.before
@@ -41,10 +41,10 @@ def suite_figure(suite: Suite, theme: str = "light") -> Figure:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}×"))
     axes.axvspan(1 - THRESHOLD, 1 + THRESHOLD, color=colours.grid, zorder=0)
     axes.grid(axis="x", color=colours.grid)
-    labels = [row.label for row in suite.rows]
-    short = [text if len(text) <= LONGEST_LABEL else "…" + text[1 - LONGEST_LABEL :] for text in labels]
-    axes.set_yticks(range(len(labels)), short, parse_math=False)
+    labels = [tail(row.label, LONGEST_LABEL) for row in suite.rows]
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.set_xlabel(f"grey: within {THRESHOLD:.0%}, or within the noise", color=colours.muted, fontsize=8)
     places = dict.fromkeys(f"Measured on {r.comparison.environment}" for r in suite.rows if r.comparison)
     old = "baseline" if suite.baseline else "original"
     caption(axes, colours, f"New rate over the {old}'s", *places)

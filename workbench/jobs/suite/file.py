@@ -23,6 +23,7 @@ _SHARED = {
     "dims": "dim dimensions",
     "tolerance": "",
     "seconds": "",
+    "description": "comment",  # for the file's readers
 }
 _TEST = {"name": "", "model": "path file source onnx before", "after": "tuned", "inputs": "", **_SHARED}
 _SUITE = {"version": "", "name": "title", "provider": "", "provider_options": "", **_SHARED}
