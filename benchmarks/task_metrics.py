@@ -1,4 +1,4 @@
-"""SQuAD on DistilBERT and perplexity on SmolLM2, in fp32 against quantised weights.
+"""SQuAD on DistilBERT and perplexity on SmolLM2, in fp32 against 4-bit weights.
 
     python -m benchmarks.task_metrics DIR [squad|perplexity]... [--provider cpu] [--cross-check]
 
@@ -19,7 +19,7 @@ from workbench.reports import scores
 QUESTIONS = Path(__file__).parent / "task_data/questions.json"
 PARAGRAPHS = [one for article in json.loads(QUESTIONS.read_text())["data"] for one in article["paragraphs"]]
 TEXTS = [paragraph["context"] for paragraph in PARAGRAPHS]
-RECIPES = ("quantize:bits=8", "quantize:bits=4")
+RECIPE = "quantize:bits=4"
 
 
 def answers_in_pytorch(name):
@@ -81,12 +81,11 @@ def main():
         if not (path := arguments.folder / folder / "model.onnx").exists():
             wb.export(name, path.parent)
         model = wb.load(path)
-        for recipe in RECIPES:
-            result = wb.evaluate(model, model.apply(recipe), data, task, provider=arguments.provider)
-            print(f"{name}, {recipe}: {result.verdict}. {scores.verdict_sentence(result)}\n")
-            print(scores.scores_table(result).to_markdown(), end="\n\n")
-            print(scores.changes_table(result).to_markdown(), end="\n\n")
-            print(scores.method_sentence(result), end="\n\n", flush=True)
+        result = wb.evaluate(model, model.apply(RECIPE), data, task, provider=arguments.provider)
+        print(f"{name}, {RECIPE}: {result.verdict}. {scores.verdict_sentence(result)}\n")
+        print(scores.scores_table(result).to_markdown(), end="\n\n")
+        print(scores.changes_table(result).to_markdown(), end="\n\n")
+        print(scores.method_sentence(result), end="\n\n", flush=True)
         if arguments.cross_check:
             print(f"The original in PyTorch: {in_pytorch(name)}\n")
 

@@ -17,7 +17,7 @@ from workbench.measure import decoding
 from workbench.measure.scores import Change, Curve, Paired, Score
 
 WINDOW = 1024
-PROMPTS, PROMPT_TOKENS, NEW_TOKENS = 4, 32, 32
+PROMPTS, NEW_TOKENS = 4, 32  # a prompt is as long as its continuation
 _LARGEST_LOSS = 700  # whose exponential still is a float
 
 
@@ -69,10 +69,8 @@ class Language:
         self._prompts = self._choose_prompts(sides)
 
     def predict(self, subject: Subject) -> Reading:
-        ports = subject.ports
-        plan = decoding.plan(ports.model.ir, ports.fixed_batch or 1, 1, 1, "Perplexity")
-        plan = replace(plan, logits=self._output)
-        if ports is self._original and not plan.present_of:
+        plan = self._plan(subject, subject.ports.fixed_batch or 1)
+        if subject.ports is self._original and not plan.present_of:
             subject.call(decoding.require_causal, plan, self._spans[0][0])
         parts = [
             subject.call(decoding.score, plan, ids, scored)
@@ -81,12 +79,7 @@ class Language:
         losses, likeliest = map(np.concatenate, zip(*parts, strict=True))
         if not np.isfinite(losses).all():
             raise RunError(f"Its output {self._output!r} holds NaN or Inf.")
-        continuations = []
-        for prompt in subject.through(self._prompts, "Generating", start=0.8):
-            ids = np.tile(prompt, (ports.fixed_batch or 1, 1))
-            tokens, _ = subject.call(decoding.decode, plan, ids, np.ones_like(ids), self._new_tokens)
-            continuations.append(tokens[0])
-        return Reading(losses, likeliest, continuations)
+        return Reading(losses, likeliest, self._continue(subject))
 
     def judge(self, before: Reading, after: Reading) -> Findings:
         losses = Paired(before.losses, after.losses)
@@ -125,10 +118,23 @@ class Language:
         fixed = {ports.fixed_length for ports in sides} - {None}
         if fixed - {1} or not self._new_tokens:
             return []
-        length = 1 if fixed else self._new_tokens
-        starts = [(ids, at) for ids in self._documents for at in range(0, len(ids) - 1, PROMPT_TOKENS)]
-        chosen = starts[:: math.ceil(len(starts) / PROMPTS)]
-        return [ids[at : at + length] for ids, at in chosen]
+        length = 1 if fixed else min(self._new_tokens, max(map(len, self._documents)))
+        parts = [ids[at : at + length] for ids in self._documents for at in range(0, len(ids), length)]
+        whole = [part for part in parts if len(part) == length]  # so that they run as one batch
+        return whole[:: math.ceil(len(whole) / PROMPTS)]
+
+    def _continue(self, subject: Subject) -> list[Array]:
+        count, continuations = len(self._prompts), list[Array]()
+        rows = subject.ports.fixed_batch or count or 1
+        for start in subject.through(range(0, count, rows), "Generating", start=0.8):
+            ids = np.array(self._prompts)[np.arange(start, start + rows).clip(max=count - 1)]
+            plan = self._plan(subject, rows)
+            tokens, _ = subject.call(decoding.decode, plan, ids, np.ones_like(ids), self._new_tokens)
+            continuations += list(tokens)
+        return continuations[:count]
+
+    def _plan(self, subject: Subject, rows: int) -> decoding.Plan:
+        return replace(decoding.plan(subject.ports.model.ir, rows, 1, 1, "Perplexity"), logits=self._output)
 
     def _text(self, ids: Array) -> str:
         if self._tokenizer:
