@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.helpers import parse
 from tests.tasks.models import classifier, embedder, save_tokenizer, scaled
 from workbench.cli import main
 from workbench.reports.theme import to_png
@@ -57,6 +58,14 @@ def test_embeddings_are_pooled_without_their_padding():
     assert result.score("mean cosine").after == pytest.approx((2 + 3 / 10**0.5) / 3)
     assert [change.example for change in result.changes] == ["good bad"]
     assert "1 of the texts were cut to 8 tokens." in result.notes
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_model_that_only_claims_to_take_batches():
+    model = parse("s (float[b,3] x) => (float[b,3] logits) { logits = Reshape(x, one_row) }", one_row=[1, 3])
+    result = wb.evaluate(model, model, {"x": ROWS, "labels": LABELS})
+    assert result.score("accuracy").after == 80
+    assert any("only one at a time" in note for note in result.notes)
 
 
 @pytest.mark.usefixtures("in_process")

@@ -124,14 +124,14 @@ class Language:
         return whole[:: math.ceil(len(whole) / PROMPTS)]
 
     def _continue(self, subject: Subject) -> list[Array]:
-        count, continuations = len(self._prompts), list[Array]()
-        rows = subject.ports.fixed_batch or count or 1
-        for start in subject.through(range(0, count, rows), "Generating", start=0.8):
-            ids = np.array(self._prompts)[np.arange(start, start + rows).clip(max=count - 1)]
-            plan = self._plan(subject, rows)
-            tokens, _ = subject.call(decoding.decode, plan, ids, np.ones_like(ids), self._new_tokens)
-            continuations += list(tokens)
-        return continuations[:count]
+        def run(chosen: Array) -> list[Array]:
+            ids, plan = np.array(self._prompts)[chosen], self._plan(subject, len(chosen))
+            return [subject.call(decoding.decode, plan, ids, np.ones_like(ids), self._new_tokens)[0]]
+
+        if not self._prompts:
+            return []
+        subject.reach("Generating", 0.8)
+        return list(subject.in_batches(len(self._prompts), run)[0])
 
     def _plan(self, subject: Subject, rows: int) -> decoding.Plan:
         return replace(decoding.plan(subject.ports.model.ir, rows, 1, 1, "Perplexity"), logits=self._output)

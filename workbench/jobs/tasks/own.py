@@ -20,7 +20,7 @@ class Own:
         self._metric, self._data, self._name = metric, data, getattr(metric, "__name__", "score").strip("<>")
 
     def predict(self, subject: Subject) -> dict[str, Array]:
-        subject.progress.report(f"Running {self._name}")
+        subject.reach(f"Running {self._name}", 0)
         result = self._metric(subject.run, self._data)
         named = result if isinstance(result, Mapping) and result else {self._name: result}
         return {str(name): self._figures(name, value) for name, value in named.items()}

@@ -92,17 +92,19 @@ class Subject:
     """It runs in the bench's worker: with the fused kernel where there is one, and without TF32."""
 
     def __init__(self, bench: Bench, ports: Ports, progress: Progress) -> None:
-        self.ports, self.progress, self._bench = ports, progress, bench
+        self.ports, self._progress, self._bench = ports, progress, bench
         self._target = bench.exact(bench.stage(ports.model, progress).best)
-        self._step = progress
+        self._step, self._batch = progress, ports.fixed_batch
 
-    def through(self, items: Sequence[T], activity: str, start: float = 0, end: float = 1) -> Iterator[T]:
-        """The items, with a report of progress before each."""
+    def reach(self, activity: str, fraction: float) -> None:
+        """Report progress. Whatever the worker reports from now on stays at this point."""
+        self._step = self._progress.part(fraction, fraction)
+        self._step.report(activity)
+
+    def through(self, items: Sequence[T], activity: str, end: float = 1) -> Iterator[T]:
         for done, item in enumerate(items):
-            at = start + (end - start) * done / len(items)
-            self._step = self.progress.part(at, at)
             if not done % max(1, len(items) // 100):
-                self._step.report(f"{activity}, {done + 1:,} of {len(items):,}")
+                self.reach(f"{activity}, {done + 1:,} of {len(items):,}", end * done / len(items))
             yield item
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -114,16 +116,29 @@ class Subject:
         return results
 
     def rows(self, inputs: Arrays, outputs: Sequence[str]) -> list[Array]:
-        """These outputs, for any number of rows. A fixed batch is filled up with copies of the last."""
-        count = len(next(iter(inputs.values())))
-        batch, parts = self.ports.fixed_batch or count, []
-        for start in range(0, count, batch):
-            chosen = np.arange(start, start + batch).clip(max=count - 1)
-            parts.append(self.run({name: array[chosen] for name, array in inputs.items()}, outputs))
-        for name, value in parts[0].items():
-            if not isinstance(value, np.ndarray) or value.shape[:1] != (batch,):
-                raise WorkbenchError(f"The output {name!r} does not have one row for each example.")
-        return [_checked(name, np.concatenate([part[name] for part in parts])[:count]) for name in outputs]
+        """These outputs, for any number of rows."""
+
+        def run(chosen: Array) -> list[Array]:
+            results = self.run({name: array[chosen] for name, array in inputs.items()}, outputs)
+            for name, value in results.items():
+                if not isinstance(value, np.ndarray) or value.shape[:1] != chosen.shape:
+                    raise WorkbenchError(f"The output {name!r} does not have one row for each example.")
+            return list(results.values())
+
+        return list(map(_checked, outputs, self.in_batches(len(next(iter(inputs.values()))), run)))
+
+    def in_batches(self, count: int, run: Callable[[Array], list[Array]]) -> list[Array]:
+        """What `run` gives for rows 0 to `count`, joined. A fixed batch is filled with copies of the last."""
+        size = self._batch or count
+        try:
+            parts = [run(np.arange(at, at + size).clip(max=count - 1)) for at in range(0, count, size)]
+        except RunError as error:
+            if self._batch or count == 1:
+                raise
+            self._batch = 1
+            self._bench.note(f"A model took its examples only one at a time. On {count} at once: {error}")
+            return self.in_batches(count, run)
+        return [np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True)]
 
 
 def _checked(name: str, values: Array) -> Array:
