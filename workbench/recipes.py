@@ -24,7 +24,7 @@ PRESETS = {
 }
 
 _Part = tuple[type[Pass], dict[str, str], list[str]]  # a pass, its options as text, and its skip list
-_WORD = r'\s*("(?:[^"\\]|\\.)*"|[^,="]+)\s*'
+_WORD = r'\s*+("(?:[^"\\]|\\.)*"|[^,="]++)\s*+'  # giving spaces back would take cubic time
 _SETTING = re.compile(rf"{_WORD}={_WORD}(?:,|\Z)")
 
 

@@ -68,7 +68,7 @@ class Option:
             if text == as_text(choice).lower():
                 return choice
         if self.takes_numbers and (isinstance(given, numbers.Integral) or text.isascii()) and text.isdigit():
-            number = int(text[:20])
+            number = int(text.lstrip("0")[:20] or 0)
             if (self.minimum or 0) <= number <= (self.maximum or 2**63 - 1):
                 return number
         raise WorkbenchError(f"{self.owner}: {self.name} must be {self.allowed}, not {given!r}.")
