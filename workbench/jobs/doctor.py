@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 
-from workbench.errors import WorkbenchError
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from workbench.errors import RunError, WorkbenchError
 from workbench.jobs.compare import compare
 from workbench.model import load
 from workbench.progress import Progress
 from workbench.runtime import host, providers
 from workbench.runtime.worker import Worker
+
+_PROBE = """<ir_version: 8, opset_import: ["": 17]>
+    probe (float[1, 1, 4, 4] x, float[1, 1, 2, 2] kernel) => (float[1, 1, 3, 3] y) {
+        sums = Conv(x, kernel)  y = MatMul(sums, sums) }"""
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,7 @@ def doctor(progress: Progress) -> list[Finding]:
         for position, name in enumerate(providers.PROVIDERS):
             progress.report(f"Trying {providers.LABELS[name]}", position / (len(providers.PROVIDERS) + 1))
             try:
-                findings.append(Finding(name, True, str(worker.call(host.start, progress, name, 0)[0])))
+                findings.append(Finding(name, True, worker.call(_try_provider, progress, name)))
             except WorkbenchError as error:
                 findings.append(Finding(name, False, str(error)))
     cuda_works = any(finding.works for finding in findings if finding.name == "cuda")
@@ -33,11 +41,38 @@ def doctor(progress: Progress) -> list[Finding]:
     ]
 
 
+def _try_provider(progress: Progress, name: str) -> str:
+    """Run something, since a session starts even where cuDNN is missing or the card is too old."""
+    where, _ = host.start(progress, name, 0)
+    ones = np.ones((1, 1, 4, 4), np.float32)
+    try:
+        session = ort.InferenceSession(
+            onnx.parser.parse_model(_PROBE).SerializeToString(),
+            None,
+            providers.chain(name),
+            enable_fallback=0,
+        )
+        (result,) = session.run(None, {"x": ones, "kernel": ones[..., :2, :2]})
+        fault = None if np.allclose(result, 48) else "gets a convolution and a product wrong"
+    except Exception as error:  # its exceptions share no base class
+        fault = f"cannot run a convolution and a product ({providers.runtime_message(error)})"
+    if fault:
+        raise RunError(f"It starts, but {fault}. {providers.advice(name)}")
+    return str(where)
+
+
 def _try_kernel(progress: Progress) -> Finding:
     layer = load("sample:attention")
-    report = compare(
-        layer, layer.apply("flash-decoding"), provider="cuda", seconds=0.1, progress=progress.part(0.85, 1)
-    )
+    try:
+        report = compare(
+            layer,
+            layer.apply("flash-decoding"),
+            provider="cuda",
+            seconds=0.1,
+            progress=progress.part(0.85, 1),
+        )
+    except WorkbenchError as error:
+        return Finding("fused kernel", False, str(error))
     if not (report.latency and report.latency.fused):
         return Finding("fused kernel", False, " ".join(report.notes))
     return Finding("fused kernel", report.accuracy.verdict == "pass", report.accuracy.reason)

@@ -1,14 +1,17 @@
 """Builds the library, and keeps it and its compiled images in a cache."""
 
+import ctypes
 import hashlib
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 
+from workbench.files import seal
 from workbench.graph import append_call, swiglu_call
 from workbench.graph.flash_call import DOMAIN, KERNEL_NAMES
 from workbench.kernels import toolchain
@@ -44,7 +47,7 @@ def library(
     known; None means all. Raises `KernelUnavailable` where this machine cannot build it.
     """
     if architectures is None:
-        architectures = [toolchain.card_architecture(device)]
+        return _loadable(library([toolchain.card_architecture(device)], variants=variants))
     if not architectures:
         raise KernelUnavailable("Name at least one GPU architecture, such as 80 or 90.")
     if min(architectures) < 80:
@@ -55,12 +58,23 @@ def library(
 
     def build(output: Path) -> None:
         toolchain.c_compiler()  # before the slow part
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if sys.platform == "linux" else None) as pool:
             cubins = list(pool.map(cubin, images))
         link(dict(zip(images, cubins, strict=True)), output)
 
     key = _digest([DEVICE, LAUNCHER], images, C_FLAGS, platform.machine(), platform.libc_ver())
     return _cached(f"libflashdecode-{key}.so", build)
+
+
+def _loadable(path: Path) -> Path:
+    """Find out now, while the portable body can still step in. Some file systems let nothing run."""
+    try:
+        ctypes.CDLL(str(path))
+    except OSError as error:
+        raise KernelUnavailable(
+            f"The fused kernel does not load ({error}). Delete that file, or set WORKBENCH_CACHE elsewhere."
+        ) from error
+    return path
 
 
 def cubin(image: Image) -> Path:
@@ -102,6 +116,7 @@ def _cached(name: str, build: Callable[[Path], None]) -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 build(Path(folder, name))
+                seal([Path(folder, name)], like=path)
                 Path(folder, name).replace(path)
     except OSError as error:
         raise KernelUnavailable(

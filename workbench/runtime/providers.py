@@ -77,6 +77,11 @@ def resolve(name: str) -> str:
     return key
 
 
+def advice(provider: str) -> str:
+    """What the provider needs, and how to install it."""
+    return _WHERE_TO_GET.get(provider, "Install it again: pip install --force-reinstall onnxruntime")
+
+
 def why_only_cpu() -> str:
     """A sentence for the user whom "auto" has left on the CPU."""
     if shutil.which("nvidia-smi"):
