@@ -147,6 +147,8 @@ def serve() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever libraries print must not end up among the replies
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a DLL waits for a read of descriptor 0
 
     def orphaned() -> None:
         if scratch := sys.argv[1]:
@@ -157,7 +159,7 @@ def serve() -> None:
         with contextlib.suppress(BrokenPipeError):  # the calls end too, and that is handled
             _send(replies, reply)
 
-    calls = _read_in_background(sys.stdin.buffer, at_end=orphaned)  # also in mid-run
+    calls = _read_in_background(requests, at_end=orphaned)  # also in mid-run
     progress = Progress(lambda *where: answer(("progress", where)))
     while call := calls.get():
         function, args, kwargs = call
