@@ -49,7 +49,8 @@ def serving(home, *arguments, program=("workbench", "lab")):
         )
     try:
         deadline = time.monotonic() + PATIENCE
-        while not (found := re.search(r"http://localhost:(\d+)\S*token=(\w+)\s", log.read_text())):
+        address = r"http://localhost:(\d+)\S*token=(\w+)\s"
+        while not ((found := re.search(address, log.read_text())) and _listens(int(found[1]))):
             assert process.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
@@ -60,3 +61,9 @@ def serving(home, *arguments, program=("workbench", "lab")):
             process.wait(30)
         except subprocess.TimeoutExpired:
             process.kill()
+
+
+def _listens(port):
+    """Jupyter prints its address a moment before it does."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,82 @@
+"""What a new user does first. `check-wheel` runs this in a clean environment, in a folder of its own."""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import workbench as wb
+
+PACKAGE = Path(wb.__file__).parent
+SERVERS = Path(__file__).parents[1] / "tests" / "browser" / "servers.py"
+
+
+def every_tracked_file_is_installed():
+    assert PACKAGE.is_relative_to(sys.prefix), f"{PACKAGE} is not the installed copy"
+    tracked = Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()
+    missing = [name for name in tracked if not (PACKAGE / name.removeprefix("workbench/")).is_file()]
+    assert not missing, f"The wheel lacks these. List them under package-data in pyproject.toml: {missing}"
+
+
+def optimize_verifies_and_saves():
+    """Its output is redirected, in the encoding that Windows gives a redirected stream."""
+    command = [
+        Path(sys.executable).with_name("workbench"),
+        "optimize",
+        "sample:detector",
+        "-o",
+        "модель.onnx",
+    ]
+    subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert "gather-rewrite" in [one.name for one in wb.Recipe.load("модель.onnx").passes]
+
+
+def the_samples_are_rewritten():
+    from workbench.sample_models import SAMPLES
+
+    for name in SAMPLES:
+        assert any(step.rewritten for step in wb.load(f"sample:{name}").apply("default", "cleanup").steps), (
+            name
+        )
+
+
+def the_widget_measures_and_exports():
+    ui = wb.Workbench("sample:detector")
+    report = ui.run().result()
+    assert report.accuracy.verdict == "pass", report
+    assert report.plot().axes
+    ui.export("exported.onnx")
+    assert wb.session("exported.onnx", "cpu").get_outputs()
+
+
+def lab_serves_the_notebook_and_its_extensions():
+    with runpy.run_path(str(SERVERS))["serving"](Path.cwd(), "sample:detector") as server:
+        notebook = server.ask("contents/workbench-notebooks/workbench.ipynb")
+        assert "Workbench(" in json.dumps(notebook["content"])
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{server.address}/lab?token={server.token}") as reply:
+            page = reply.read().decode()
+        for extension in ("onnx-workbench-start", "anywidget", "@jupyter-widgets/jupyterlab-manager"):
+            assert extension in page, f"JupyterLab does not load {extension}"
+
+
+os.environ.update(
+    {
+        name: str(Path(name).absolute())
+        for name in ("WORKBENCH_HISTORY", "WORKBENCH_CACHE", "WORKBENCH_TRIALS")
+    }
+)
+for check in (
+    every_tracked_file_is_installed,
+    optimize_verifies_and_saves,
+    the_samples_are_rewritten,
+    the_widget_measures_and_exports,
+    lab_serves_the_notebook_and_its_extensions,
+):
+    check()
+    print(f"ok: {check.__name__.replace('_', ' ')}", flush=True)
