@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.tune.simulation import Machine, attention, block, by_name, search
+from workbench.measure.recorded import split_count
 from workbench.reports import tuning
 
 SEEDS = range(4)
@@ -66,6 +67,17 @@ def test_the_count_is_within_3_percent_at_a_third_of_a_sweeps_trials(best):
 def test_a_count_that_only_ties_does_not_replace_auto():
     results = [search(attention(), Machine(by_count(16, auto=1), seed=seed)) for seed in SEEDS]
     assert {by_name(result.best.passes)["flash-decoding"].splits for result in results} == {"auto"}
+
+
+def test_a_count_that_won_by_luck_gives_way_to_auto_among_the_finalists():
+    def time(passes, dims):
+        is_lucky = len(machine.raced) < 4 and split_count(list(map(str, passes.values()))) == 16
+        return 0.5 if not passes else 0.09 if is_lucky else 0.1
+
+    machine, seen = Machine(time), []
+    result = search(attention(), machine, watcher=lambda so_far: seen.append(so_far.best.label))
+    assert "flash-decoding:splits=16" in seen
+    assert result.best.label == "flash-decoding:splits=auto"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -39,7 +39,7 @@ def findings(tuning: Tuning) -> list[str]:
         lines.append(f"Latency{where}: {sentences.latency_sentence(latency)}")
     if any(one.fused and one.before_interval and one.stock_ms > one.before_interval[1] for _, one in runs):
         lines.append(
-            "Without the fused kernel it is slower than the original. To run it so, tune with stock on."
+            "Without the fused kernel it is slower than the original. To tune for that, use --stock."
         )
     if (accuracy := tuning.best.accuracy) and tuning.best.passes:
         lines.append(f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}")

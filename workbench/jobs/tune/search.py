@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from workbench.jobs.tune import sensitivity
 from workbench.jobs.tune.budget import OutOfTime
+from workbench.jobs.tune.contest import EFFORTS, MARGIN, Contest
 from workbench.jobs.tune.entry import Entry, largest_error
 from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.space import (
@@ -20,15 +20,13 @@ from workbench.jobs.tune.space import (
     split_count,
     varied,
 )
-from workbench.jobs.tune.standings import Standings
 from workbench.jobs.tune.track import Track
 from workbench.measure.latency import SESSION_NOISE
 
-EFFORTS = (1, 3, 9)  # the length of each round of the halving
-MARGIN = 0.01  # by which a recipe must be known to lead, to take the place of the best so far
 MOST_CLIMBS, FINALISTS, FINALISTS_WITHIN = 4, 3, 1.1
 MOST_CONFIRMATIONS = 3
 SPLIT_STEPS = (2, 2**0.5)
+_EXACT_STAGE = "Trying each pass and option"
 
 
 class Search:
@@ -36,7 +34,8 @@ class Search:
 
     def __init__(self, track: Track) -> None:
         self._track, self._space, self._budget = track, track.space, track.budget
-        self.standings = Standings(track.original)
+        self._contest = Contest(track)
+        self.standings = self._contest.standings
         self.cut_short: list[str] = []
         self.sensitivities: list[sensitivity.Sensitivity] = []
         self.bought: dict[str, Gain] = {}  # by the pass's text
@@ -56,13 +55,7 @@ class Search:
         if not self.best.is_admitted:
             return
         with budget.keeping(self._time_for_the_end()):
-            is_lossy = bool(self._space.lossy_points({}))
-            with budget.keeping(budget.left * 0.6 * is_lossy), self.stage("Trying each pass and option"):
-                self._climb(self._space.exact_moves(self.best.point))
-                self._refine_splits()
-            if is_lossy:
-                with self.stage("Trying lower precision"):
-                    self._lower_precision()
+            self._explore()
         with budget.keeping(self._time_for_the_end() / 2), self.stage("Timing the finalists"):
             self._final()
         with self.stage("Measuring the winner afresh"):
@@ -75,7 +68,7 @@ class Search:
             for knob, text in self._space.steps(winner.point):
                 if knob in winner.used:
                     without[text] = track.entry(moved(winner.point, (knob, "")))
-            self._duel(winner, (e for e in without.values() if e is not track.original), EFFORTS[1])
+            self._contest.duel(winner, (e for e in without.values() if e is not track.original), EFFORTS[1])
         for text, entry in without.items():
             if entry and (gain := self.standings.over_best(entry)):
                 self.bought[text] = gain.inverse()
@@ -91,6 +84,20 @@ class Search:
     def _time_for_the_end(self) -> float:
         costs, whole = self._budget.costs, self._budget.seconds
         return min(max(0.2 * whole, costs["check"] + 2 * FINALISTS * costs["entry"]), 0.6 * self._budget.left)
+
+    def _explore(self) -> None:
+        """Lower precision gets most of the time, and the exact passes whatever it leaves."""
+        is_finished = False
+        if self._space.lossy_points({}):
+            with self._budget.keeping(0.6 * self._budget.left), self.stage(_EXACT_STAGE):
+                self._climb_exact()
+            is_finished = _EXACT_STAGE not in self.cut_short
+            with self.stage("Trying lower precision"):
+                self._lower_precision()
+        if not is_finished:
+            self.cut_short = [stage for stage in self.cut_short if stage != _EXACT_STAGE]
+            with self.stage(_EXACT_STAGE):
+                self._climb_exact()
 
     def _begin(self) -> None:
         """From all the exact passes. Where they fail together, from as many as pass one after the other."""
@@ -114,20 +121,30 @@ class Search:
             self.standings.leaders.append(entry)
         return not entry.failure
 
+    def _climb_exact(self) -> None:
+        self._climb(self._space.exact_moves(self.best.point))
+        self._refine_splits()
+
     def _climb(self, moves: Sequence[Move]) -> None:
         """After each win, try again the moves that showed promise, and each pass's removal."""
         for _ in range(MOST_CLIMBS):
             holder, tried = self.best, dict[Entry, Move]()
-            ran = self._duel(holder, self._neighbours(holder, moves, tried), EFFORTS[0])
-            gainers = [e for e in self._hopeful(holder, ran) if self._lead(holder, e).speedup > 1 + MARGIN]
+            ran = self._contest.duel(holder, self._neighbours(holder, moves, tried), EFFORTS[0])
+            gainers = [
+                e
+                for e in self._contest.hopeful(holder, ran)
+                if self._contest.lead(holder, e).speedup > 1 + MARGIN
+            ]
             with contextlib.suppress(OutOfTime):  # the best move of each knob, all at once
                 joint = self._track.entry(moved(holder.point, *(tried[e] for e in reversed(gainers))))
-                ran += self._duel(holder, [] if joint in ran else [joint], EFFORTS[0])
-            self._halve(ran)
+                ran += self._contest.duel(holder, [] if joint in ran else [joint], EFFORTS[0])
+            self._contest.halve(ran)
             if self.best is holder:
                 return
             promising = [
-                move for entry, move in tried.items() if self._lead(holder, entry).speedup > 1 + MARGIN
+                move
+                for entry, move in tried.items()
+                if self._contest.lead(holder, entry).speedup > 1 + MARGIN
             ]
             moves = [*promising, *self._space.removals(self.best.point)]
 
@@ -148,29 +165,29 @@ class Search:
             ]
             if not timed:
                 return
-            nearest = holder if holder in timed else min(timed, key=self._time)
-            if self._time(nearest) > step:  # more than any count this near can make up
+            nearest = holder if holder in timed else min(timed, key=self._contest.time)
+            if self._contest.time(nearest) > step:  # more than any count this near can make up
                 return
             count = split_count(nearest.point) or 1
             counts = {max(round(count / step), 1), min(round(count * step), MOST_SPLITS)} - {count}
             moves = [(SPLITS, varied(nearest.point[SPLITS], splits=other)) for other in sorted(counts)]
-            self._contest(self._neighbours(holder, moves, {}))
+            self._contest.hold(self._neighbours(holder, moves, {}))
 
     def _lower_precision(self) -> None:
         track, exact = self._track, self.best
         points = self._space.lossy_points(exact.point)
-        tried = self._duel(exact, map(track.entry, points), EFFORTS[0])
-        tried.sort(key=self._time)
+        tried = self._contest.duel(exact, map(track.entry, points), EFFORTS[0])
+        tried.sort(key=self._contest.time)
         with contextlib.suppress(OutOfTime):  # the fastest are the likeliest to be too coarse
-            for entry in self._hopeful(exact, tried):
+            for entry in self._contest.hopeful(exact, tried):
                 track.admits(entry)
-        self._halve(tried)
+        self._contest.halve(tried)
         halved = next((e for e in tried if FP16 in e.point and QUANTIZE not in e.point), None)
         for entry in tried:
-            if QUANTIZE in entry.point and self._time(entry) < 1 - SESSION_NOISE:
+            if QUANTIZE in entry.point and self._contest.time(entry) < 1 - SESSION_NOISE:
                 has_a_chance = not (halved and FP16 in entry.point) or track.admits(halved)
                 if has_a_chance and not track.admits(entry):
-                    self._contest(self._spared(entry))
+                    self._contest.hold(self._spared(entry))
         self._climb(self._space.quantize_moves(self.best.point))
 
     def _spared(self, entry: Entry) -> Iterator[Entry]:
@@ -206,11 +223,19 @@ class Search:
             entry
             for entry in self._track.entries.values()
             if entry is not holder and entry.passes and entry.runs and not entry.is_out
-            if self._time(entry) < FINALISTS_WITHIN
+            if self._contest.time(entry) < FINALISTS_WITHIN
         ]
-        near.sort(key=self._time)
-        finalists = self._duel(holder, near[: FINALISTS - 1], EFFORTS[-1])
-        self._crown(holder, finalists)
+        near.sort(key=self._contest.time)
+        automatic = None
+        if split_count(holder.point) and self._space.is_free(SPLITS):
+            automatic = self._track.entry(moved(holder.point, (SPLITS, self._space.start[SPLITS])))
+        finalists = self._contest.duel(holder, [automatic, *near[: FINALISTS - 1]], EFFORTS[-1])
+        self._contest.crown(holder, finalists)
+        if self.best is holder and automatic and automatic in finalists:  # which suits other lengths too
+            gain = self._contest.lead(holder, automatic)
+            is_a_tie = gain.speedup > 1 / (1 + SESSION_NOISE) and not self._contest.wins(automatic, holder)
+            if is_a_tie and self._track.admits(automatic):
+                self.standings.leaders.append(automatic)
 
     def _confirm(self) -> None:
         """Where noise hides a likely gain, more rounds are added."""
@@ -221,75 +246,3 @@ class Search:
             gain = standings.confirmed.gain
             if not (gain and gain.verdict == "same" and gain.speedup > 1 + 2 * SESSION_NOISE):
                 return
-
-    def _contest(self, field: Iterable[Entry]) -> None:
-        self._halve(self._duel(self.best, field, EFFORTS[0]))
-
-    def _halve(self, raced: Sequence[Entry]) -> None:
-        """Successive halving. Where a winner fails its check, those that it put out get another turn."""
-        holder = self.best
-        while self.best is holder and (left := self._hopeful(holder, raced)):
-            with contextlib.suppress(OutOfTime):  # then the evidence so far decides
-                for effort in EFFORTS[1:]:
-                    left = self._hopeful(holder, self._duel(holder, left[: (len(left) + 1) // 2], effort))
-                    if not left or (not left[1:] and self._wins(holder, left[0])):
-                        break
-            self._crown(holder, left)
-            if not any(entry.is_out for entry in left):
-                return
-
-    def _crown(self, holder: Entry, entries: Sequence[Entry]) -> None:
-        for entry in self._hopeful(holder, entries):
-            if self._wins(holder, entry) and self._track.admits(entry):
-                self.standings.leaders.append(entry)
-                self._track.changed()
-                return
-
-    def _duel(self, holder: Entry, field: Iterable[Entry | None], effort: int) -> list[Entry]:
-        """Race the field beside the holder, as many at a time as fit. Returns those that ran in time."""
-        track, ran, seen = self._track, list[Entry](), {holder}
-
-        def challengers() -> Iterator[Entry]:
-            for entry in field:
-                if entry and entry not in seen and not entry.is_out:
-                    seen.add(entry)
-                    yield entry
-
-        waiting = challengers()
-        try:
-            while batch := list(itertools.islice(waiting, track.width * track.workers)):
-                workers = min(track.workers, len(batch))
-                for heat in track.races([[holder, *batch[at::workers]] for at in range(workers)], effort):
-                    ran += [entry for entry in heat[1:] if self.standings.record(holder, entry)]
-                track.changed()
-        except OutOfTime:
-            if not ran:
-                raise
-        return ran
-
-    def _hopeful(self, holder: Entry, entries: Iterable[Entry]) -> list[Entry]:
-        """Those that may yet beat the holder, the fastest first."""
-        hopeful = [
-            entry
-            for entry in entries
-            if not entry.is_out and not self._is_lopsided(entry, holder)
-            if self._is_lopsided(holder, entry)
-            or (self._lead(holder, entry).speedup > 1 and self._lead(holder, entry).high > 1 + MARGIN)
-        ]
-        return sorted(hopeful, key=lambda entry: -self._lead(holder, entry).speedup)
-
-    def _wins(self, holder: Entry, entry: Entry) -> bool:
-        margin = SESSION_NOISE if entry.is_lossy else MARGIN  # accuracy is not given away for noise
-        return self._lead(holder, entry).low > 1 + margin or self._is_lopsided(holder, entry)
-
-    def _is_lopsided(self, entry: Entry, other: Entry) -> bool:
-        """No gain at one shape makes up for being slower than the original at another."""
-        return len(self._track.shapes) > 1 and entry.loses_somewhere and not other.loses_somewhere
-
-    def _lead(self, holder: Entry, entry: Entry) -> Gain:
-        return self.standings.duel(holder, entry) or Gain(0.0, 0.0, 0.0)
-
-    def _time(self, entry: Entry) -> float:
-        """As a multiple of the best's."""
-        gain = self.standings.over_best(entry)
-        return 1 / gain.speedup if gain else math.inf

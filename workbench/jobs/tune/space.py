@@ -120,12 +120,13 @@ class Space:
 
     def difference(self, point: Point, used: Collection[str], other: Point, theirs: Collection[str]) -> str:
         """In a few words, how `point` differs from `other`. Of each, only some passes rewrote anything."""
-        changed = [knob for knob in (*self._knobs, *self._families) if point.get(knob) != other.get(knob)]
+        changed = [knob for knob in self._knobs if point.get(knob) != other.get(knob)]
         added = [_brief(knob, point[knob]) for knob in changed if knob in used]
         missing = [knob for knob in changed if knob in theirs and knob not in used]
         if GATHERS in used:
-            added += [family for family in changed if family in self._families and family in other]
-            missing += [family for family in changed if family in self._families and family in point]
+            kept = [family for family in self._families if family in other and GATHERS in theirs]
+            added += [family for family in kept if family not in point]
+            missing += [family for family in self._families if family in point and family not in kept]
         parts = (" + ".join(added), f"without {' or '.join(missing)}" * bool(missing))
         return "; ".join(filter(None, parts))
 
