@@ -1,7 +1,7 @@
 """What it costs to send a trial through Dask, on loopback, and what a real trial costs beside that.
 
 python -m benchmarks.cluster_overhead scheduling    # empty trials, on the CPU
-python -m benchmarks.cluster_overhead sweep         # a real sweep, here and through one worker
+python -m benchmarks.cluster_overhead sweep         # a real sweep through one worker, and from the store
 """
 
 import argparse
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +21,7 @@ import workbench as wb
 from benchmarks.loopback import Loopback
 from workbench.jobs.trials import Measurer, Settings
 
-SPLITS = "flash-decoding:splits=1/2/4/8/16/32"
+SPLITS = "flash-decoding:splits=1/4/16/32"
 LENGTHS = {"past_sequence_length": [1023, 8191]}
 
 
@@ -66,20 +67,22 @@ def scheduling(folder: Path, workers: int) -> None:
         print(f"With {workers} workers, one client gets through {rate:.0f} empty trials a second")
 
 
-def sweep(folder: Path, provider: str) -> None:
-    def run(name: str, scheduler: str | None, fresh: bool = True) -> wb.Sweep:
-        began = time.perf_counter()
-        result = wb.sweep(
-            "sample:decoder", SPLITS, dims=LENGTHS, provider=provider, scheduler=scheduler, fresh=fresh
-        )
-        print(f"{name}: {time.perf_counter() - began:.2f} s for {len(result.trials)} trials, start included")
-        return result
-
+def sweep(folder: Path, provider: str, output: Path | None) -> None:
+    finished: dict[float, float] = {}  # when each share of the trials was first seen to be done
+    progress = wb.Progress(lambda _, done: finished.setdefault(done, time.perf_counter()))
+    arguments: dict[str, Any] = {"dims": LENGTHS, "provider": provider}
     with Loopback(folder) as cluster:
         cluster.add_workers("gpu", options=("--nthreads", "4", "--resources", "GPU=1"))
-        remote = run("Through a Dask worker", cluster.address)
-    print(remote)
-    stored = run("Again, here, from the store", None, fresh=False)
+        began = time.perf_counter()
+        remote = wb.sweep("sample:decoder", SPLITS, scheduler=cluster.address, progress=progress, **arguments)
+    _, first, *later = finished.values()
+    each = statistics.mean(np.diff([first, *later]))
+    print(f"{remote}\nThe first result after {first - began:.1f} s, and then one each {each:.2f} s")
+    began = time.perf_counter()
+    stored = wb.sweep("sample:decoder", SPLITS, **arguments)
+    print(f"Again, without the scheduler, from the store: {time.perf_counter() - began:.2f} s")
+    if output:
+        remote.plot().savefig(output, dpi=200)
     assert [replace(t, notes=(), stored=False) for t in stored.trials] == [
         replace(t, notes=()) for t in remote.trials
     ]
@@ -90,10 +93,11 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=("scheduling", "sweep"))
     parser.add_argument("--provider", default="auto")
     parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--plot", type=Path, help="a file for the heat map of the sweep")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["WORKBENCH_TRIALS"] = f"{scratch}/trials"
         if given.part == "sweep":
-            sweep(Path(scratch), given.provider)
+            sweep(Path(scratch), given.provider, given.plot)
         else:
             scheduling(Path(scratch), given.workers)

@@ -1,7 +1,9 @@
 """The cluster's rules, with a scheduler and workers that run in this process and talk over loopback."""
 
 import contextlib
+import hashlib
 import importlib.metadata
+import os
 import socket
 import subprocess
 import threading
@@ -237,6 +239,17 @@ def test_a_damaged_parcel_is_not_kept(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="damaged"):
         shelf.accept("delivery", label, {"model.onnx": "the checksum of the whole"})
     assert not list(tmp_path.iterdir())
+
+
+def test_the_longest_unused_parcels_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "KEPT_PARCELS", 1)
+    shelf, labels = parcels.Shelf(tmp_path), [parcels.Label(digest, "model") for digest in "abc"]
+    for label in labels:
+        shelf.receive("delivery", "model.onnx", 0, b"")
+        shelf.accept("delivery", label, {"model.onnx": hashlib.sha256().hexdigest()})
+        if label.digest == "a":
+            os.utime(tmp_path / "a", (0, 0))
+    assert list(map(shelf.holds, labels)) == [False, True, True]
 
 
 def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatch):

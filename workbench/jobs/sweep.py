@@ -45,7 +45,10 @@ def sweep(
         for recipe in recipes
     ]
     with Measurer(settings) as measurer:
-        found = tuple(measurer.all(trials, progress))
+        measurer.check(trials)
+        found = tuple(measurer.all(trials, progress, strict=False))  # some options do not suit some sizes
+        if len(measurer.refusals) == len(trials):
+            raise measurer.refusals[0]
         stored = measurer.stored(trials) if overlay else []
     swept = tuple(label for label, sizes in choices.items() if len(sizes) > 1)
     return Sweep(found, swept, tuple(Sweep(runs, swept) for runs in _on_other_devices(stored, found[0])))

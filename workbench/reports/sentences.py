@@ -55,7 +55,7 @@ def dims(sizes: Mapping[str, int]) -> str:
 def where(comparison: Comparison) -> str:
     """The provider, the device and the versions; and that the run is a recording, if it is."""
     environment = comparison.environment
-    if comparison.stored:
+    if comparison.stored and not comparison.recorded:
         return f"Stored from a run of {environment.date} on {environment}"
     return (
         f"Recorded {environment.date} on {environment}"

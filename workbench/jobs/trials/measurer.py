@@ -48,6 +48,7 @@ class Measurer:
         self._verified: dict[object, Comparison] = {}
         self._inputs: dict[object, tuple[object, Inputs]] = {}
         self._makers: dict[Model, InputMaker] = {}
+        self.refusals: list[WorkbenchError] = []  # of the trials that could not be made
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +68,11 @@ class Measurer:
         self, model: Model, passes: Sequence[str | Pass], progress: Progress | None = None
     ) -> Model:
         return self._machine.rewriter(model).apply(flatten(passes), progress or Progress())
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        """Raise for a mistake in their passes' text, sizes or inputs, before anything is measured."""
+        for trial in trials:
+            self._order(trial, fresh=True)
 
     def all(
         self,
@@ -100,6 +106,7 @@ class Measurer:
             except WorkbenchError as error:
                 if strict:
                     raise
+                self.refusals.append(error)
                 passes, where = tuple(map(str, trial.passes)), self.environment(progress)
                 yield position, unmeasured(trial.model, passes, {}, where, str(error))
         if waiting and not fresh:
@@ -210,6 +217,7 @@ class Measurer:
                 elif strict:
                     raise outcome
                 else:
+                    self.refusals.append(outcome)
                     result = order.unmeasured(device.environment, str(outcome))
                 yield positions[index], self._noted(result)
 

@@ -49,11 +49,15 @@ class Link:
         except ImportError as error:
             raise WorkbenchError('A scheduler needs Dask: pip install "onnx-workbench[cluster]"') from error
         self.address = address
+        # In two steps, since one that failed to start and is not closed holds up Python's exit.
+        self._client: Any = distributed.Client.__new__(distributed.Client)
         try:
-            self._client: Any = distributed.Client(  # type: ignore[no-untyped-call]
+            self._client.__init__(
                 address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False
             )
         except Exception as error:  # of sockets, of TLS, and of reading the address and the configuration
+            with contextlib.suppress(AttributeError):  # it did not get that far
+                self.close()
             raise WorkbenchError(
                 f"Cannot reach the Dask scheduler at {address}: {_cause(error, address)}"
             ) from error
@@ -143,7 +147,7 @@ def _cause(error: BaseException, address: str) -> str:
         return f"{str(error).rstrip('.')}. An address looks like tcp://HOST:8786."
     if isinstance(error, ConnectionRefusedError):
         return "nothing listens there."
-    if isinstance(error, TimeoutError) or "Stream is closed" in str(error):
+    if isinstance(error, TimeoutError | ConnectionResetError) or "Stream is closed" in str(error):
         scheme = (
             "and does it accept this certificate" if address.startswith("tls:") else "or does it want tls://"
         )

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +21,7 @@ from workbench.model import Model, Origin
 from workbench.runtime.stored import Stored
 
 CHUNK_BYTES = 8 << 20  # Dask warns of a task above 10 MB
-KEPT_PARCELS = 16
+KEPT_PARCELS, KEPT_SECONDS = 16, 600  # and more while they are this fresh, as one race may need them all
 _MODEL, _ARRAYS = "model.onnx", "inputs.arrays"
 
 
@@ -112,7 +113,8 @@ class Shelf:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         for old in sorted(self._folder.iterdir(), key=os.path.getmtime)[:-KEPT_PARCELS]:
-            shutil.rmtree(old, ignore_errors=True)
+            if old.stat().st_mtime < time.time() - KEPT_SECONDS:
+                shutil.rmtree(old, ignore_errors=True)
         self._opened = {label: content for label, content in self._opened.items() if self.holds(label)}
 
     def open(self, label: Label) -> Model | Inputs:
