@@ -250,6 +250,17 @@ def test_an_original_that_does_not_run_is_beaten_by_a_recipe_that_does():
     assert "which the original does not" in repr(result)
 
 
+def test_an_original_that_is_computed_wrongly_is_no_rival():
+    result = search(attention(), Machine(lambda p, _: 1.5 if p else 1, lambda passes: 0.0 if passes else 0.7))
+    assert (result.verified, result.trials[1].label, result.trials[1].outcome) == (
+        True,
+        "the original",
+        "inaccurate",
+    )
+    assert "× slower" in tuning.headline(result)
+    assert "The original fails its own check" in repr(result)
+
+
 def test_where_nothing_runs_nothing_is_verified():
     result = search(attention(), Machine(lambda passes, dims: None))
     assert not result.verified

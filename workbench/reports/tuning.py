@@ -23,9 +23,10 @@ def headline(tuning: Tuning) -> str:
     if not tuning.verified:
         return f"Nothing could be verified. {best.accuracy.reason}"
     if best.passes:
-        mean = f" in the geometric mean of {len(tuning.shapes)} shapes" * (len(tuning.shapes) > 1)
-        gain = f"{best.speedup:.2f}× faster{mean}" if best.speedup else _change(None, None)
-        return f"The best recipe is {best.label}: {gain}."
+        mean = f" in the geometric mean of {len(tuning.shapes)} shapes" * bool(
+            tuning.shapes[1:] and best.speedup
+        )
+        return f"The best recipe is {best.label}: {_change(best.speedup, best.interval, briefly=True)}{mean}."
     if len(tuning.trials) == 1:
         return "No rewrite was tried, so the recipe is empty and the model stays as it is."
     return "No rewrite that was tried is both accurate and clearly faster, so the recipe is empty."
@@ -148,9 +149,9 @@ def _sensitivity_table(tuning: Tuning) -> Table:
     return Table(["layers", "weights", "error with only these quantised"], rows)
 
 
-def _change(speedup: float | None, interval: tuple[float, float] | None) -> str:
+def _change(speedup: float | None, interval: tuple[float, float] | None, briefly: bool = False) -> str:
     if not (speedup and interval):
         return "it runs, which the original does not"
     low, high = interval
     words = f"{speedup:.2f}× faster" if low > 1 else f"{1 / speedup:.2f}× slower" if high < 1 else None
-    return f"{words or 'no measurable change'} ({low:.2f} to {high:.2f})"
+    return (words or "no measurable change") + f" ({low:.2f} to {high:.2f})" * (not briefly)

@@ -132,6 +132,10 @@ def _objective(runs: Sequence[Comparison], stock: bool) -> str:
 def _notes(search: Search, track: Track, winner: Entry, finished: bool) -> tuple[str, ...]:
     notes = [*track.notes, *(track.checked_on.notes if track.checked_on else ())]
     notes += (note for run in search.standings.measured.runs for note in run.notes if winner.passes)
+    if winner.passes and track.original.is_out and track.original.accuracy:
+        notes.append(
+            f"The original fails its own check here, so it was no rival. {track.original.accuracy.reason}"
+        )
     if search.cut_short:
         stages = ", ".join(stage[0].lower() + stage[1:] for stage in dict.fromkeys(search.cut_short))
         notes.append(f"The time budget cut short: {stages}. More time may find more.")

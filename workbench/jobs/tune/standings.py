@@ -26,9 +26,9 @@ class Standings:
 
     @property
     def winner(self) -> Entry:
-        """The best, unless the original runs and is not clearly slower."""
+        """The best, unless the original runs, is right, and is not clearly slower."""
         measured = self.measured
-        if gain := measured.gain:
+        if (gain := measured.gain) and not self.original.is_out:
             return self.best if gain.verdict == "faster" and not measured.loses_somewhere else self.original
         return self.best if measured.runs else self.original
 
