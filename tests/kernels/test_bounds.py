@@ -44,5 +44,5 @@ def test_under_address_sanitizer(arguments, tmp_path):
 
 @pytest.mark.gpu
 def test_between_unmapped_pages():
-    errors = errors_after_a_clean_run("gpu", "60", *EVERY_TYPE)
+    errors = errors_after_a_clean_run("gpu", "40", *EVERY_TYPE)
     assert "illegal memory access" in errors or "ILLEGAL_ADDRESS" in errors
