@@ -1,34 +1,33 @@
-"""Run the lessons on a GPU, and keep their runs there for readers who have none.
+"""Make the lessons' runs on a GPU, and keep them for readers who have none.
 
     python -m benchmarks.record_lessons [NUMBER]... [--output notebooks/recorded]
 
-Run it again when a lesson's GPU cells, one of their passes or the kernel changes.
+It runs the notebooks' own cells: those tagged `record`, which are the GPU's and what they need.
+Run it again when one of those, a pass that they use or the kernel changes.
 """
 
 import argparse
-import tempfile
+import contextlib
+import io
 import time
 from pathlib import Path
 
 import nbformat
-from nbclient import NotebookClient
 
 from workbench import notebooks
 from workbench.lessons import GPU
 
 
 def record(lesson, target):
-    """The errors of its cells. What was measured is kept all the same, since GPU time is dear."""
-    notebook = nbformat.read(lesson, as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(f"gpu.save({str(target.absolute())!r})"))
-    with tempfile.TemporaryDirectory() as folder:
-        NotebookClient(notebook, allow_errors=True).execute(cwd=folder)
-    widgets = notebook.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"].values()
-    holders = [*notebook.cells, *(widget["state"] for widget in widgets)]
-    outputs = (output for holder in holders for output in holder.get("outputs", ()))
-    return [
-        f"{output['ename']}: {output['evalue']}" for output in outputs if output["output_type"] == "error"
-    ]
+    names = {"__name__": __name__}
+    for cell in nbformat.read(lesson, as_version=4).cells:
+        if "record" in cell.metadata.get("tags", ()):
+            began = time.monotonic()
+            with contextlib.redirect_stdout(io.StringIO()):
+                exec(cell.source, names)
+            if "gpu." in cell.source:
+                names["gpu"].save(target)
+                print(f"{lesson.stem}, {cell.id}: {time.monotonic() - began:.0f} s", flush=True)
 
 
 def main():
@@ -38,14 +37,9 @@ def main():
     arguments = parser.parse_args()
     if not (gpu := GPU()).live:
         raise SystemExit(gpu)
-    failed = False
     for number in arguments.numbers:
         for lesson in sorted(Path(notebooks.__file__).parent.glob(f"{number}-*.ipynb")):
-            began = time.monotonic()
-            errors = record(lesson, arguments.output / f"{lesson.stem}.jsonl")
-            print(f"{lesson.name}: {time.monotonic() - began:.0f} s", *errors, sep="\n  ", flush=True)
-            failed |= bool(errors)
-    raise SystemExit(failed)
+            record(lesson, arguments.output / f"{lesson.stem}.jsonl")
 
 
 if __name__ == "__main__":

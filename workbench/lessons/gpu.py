@@ -1,6 +1,8 @@
 """The lessons' GPU runs: measured live where CUDA works, and otherwise replayed from recordings."""
 
+import atexit
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -15,15 +17,15 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path, write_text
 from workbench.graph import walk
 from workbench.jobs.bench import Bench
-from workbench.jobs.compare import compare
 from workbench.jobs.contexts import memory_rate
 from workbench.jobs.profile import profile
-from workbench.jobs.sweep import sweep
+from workbench.jobs.trials import Measurer, Settings, Trial
 from workbench.measure.profiles import Profile
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes import BUILT_IN
 from workbench.progress import Progress
+from workbench.recipes import expand_sweep
 from workbench.runtime import host, providers
 from workbench.runtime.environment import Environment
 
@@ -61,20 +63,20 @@ class GPU:
         return Card(environment, stored["multiprocessors"], stored["bytes_per_second"], not self.live)
 
     def compare(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Comparison:
+        trial = Trial(before, after=after, dims=dims, seconds=SECONDS)
         stored = self._result(
             ["compare", _identity(before), _identity(after), dims],
-            lambda: compare(before, after, provider=PROVIDER, dims=dims, seconds=SECONDS).to_dict(),
+            lambda: _measurer(PROVIDER).all([trial])[0].to_dict(),
         )
         return replace(Comparison.from_dict(stored), recorded=not self.live)
 
     def sweep(self, model: Model, passes: str, dims: Mapping[str, int] | None = None) -> Sweep:
+        trials = [Trial(model, recipe, dims, seconds=SECONDS) for recipe in expand_sweep(passes)]
         stored = self._result(
             ["sweep", _identity(model), passes, dims],
-            lambda: sweep(model, passes, provider=PROVIDER, dims=dims, seconds=SECONDS, fresh=True).to_dict(),
+            lambda: Sweep(tuple(_measurer(PROVIDER).all(trials))).to_dict(),
         )
-        return Sweep(
-            tuple(replace(trial, recorded=not self.live) for trial in Sweep.from_dict(stored).trials)
-        )
+        return Sweep(tuple(replace(one, recorded=not self.live) for one in Sweep.from_dict(stored).trials))
 
     def profile(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Profile:
         stored = self._result(
@@ -112,6 +114,14 @@ class GPU:
 
 def _cuda_works() -> bool:
     return providers.trouble(PROVIDER) is None and host.has_events(PROVIDER)
+
+
+@functools.cache
+def _measurer(provider: str) -> Measurer:
+    """One for the notebook's life, since starting CUDA takes longer than a lesson's runs."""
+    measurer = Measurer(Settings(provider), remember=False)
+    atexit.register(measurer.__exit__)
+    return measurer
 
 
 def _identity(model: Model) -> list[str]:

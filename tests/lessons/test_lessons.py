@@ -1,0 +1,97 @@
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell, new_notebook
+
+from workbench.cli.lab import copy_notebooks
+
+ROOT = Path(__file__).parents[2]
+NOTEBOOKS = ROOT / "notebooks"
+LESSONS = sorted(NOTEBOOKS.glob("[0-9]*.ipynb"))
+TO_RUN = [
+    pytest.param(p, id=p.stem, marks=[pytest.mark.hub] * ("hf://" in p.read_text("utf-8"))) for p in LESSONS
+]
+READER = f"import runpy\n_reader = runpy.run_path({str(Path(__file__).with_name('reader.py'))!r})['Reader']()"
+WIDGET_IS_WELL = "if 'ui' in globals():\n    ui.wait(120)\n    assert ui.model.steps"
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def tagged(notebook, tag):
+    (cell,) = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", ()))
+    return cell
+
+
+def shown(cells):
+    return json.dumps([cell.get("outputs") for cell in cells], ensure_ascii=False)
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """In a kernel of its own. Then the controls are played with."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "WORKBENCH_HISTORY"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+
+    def run(cells, then=()):
+        played = map(new_code_cell, (WIDGET_IS_WELL, "_reader.play()"))
+        notebook = new_notebook(cells=[new_code_cell(READER), *cells, *played, *then])
+        return NotebookClient(notebook, timeout=600, startup_timeout=300).execute(cwd=tmp_path)
+
+    return run
+
+
+@pytest.mark.parametrize("path", TO_RUN)
+def test_a_lesson_runs_on_a_laptop_and_its_exercise_can_be_solved(path, execute, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    lesson = read(path)
+    (solution,) = re.findall(r"```python\n(.*?)```", tagged(lesson, "solution").source, re.DOTALL)
+    done = execute(lesson.cells, then=map(new_code_cell, (solution, tagged(lesson, "check").source)))
+    assert "Not yet." in shown([tagged(done, "check")])
+    assert "Solved." in shown(done.cells[-1:])
+    assert "are recordings" in shown(done.cells)
+    assert '"stderr"' not in shown(done.cells)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("path", TO_RUN)
+def test_a_lesson_measures_live_on_a_gpu(path, execute):
+    outputs = shown(execute(read(path).cells).cells)
+    assert ("measured live" in outputs, "Recorded" in outputs) == (True, False)
+
+
+def test_an_error_under_a_slider_is_noticed(execute):
+    cell = "from workbench.lessons import show, sliders\nsliders(n=[1, 0])(lambda n: show(1 / n))"
+    with pytest.raises(CellExecutionError, match="ZeroDivisionError"):
+        execute([new_code_cell(cell)])
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_a_lesson_is_stored_without_results(path):
+    lesson = read(path)
+    nbformat.validate(lesson)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in lesson.cells)
+    prose = "\n".join(cell.source for cell in lesson.cells if cell.cell_type == "markdown")
+    assert re.findall(r"\d\s*(?:µs|ms|×|%|times|[GT]B)", prose) == []
+    assert [link for link in re.findall(r"\]\((.*?)\)", prose) if not (NOTEBOOKS / link).exists()] == []
+    code = "\n".join(cell.source for cell in lesson.cells if cell.cell_type == "code")
+    assert code.count("predict(") == code.count(".reveal(") > 0
+
+
+def test_the_user_gets_every_lesson_and_is_pointed_to_it(tmp_path):
+    copy_notebooks(tmp_path)
+    start, manual = (
+        path.read_text("utf-8") for path in (tmp_path / "workbench.ipynb", ROOT / "docs/lessons.md")
+    )
+    assert len(LESSONS) == 7
+    for lesson in LESSONS:
+        assert (tmp_path / lesson.name).read_bytes() == lesson.read_bytes()
+        assert f"({lesson.name})" in start
+        assert lesson.name in manual
