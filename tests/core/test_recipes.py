@@ -119,3 +119,11 @@ def test_a_preset_goes_wherever_a_pass_does():
         wb.Recipe.load(f"default:splits={n}").passes for n in (1, 2)
     ]
     assert len(wb.Recipe.load("default:" + "skip=a_node," * 50).passes[0].skip) == 50
+
+
+def test_keys_in_any_letter_case_but_a_models_own_names():
+    recipe = wb.Recipe.from_text(
+        'VERSION = 1\nPasses = ["STATIC-CACHE:Max-Length=64,SKIP=A", "Fix-Dims:N=2"]'
+    )
+    assert recipe.passes == (wb.StaticCache(max_length=64, skip=["A"]), wb.FixDims(N=2))
+    assert wb.Recipe(["DEFAULT:SPLITS=4"]) == wb.Recipe(["default:splits=4"])

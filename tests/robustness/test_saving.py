@@ -14,6 +14,7 @@ import workbench as wb
 from tests.helpers import run
 from tests.robustness import interrupted_saves
 from tests.robustness.interrupted_saves import NEW, OLD, scaling
+from workbench.graph.mapping import map_external_data
 
 PAIR = ["model.onnx", "model.onnx.data"]
 FORMS = ["inline-inline", "inline-apart", "apart-inline", "apart-apart"]
@@ -137,3 +138,15 @@ def test_a_snapshot_outlives_the_removal_of_its_data_file(tmp_path):
     model.save(path, external_data=False)
     assert names(tmp_path) == PAIR[:1]
     assert run(model, x=np.ones(4096, np.float32))[0][0] == OLD**2
+
+
+def test_a_load_that_a_save_overtakes_does_not_mix_the_two(tmp_path, monkeypatch):
+    path, new = scaling(OLD).save(tmp_path / "model.onnx", external_data=True), scaling(NEW)
+
+    def overtaken(model, source):
+        new.save(path, external_data=True)
+        return map_external_data(model, source)
+
+    monkeypatch.setattr("workbench.graph.reading.map_external_data", overtaken)
+    with pytest.raises(wb.WorkbenchError, match="replaced while it was being read"):
+        wb.load(path)

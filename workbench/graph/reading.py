@@ -1,6 +1,7 @@
 """Reading a model file, or saying in one sentence why it is none."""
 
 import mmap
+import os
 import re
 from pathlib import Path
 
@@ -37,8 +38,12 @@ _OTHER_FORMATS = (  # how each starts
 def read_file(path: Path) -> tuple[ir.Model, list[MappedFile]]:
     """The model, and the external data files that its weights are mapped from."""
     try:
+        opened = path.stat()
         model = _checked(_parse(path), str(path))
-        return model, map_external_data(model, path)
+        mapped = map_external_data(model, path)
+        if mapped and not os.path.samestat(opened, path.stat()):  # the weights may be its successor's
+            raise WorkbenchError(f"{path} was replaced while it was being read. Load it again.")
+        return model, mapped
     except OSError as error:
         raise WorkbenchError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
