@@ -15,6 +15,7 @@ from workbench.measure.results import Comparison
 from workbench.measure.tolerance import FLOAT32
 
 _ALIKE = (1 + SESSION_NOISE, 1.1, 1.01)  # latencies, errors and sizes within these factors are a tie
+_NO_SIZE = 4096  # so few bytes are shapes and scalars, not weights
 
 
 def front(standings: Standings, track: Track, hoping: bool = False) -> list[Entry]:
@@ -27,10 +28,9 @@ def front(standings: Standings, track: Track, hoping: bool = False) -> list[Entr
         error = largest_error(entry.accuracy) if entry.accuracy else 0.0 if hoping else None
         if (time := standings.milliseconds(entry)) is None or error is None:
             continue
-        if not entry.is_out:  # a lead over the winner that did not hold up is none
-            places[entry] = max(time, fastest), max(error, rounding), entry.size
-        elif entry.is_lossy and error < 1:  # which all zeros would score
-            places[entry] = time, max(error, rounding), entry.size
+        if not entry.is_out or (entry.is_lossy and error < 1):  # which all zeros would score
+            time = time if entry.is_out else max(time, fastest)  # a lead that did not hold up is none
+            places[entry] = time, max(error, rounding), max(entry.size, _NO_SIZE)
 
     def covers(one: Entry, other: Entry) -> bool:
         return all(a <= b * alike for a, b, alike in zip(places[one], places[other], _ALIKE, strict=True))
