@@ -1,5 +1,6 @@
 import csv
 import json
+import platform
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,6 +87,20 @@ def test_a_bad_model_costs_only_its_own_rows(capsys):
     assert to_png(result.plot(), dpi=20)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there does the division trap")
+def test_a_model_that_kills_its_process_costs_only_its_own_row():
+    text = """t (float[b,32,128] x0) => (float[b,32,128] y) {
+        rank = Size(x0)  one = Div(rank, rank)  minus = Neg(one)  trap = Div(lowest, minus)
+        factor = Cast<to=1>(trap)  y = Mul(x0, factor) }"""
+    parse(text, lowest=np.int64(-(2**63))).save("fatal.onnx"), turning(0).save("net.onnx")
+    Path("s.toml").write_text(
+        "tests = [{name = 'fatal', model = 'net.onnx', after = 'fatal.onnx'}, 'net.onnx']"
+    )
+    fatal, net = wb.suite("s.toml", provider="cpu", seconds=0.01).rows
+    assert (fatal.verdict, net.verdict) == ("error", "pass")
+    assert "SIGFPE" in fatal.reason
+
+
 @pytest.mark.usefixtures("in_process")
 def test_a_fault_in_a_pass_costs_only_its_own_row(monkeypatch):
     monkeypatch.setattr(wb.Fuse, "run", lambda *_: 1 / 0)
@@ -101,6 +116,10 @@ def test_a_gain_is_no_regression():
     turning(300).save("slow.onnx"), turning(0).save("quick.onnx")
     Path("s.toml").write_text("[[test]]\nmodel = 'slow.onnx'\nafter = 'quick.onnx'")
     assert main(["suite", "s.toml", "--provider", "cpu", "--seconds", "0.05"]) == 0
+    earlier = wb.Suite("s", (row(1, 1),))
+    result = wb.suite("s.toml", earlier, provider="cpu", seconds=0.01)
+    assert (result.verdict, result.rows[0].flag) == ("pass", "new")
+    assert "In the baseline, but not in this run: m, batch 4." in result.notes
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ class Language:
         if continued:
             in_step = np.mean([np.cumprod(old == new) for _, old, new in continued])
             scores.append(Score("greedy agreement", 100.0, 100 * float(in_step), "%"))
-            method += f" Greedy: {self._new_tokens} tokens after each of {len(continued)} prompts."
+            method += f" Greedy agreement is over {len(continued)} × {self._new_tokens} new tokens."
         changes = tuple(Change(*map(self._text, one)) for one in continued if (one[1] != one[2]).any())
         logs = losses.curve()
         curve = Curve(logs.counts, tuple(map(_exp, logs.before)), tuple(map(_exp, logs.after)))
