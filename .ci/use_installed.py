@@ -11,7 +11,7 @@ from pathlib import Path
 import workbench as wb
 
 PACKAGE = Path(wb.__file__).parent
-SERVERS = Path(__file__).parents[1] / "tests" / "browser" / "servers.py"
+TESTS = Path(__file__).parents[1] / "tests"
 
 
 def every_tracked_file_is_installed():
@@ -22,18 +22,11 @@ def every_tracked_file_is_installed():
 
 
 def optimize_verifies_and_saves():
-    """Its output is redirected, in the encoding that Windows gives a redirected stream."""
-    command = [
-        Path(sys.executable).with_name("workbench"),
-        "optimize",
-        "sample:detector",
-        "-o",
-        "модель.onnx",
-    ]
-    subprocess.run(
-        command, check=True, stdout=subprocess.PIPE, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
-    )
-    assert "gather-rewrite" in [one.name for one in wb.Recipe.load("модель.onnx").passes]
+    """Under the imitation of Windows, with the encoding that it gives to redirected output."""
+    windows = {"PYTHONPATH": str(TESTS / "portability" / "like_windows"), "PYTHONIOENCODING": "cp1252"}
+    command = [Path(sys.executable).with_name("workbench"), "optimize", "sample:detector", "-o", "файл.onnx"]
+    subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | windows)
+    assert "gather-rewrite" in [one.name for one in wb.Recipe.load("файл.onnx").passes]
 
 
 def the_samples_are_rewritten():
@@ -55,7 +48,9 @@ def the_widget_measures_and_exports():
 
 
 def lab_serves_the_notebook_and_its_extensions():
-    with runpy.run_path(str(SERVERS))["serving"](Path.cwd(), "sample:detector") as server:
+    with runpy.run_path(str(TESTS / "browser" / "servers.py"))["serving"](
+        Path.cwd(), "sample:detector"
+    ) as server:
         notebook = server.ask("contents/workbench-notebooks/workbench.ipynb")
         assert "Workbench(" in json.dumps(notebook["content"])
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

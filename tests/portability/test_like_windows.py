@@ -12,7 +12,8 @@ import workbench as wb
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the imitation reads /proc")
 
 SMALL = "--dim past_sequence_length=8"
-OTHER_COMMANDS = [
+COMMANDS = [
+    f"optimize m.onnx -o m.onnx {SMALL}",
     "doctor",
     "inspect m.onnx",
     f"compare m.onnx m.onnx {SMALL} --seconds 0.1",
@@ -44,13 +45,8 @@ def test_the_imitation_keeps_an_open_file(python):
     assert "being used" in python("-c", "import os; file = open('m.onnx', 'rb'); os.remove('m.onnx')").stderr
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        f"optimize m.onnx -o m.onnx {SMALL}",
-        *(pytest.param(c, marks=pytest.mark.slow) for c in OTHER_COMMANDS),
-    ],
-)
+@pytest.mark.slow  # .ci/check-wheel runs one command in this way
+@pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_works_and_leaves_nothing_behind(python, tmp_path, line):
     done = python("-m", "workbench", *line.split())
     assert done.returncode == 0, done.stderr
