@@ -7,6 +7,7 @@ Each try writes both models anew and opens new sessions. The exit status is 1 be
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def main():
                 hits, ratios = sum(one.verdict == right for one in tries), [1 / one.speedup for one in tries]
                 cells += [f"{hits} of {len(tries)}", f"{min(ratios):.3f} to {max(ratios):.3f}"]
                 is_reliable &= hits >= 0.95 * len(tries)
+                print(f"{name}, {right}: {cells[-2]}, {cells[-1]}", file=sys.stderr, flush=True)
                 rounds[f"{name}, {right}"] = [one.rounds_ms for one in tries]
                 if arguments.rounds:
                     arguments.rounds.write_text(json.dumps(rounds))

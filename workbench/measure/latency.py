@@ -1,5 +1,6 @@
 """From rounds of timings to medians, intervals and a verdict."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from workbench.runtime.host import Timing
+from workbench.runtime.rounds import by_sitting, log_ratios
 
 CONFIDENCE = 0.95
 SESSION_NOISE = (
@@ -66,9 +68,14 @@ def summarize(before: Timing | None, after: Timing, stock: Timing | None, method
 
 def between(before: Sequence[float], after: Sequence[float]) -> tuple[float, Interval, Verdict]:
     """The speed-up from two models' rounds, its interval, and the verdict."""
-    low, high = _interval(_bootstrap(before) / _bootstrap(after))
+    if found := by_sitting(before, after):
+        middle, reach = found[0], math.hypot(found[1], math.log(1 + SESSION_NOISE))
+        low, high = math.exp(middle - reach), math.exp(middle + reach)
+    else:
+        low, high = _interval(np.exp(_bootstrap(log_ratios(before, after).tolist())))
+        low, high = low / (1 + SESSION_NOISE), high * (1 + SESSION_NOISE)
     speedup = float(np.median(before) / np.median(after))
-    low, high = min(low, speedup) / (1 + SESSION_NOISE), max(high, speedup) * (1 + SESSION_NOISE)
+    low, high = min(low, speedup * 0.999), max(high, speedup * 1.001)  # the medians are not paired
     return speedup, (low, high), "faster" if low > 1 else "slower" if high < 1 else "same"
 
 
@@ -96,11 +103,11 @@ def _resampled(timing: Timing) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     return _bootstrap(timing.rounds_ms)
 
 
-def _bootstrap(rounds_ms: Sequence[float]) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
-    """Bootstrap medians. The seed is fixed, so timings that took turns are resampled in pairs."""
-    rounds = len(rounds_ms)
+def _bootstrap(samples: Sequence[float]) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    """Bootstrap medians, from a fixed seed."""
+    rounds = len(samples)
     draws = np.random.default_rng(0).integers(rounds, size=(4000, rounds))
-    return np.asarray(np.median(np.array(rounds_ms)[draws], axis=1))
+    return np.asarray(np.median(np.array(samples)[draws], axis=1))
 
 
 def _interval(estimates: np.ndarray[tuple[int], np.dtype[np.float64]]) -> Interval:

@@ -91,9 +91,8 @@ def _take_turns(
         if (done := max(turn / most, min(turn / MIN_RUNS, spent))) >= 1:
             break
         progress.report("Profiling", done)
-        for offset in range(len(clocks)):
-            index = (turn + offset) % len(clocks)
-            times[index].append(clocks[index]())
+        for clock, own in zip(clocks, times, strict=True):
+            own.append(clock())
     return times
 
 

@@ -14,12 +14,15 @@ from workbench.errors import RunError
 from workbench.progress import Progress
 from workbench.runtime import environment, providers, tensors
 from workbench.runtime.binding import Binding
+from workbench.runtime.rounds import FEWEST_SITTINGS, ROUNDS_PER_SITTING, is_plain, is_settled
 from workbench.runtime.sessions import Target, device_id
 from workbench.runtime.stored import Stored
 from workbench.runtime.tensors import Feed
 
-MIN_ROUNDS, MAX_ROUNDS, RUNS_PER_ROUND = 7, 60, 5
+MIN_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS, RUNS_PER_ROUND = 7, 60, 240, 5
 SHORT_RUN_MS = 5  # longer runs are steady enough to go once a round
+LONG_RUN_MS = 50  # longer runs hardly notice what the last model left in the caches
+_opening_seconds: dict[Target, float] = {}
 _sessions: dict[Target, ort.InferenceSession] = {}
 
 
@@ -72,7 +75,9 @@ def opened(target: Target) -> ort.InferenceSession:
 
             stream = cuda.stream(device_id(target.provider_options))
             on_our_stream = target.with_options(user_compute_stream=str(stream))
+        began = time.perf_counter()
         _sessions[target] = on_our_stream.open(timing_options())
+        _opening_seconds[target] = time.perf_counter() - began
     return _sessions[target]
 
 
@@ -83,30 +88,61 @@ def has_events(provider: str) -> bool:
 def time_in_turns(
     progress: Progress, runs: Sequence[tuple[Target, Stored]], seconds: float, events: bool
 ) -> list[Timing]:
-    """Time the targets in rotating order, so that a drift in the machine's speed hits all alike.
+    """Time the targets in turn, so that a drift in the machine's speed hits all alike.
 
-    With `events`, each is captured as a CUDA graph and timed on the device.
+    On the CPU two sessions of one file can differ steadily by 10%, with where their memory lies. So where
+    time allows they are opened anew for each sitting. With `events`, each target is captured as a CUDA
+    graph and timed on the device.
     """
     with as_run_error():
         clocks = [_clock(target, feed.read(), events) for target, feed in runs]
         progress.report("Warming up")
         slowest = max(min(clock() for _ in range(3)) for clock in clocks)
-        repeats = RUNS_PER_ROUND if slowest < SHORT_RUN_MS else 1
+        opening = sum(_opening_seconds[target] for target in {target for target, _ in runs})
+        sitting = opening + 2 * ROUNDS_PER_SITTING * len(runs) * slowest / 1e3
+        may_reopen = runs[0][0].provider == "cpu" and sitting * FEWEST_SITTINGS <= seconds
         rounds: list[list[float]] = [[] for _ in clocks]
         began = time.perf_counter()
-        for turn in range(MAX_ROUNDS):
-            done = max(turn / MAX_ROUNDS, min(turn / MIN_ROUNDS, (time.perf_counter() - began) / seconds))
-            if done >= 1:
+        for turn in range(MOST_ROUNDS):
+            spent = (time.perf_counter() - began) / seconds
+            if (done := max(turn / MOST_ROUNDS, min(turn / MIN_ROUNDS, spent))) >= 1:
                 break
             progress.report("Timing", done)
-            for offset in range(len(clocks)):
-                index = (turn + offset) % len(clocks)
-                rounds[index].append(sorted(clocks[index]() for _ in range(repeats))[repeats // 2])
+            if turn and turn % ROUNDS_PER_SITTING == 0:
+                if turn >= USUAL_ROUNDS and all(is_settled(rounds[0], other) for other in rounds[1:]):
+                    break
+                if may_reopen and not all(is_plain(rounds[0], other) for other in rounds[1:]):
+                    clocks.clear()
+                    clocks = _reopened(runs, first=turn // ROUNDS_PER_SITTING)
+            for position, times in enumerate(rounds):
+                times.append(_round(clocks[position], slowest))
     timings = [Timing(tuple(times), *_placement(t)) for times, (t, _) in zip(rounds, runs, strict=True)]
     for target, _ in runs:
         if target.replays_graph:  # its graph holds the addresses of buffers that are about to go
             _sessions.pop(target, None)
     return timings
+
+
+def _round(clock: Callable[[], float], slowest_ms: float) -> float:
+    """The first run after another model's finds cold caches and sleeping threads, and must not count."""
+    if slowest_ms < SHORT_RUN_MS:
+        return sorted(clock() for _ in range(RUNS_PER_ROUND))[RUNS_PER_ROUND // 2]
+    if slowest_ms < LONG_RUN_MS:
+        clock()
+    return clock()
+
+
+def _reopened(runs: Sequence[tuple[Target, Stored]], first: int) -> list[Callable[[], float]]:
+    """New sessions. They are opened in another order each time, and so swap the memory that they get."""
+    targets = [target for target, _ in runs]
+    for target in targets:
+        _sessions.pop(target, None)
+    for offset in range(len(targets)):
+        opened(targets[(first + offset) % len(targets)])
+    clocks = [_clock(target, feed.read(), False) for target, feed in runs]
+    for clock in clocks * 2:  # the second run settles the memory plan
+        clock()
+    return clocks
 
 
 def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:

@@ -1,0 +1,41 @@
+"""Comparing two series of timings that took turns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+ROUNDS_PER_SITTING = 6  # sessions may be opened anew between sittings
+FEWEST_SITTINGS = 4
+PRECISE = 0.015  # an interval that reaches no further from its middle needs no more rounds
+PLAIN = 0.3  # a difference beyond this is not down to where a session's memory lies
+
+
+def log_ratios(
+    first: Sequence[float], second: Sequence[float]
+) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    """Round by round, which cancels whatever slowed both down."""
+    count = min(len(first), len(second))
+    return np.asarray(np.log(np.maximum(first[:count], 1e-9) / np.maximum(second[:count], 1e-9)))
+
+
+def by_sitting(first: Sequence[float], second: Sequence[float]) -> tuple[float, float] | None:
+    """The mean log ratio and the reach of its 95% interval, or None with too few sittings.
+
+    Rounds of one sitting are alike, so each sitting counts once, by its median.
+    """
+    ratios = log_ratios(first, second)
+    if (count := len(ratios) // ROUNDS_PER_SITTING) < FEWEST_SITTINGS:
+        return None
+    sittings = np.median(ratios[: count * ROUNDS_PER_SITTING].reshape(count, -1), axis=1)
+    students_t = 1.96 + 2.37 / (count - 1) + 3.9 / (count - 1) ** 2  # to within 1%
+    return float(sittings.mean()), float(students_t * sittings.std(ddof=1) / np.sqrt(count))
+
+
+def is_plain(first: Sequence[float], second: Sequence[float]) -> bool:
+    return bool(abs(np.median(log_ratios(first, second))) > PLAIN)
+
+
+def is_settled(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether more rounds would add little."""
+    found = by_sitting(first, second)
+    return is_plain(first, second) or (found is not None and found[1] < max(PRECISE, abs(found[0]) / 4))
