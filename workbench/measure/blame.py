@@ -29,14 +29,27 @@ def first_divergence(trace: Trace, tolerance: float) -> Probe | None:
     if trace.failure:  # the outputs were not reached
         return next(filter(carries, wrong), None)
     suspects = _upstream(trace, (probe for probe in wrong if probe.is_output), carries)
-    return next((probe for probe in wrong if probe.name in suspects), None)
+    found = [probe for probe in wrong if probe.name in suspects]
+    # A mask or an index may differ by design. Wrong numbers that owe nothing to one are the surer fault.
+    doubtful = {probe.name for probe in found if _is_bookkeeping(probe)}
+    for probe in trace.probes.values():
+        if probe.name in suspects and not doubtful.isdisjoint(probe.reads):
+            doubtful.add(probe.name)
+    return min(found, key=lambda probe: probe.name in doubtful, default=None)
 
 
 def incoming_error(trace: Trace, probe: Probe) -> float:
     """The largest error among the nearest tensors before this one that could be compared."""
-    unpaired = _upstream(trace, [probe], lambda one: not one.is_comparable)
+    unpaired = _unseen(trace, probe)
     read = {name for one in unpaired for name in trace.probes[one].reads} - unpaired
     return max((trace.probes[name].severity for name in read if name in trace.probes), default=0.0)
+
+
+def unseen_nodes(trace: Trace, probe: Probe) -> list[str]:
+    """The nodes between this tensor and the nearest compared ones, any of which may be at fault."""
+    unseen = _unseen(trace, probe)
+    floats = (one for one in trace.probes.values() if one.name in unseen and one.contents.peak is not None)
+    return list(dict.fromkeys(one.node for one in floats if one.node != probe.node))
 
 
 def first_overflow(trace: Trace) -> Probe | None:
@@ -71,6 +84,10 @@ def first_nonfinite(trace: Trace) -> tuple[Probe | None, bool]:
     return first_overflow(trace) or next(new, None) or next(iter(strays), None), False
 
 
+def _unseen(trace: Trace, probe: Probe) -> set[str]:
+    return _upstream(trace, [probe], lambda one: not one.is_comparable)
+
+
 def _has_stray_inf(trace: Trace, probe: Probe) -> bool:
     if probe.contents.plus_infs:
         return True
@@ -98,17 +115,18 @@ def _absorbed(trace: Trace, tolerance: float) -> set[str]:
 
     All layers read one mask, so it would be the first suspect for a fault in any of them.
     """
-
-    def is_bookkeeping(probe: Probe) -> bool:
-        other = probe.counterpart
-        return other is None or not other.same_shape or probe.contents.peak is None or other.contents.has_fill
-
     right = [
         probe
         for probe in trace.probes.values()
-        if not is_bookkeeping(probe)
+        if not _is_bookkeeping(probe)
         and probe.severity <= CARRYING * tolerance
         and probe.op_type not in _SELECTING
     ]
-    found = _upstream(trace, right, lambda probe: is_bookkeeping(probe) and probe.op_type not in _BLIND)
+    found = _upstream(trace, right, lambda probe: _is_bookkeeping(probe) and probe.op_type not in _BLIND)
     return {name for name in found if trace.probes[name].counterpart and not trace.probes[name].is_output}
+
+
+def _is_bookkeeping(probe: Probe) -> bool:
+    """Whether it is other than plain numbers that can be set against the original's."""
+    other = probe.counterpart
+    return other is None or not other.same_shape or probe.contents.peak is None or other.contents.has_fill

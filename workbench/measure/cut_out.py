@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, staged, user_path
-from workbench.graph import pieces, walk, writing
-from workbench.graph.editing import Names
+from workbench.graph import pieces, writing
+from workbench.graph.editing import Names, clone, remove_dead_functions, replace_tensors
 from workbench.measure import probes
 from workbench.measure.accuracy import difference, finite
 from workbench.measure.blame import CARRYING
@@ -96,10 +96,9 @@ class _Region:
         inputs = [own.get(name) or ir.Value(name=name) for name in feed]
         for value, array in zip(inputs, feed.values(), strict=True):
             declare(value, array)
-        called = {inner.op_identifier() for node in self.nodes for inner in _with_nested(node)}
-        part = pieces.piece(self.model, self.nodes, inputs, [self.result])
-        if called.isdisjoint(part.functions):
-            part.functions.clear()
+        part = clone(pieces.piece(self.model, self.nodes, inputs, [self.result]))
+        replace_tensors(part, _held)
+        remove_dead_functions(part)
         writing.write_file(part, path, external_data=False)
 
 
@@ -132,13 +131,13 @@ def write(
         (want,) = tensors.run(Target(before_path, optimized=False).open(), feed).values()
         (got,) = tensors.run(replace(target, path=after_path).open(), feed).values()
     error = difference(probes.common_part(got, want) if fault.is_comparable else got, want)
-    still_spoilt = not (fault.contents.is_finite or probes.contents(got).is_finite)
+    is_spoilt = not (fault.contents.is_finite or probes.contents(got).is_finite)
     return CutOut(
         str(folder),
         len(before.nodes),
         len(after.nodes),
         finite(error.rel_l2),
-        reproduces=error.severity > tolerance or (still_spoilt and fault.severity <= tolerance),
+        reproduces=error.severity > tolerance or is_spoilt,
     )
 
 
@@ -163,8 +162,10 @@ def _shared_feed(before: _Region, after: _Region, right: dict[str, str]) -> dict
     return feed
 
 
-def _with_nested(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for graph in walk.subgraphs(node) for inner in walk.nodes(graph))]
+def _held(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """Free of the file that it came from, which will be gone."""
+    is_external = isinstance(tensor, ir.ExternalTensor)
+    return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name) if is_external else tensor
 
 
 def _script(target: Target) -> str:

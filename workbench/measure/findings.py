@@ -41,8 +41,11 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
         sentences.append(
             "So the error has built up on the way, and this is only where it passes the tolerance."
         )
-    if change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
+    elif change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
         sentences.append(change)
+    if unseen := blame.unseen_nodes(trace, probe):
+        more = f" and {len(unseen) - 1:,} more before it" if unseen[1:] else ""
+        sentences.append(f"The fault may also lie in {unseen[-1]}{more}, whose results the original lacks.")
     return Finding(probe.node, probe.name, " ".join(sentences))
 
 

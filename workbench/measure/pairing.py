@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import pieces, walk
@@ -23,8 +24,7 @@ def pair(before: Sequence[ir.Node], after: Sequence[ir.Node]) -> tuple[Pairs, bo
     if credible >= 0.9 * len(results) or len(by_structure := _by_structure(before, after)) <= 1.1 * credible:
         return by_name, False
     outputs = {mine: other for mine, other in by_name.items() if mine.is_graph_output()}
-    taken = set(outputs.values())
-    return {mine: other for mine, other in by_structure.items() if other not in taken} | outputs, True
+    return by_structure | outputs, True
 
 
 def _operator(value: ir.Value) -> str | None:
@@ -38,22 +38,32 @@ def _by_structure(before: Sequence[ir.Node], after: Sequence[ir.Node]) -> Pairs:
     still_there = {marks[node] for node in after}
 
     def wiring(node: ir.Node) -> Hashable:
-        read = pieces.computed_reads(node)
+        read = map(_uncast, pieces.computed_reads(node))
         return node.op_type, tuple(pairs.get(v, v) if v.producer() else v.name for v in read)
+
+    def sizes(node: ir.Node) -> list[int]:
+        return [size for size, _ in marks[node]]
 
     by_wiring, by_weights = defaultdict(list), defaultdict(list)
     for node in before:
         by_wiring[wiring(node)].append(node)
         if any(size >= TELLING_SIZE for size, _ in marks[node]):
             by_weights[node.op_type, marks[node]].append(node)
+    changed = defaultdict(list)  # the nodes whose weights the second model no longer has
+    for node in (node for group in by_weights.values() for node in group if marks[node] not in still_there):
+        changed[node.op_type, *sizes(node)].append(node)
     taken: set[ir.Node] = set()
-    for node in after:
+    for node in (node for node in after if not _is_cast(node)):
         alike = [one for one in by_wiring[wiring(node)] if one not in taken]
         twins = [one for one in by_weights[node.op_type, marks[node]] if one not in taken]
+        kin = [one for one in changed[node.op_type, *sizes(node)] if one not in taken]
         ranked = (
             *(one for one in alike if marks[one] == marks[node]),
-            *(one for one in alike if marks[one] not in still_there),  # its weights have changed
+            *(
+                one for one in alike if marks[one] not in still_there and sizes(one) == sizes(node)
+            ),  # its weights have changed
             *(twins if len(twins) == 1 else ()),
+            *(kin if len(kin) == 1 and not by_weights[node.op_type, marks[node]] else ()),
         )
         if ranked:
             taken.add(ranked[0])
@@ -62,11 +72,29 @@ def _by_structure(before: Sequence[ir.Node], after: Sequence[ir.Node]) -> Pairs:
     return pairs
 
 
+def _is_cast(node: ir.Node) -> bool:
+    return walk.is_op(node, "Cast", "Identity") and bool(pieces.computed_reads(node))
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    """`fp16` puts Casts between nodes that were neighbours."""
+    while (node := value.producer()) and _is_cast(node):
+        value = walk.required_input(node, 0)
+    return value
+
+
+@np.errstate(over="ignore")
+def _checksum(tensor: ir.TensorProtocol) -> int:
+    """Of its start, and the same in fp32 and fp16."""
+    start = tensor.numpy().flat[:SAMPLED_ELEMENTS]
+    return zlib.crc32((start.astype(np.float16) if tensor.dtype.is_floating_point() else start).tobytes())
+
+
 def _marks(node: ir.Node) -> tuple[tuple[int, int], ...]:
-    """The size of each constant that the node reads, and a checksum of its start."""
+    """The size of each constant that the node reads, and its checksum."""
     stored = (walk.stored_tensor(value) for value in node.inputs if value)
     return tuple(
-        (tensor.size, zlib.crc32(tensor.numpy().flat[:SAMPLED_ELEMENTS].tobytes()))
+        (tensor.size, _checksum(tensor))
         for tensor in stored
         if tensor is not None and tensor.dtype != ir.DataType.STRING
     )

@@ -1,6 +1,7 @@
 """Looking inside a run: what each tensor holds, and how far it is from the original's."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import RunError
-from workbench.graph import kv_cache, pieces, walk
+from workbench.graph import pieces, walk
 from workbench.graph.facts import Facts
 from workbench.measure import pairing
 from workbench.measure.accuracy import FILL, Difference, difference
@@ -84,8 +85,8 @@ def trace(progress: Progress, run: Run, original: Run | None) -> Trace:
     """Step through the model, with the original in tow. This runs in the worker."""
     mine, theirs = stepper(run), original and stepper(original)
     pairs, by_structure = pairing.pair(theirs.order, mine.order) if theirs else ({}, False)
-    lengthened = bool(kv_cache.find(mine.model).static_length)
-    awaited, held = set(pairs.values()), dict[ir.Value, Any]()
+    lengthened = bool(run[0].in_place)
+    awaited, held = Counter(pairs.values()), dict[ir.Value, Any]()
     probes: dict[str, Probe] = {}
     failure = None
     try:
@@ -93,11 +94,14 @@ def trace(progress: Progress, run: Run, original: Run | None) -> Trace:
             progress.report("Looking at every tensor", min(1.0, len(probes) / len(mine.order)))
             makers = (node for value in results if value in pairs and (node := pairs[value].producer()))
             for found in theirs.advance(makers) if theirs else ():
-                held |= {value: array for value, array in found.items() if value in awaited}
+                held |= {value: array for value, array in found.items() if awaited[value]}
             for value, array in results.items():
                 other = pairs.get(value)
-                counterpart = _counterpart(other, array, held.pop(other), lengthened) if other else None
+                counterpart = _counterpart(other, array, held[other], lengthened) if other else None
+                if other:
+                    awaited[other] -= 1
                 probes[value.name or ""] = _probe(value, array, counterpart)
+            held = {value: array for value, array in held.items() if awaited[value]}
             results.clear()  # before the next piece runs
     except RunError as error:
         failure = str(error)

@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
+from workbench.errors import RunError
 from workbench.graph import pieces, walk
 from workbench.graph.editing import Names, remove_dead
 from workbench.runtime import tensors
@@ -53,7 +54,7 @@ class Stepper:
                 and (weights := weights + _weight_bytes(waiting[-1])) <= PIECE_BYTES
             ):
                 chosen.append(waiting.pop())
-            yield self._run(chosen)
+            yield from self._as_far_as_it_runs(chosen)
 
     def values(self, wanted: Iterable[ir.Value]) -> dict[ir.Value, Any]:
         """The contents of a few inputs or results, from a stepper that has not yet moved."""
@@ -62,6 +63,16 @@ class Stepper:
         for results in self.advance(node for value in chosen if (node := value.producer())):
             found |= {value: array for value, array in results.items() if value in chosen}
         return found
+
+    def _as_far_as_it_runs(self, nodes: list[ir.Node]) -> Iterator[dict[ir.Value, Any]]:
+        """The results just before a node that fails are the ones that explain it."""
+        try:
+            yield self._run(nodes)
+        except RunError:
+            if len(nodes) == 1:
+                raise
+            yield from self._as_far_as_it_runs(nodes[: len(nodes) // 2])
+            yield from self._as_far_as_it_runs(nodes[len(nodes) // 2 :])
 
     def _run(self, nodes: list[ir.Node]) -> dict[ir.Value, Any]:
         read = [value for node in nodes for value in pieces.computed_reads(node)]
