@@ -22,12 +22,19 @@ class Colouring:
     def fills(self, side: str) -> list[tuple[str, tuple[str, str]]]:
         """Each node's fill, and an ink that reads on it. Both sides share one scale."""
         low, high = self._range()
-        stretch = math.log if low > 0 and high > 100 * low else float
+        least = self._least_positive()
+        is_logarithmic = low >= 0 and high > 100 * least
+
+        def stretch(figure: float) -> float:
+            return math.log(figure or least / 10) if is_logarithmic else figure
+
         span = stretch(high) - stretch(low)
 
         def paint(figure: float) -> tuple[str, str]:
-            placed = math.isfinite(figure) and span
-            share = (stretch(figure) - stretch(low)) / span if placed else 1.0
+            if math.isfinite(figure) and span:
+                share = (stretch(figure) - stretch(low)) / span
+            else:
+                share = 1.0 if figure else 0.0
             return colors.to_hex(_SCALE(share)), "#ffffff" if share > 0.45 else "#111111"
 
         return [(name, paint(figure)) for name, figure in self.figures[side].items()]
@@ -37,6 +44,9 @@ class Colouring:
         stops = ", ".join(colors.to_hex(_SCALE(step / 6)) for step in range(7))
         ramp = tag("span.ramp", style=f"background: linear-gradient(90deg, {stops})")
         return join(tag("span", self.written(low)), ramp, tag("span", self.written(high)))
+
+    def _least_positive(self) -> float:
+        return min((f for side in self.figures.values() for f in side.values() if f > 0), default=math.inf)
 
     def _range(self) -> tuple[float, float]:
         finite = [

@@ -3,9 +3,9 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import ipywidgets
 
@@ -13,8 +13,10 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path
 from workbench.graph.writing import weight_bytes
 from workbench.progress import Progress
+from workbench.reports.page import Report, report
 from workbench.widgets.background import sentence
 from workbench.widgets.exporting import Draft, Export
+from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import Html, join, tag
 from workbench.widgets.panel import Panel, button, on_enter, row, styled, text
 from workbench.widgets.runner import Runner
@@ -26,9 +28,11 @@ PART_BYTES = 4_000_000
 
 
 class ExportPanel(Panel):
-    def __init__(self, state: State, runner: Runner) -> None:
+    def __init__(
+        self, state: State, runner: Runner, jobs: Callable[[], Iterable[JobPanel[Any]]] = tuple
+    ) -> None:
         super().__init__("export")
-        self._state, self._runner = state, runner
+        self._state, self._runner, self._jobs = state, runner, jobs
         self._warned: Path | None = None  # the existing file that a second press replaces
         self.path = ipywidgets.Text(description="Save as")
         self.save = button(
@@ -37,10 +41,15 @@ class ExportPanel(Panel):
         self.download = button(
             "Download", "download", self._download, "Download the model and its folder as a zip file"
         )
+        self.send_report = button(
+            "Report", "", self._send_report, "Download the recipe and all current results as one HTML file"
+        )
         self.preview, self.outcome = text("preview"), text("outcome")
         on_enter(self.path, self._save)
         self.arrange(
-            row("line", styled(self.path, "wide"), self.save, self.download), self.outcome, self.preview
+            row("line", styled(self.path, "wide"), self.save, self.download, self.send_report),
+            self.outcome,
+            self.preview,
         )
         state.follow(self._suggest_name, "source")
         state.follow(self._changed, "rewriting", "setup")
@@ -51,6 +60,27 @@ class ExportPanel(Panel):
         export = self._drafter()(Progress()).write(user_path(path).absolute())
         self._saved(export)
         return export
+
+    def report(self, title: str | None = None) -> Report:
+        """The model, its recipe, and those results of the run and of the tabs that are not stale."""
+        with self._state.lock:
+            drafter, found = self._drafter(), [job.current for job in self._jobs()]
+        draft = drafter(Progress())
+        run = draft.result
+        measured = [run.comparison, draft.tuned, run.curve] if run else [draft.verification(), draft.tuned]
+        shown = (result for result in found if hasattr(result, "_repr_html_"))
+        return report(*filter(None, measured), *shown, title=title)
+
+    def _send_report(self) -> None:
+        def send(progress: Progress) -> str:
+            name = f"{self._target().stem}-report.html"
+            self.wiring.download(name, [self.report().html.encode()])
+            return name
+
+        self._start("Writing the report…", send, self._sent)
+
+    def _sent(self, name: str) -> None:
+        self._finish(tag("p", f"Sent {name} to your browser."))
 
     def _drafter(self) -> Callable[[Progress], Draft]:
         """What makes the draft of this moment, whatever changes later."""
@@ -111,16 +141,10 @@ class ExportPanel(Panel):
             with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
                 archive = draft.archive(self._target().name, Path(scratch))
                 with archive.open("rb") as file:
-                    for number, part in enumerate(iter(lambda: file.read(PART_BYTES), b"")):
-                        self.wiring.send({"part": number}, [part])
-            self.wiring.send({"name": archive.name})
+                    self.wiring.download(archive.name, iter(lambda: file.read(PART_BYTES), b""))
             return archive.name
 
-        self._start(
-            "Packing the download…",
-            send,
-            lambda name: self._finish(tag("p", f"Sent {name} to your browser.")),
-        )
+        self._start("Packing the download…", send, self._sent)
 
     def _start(self, doing: str, work: Callable[[Progress], T], done: Callable[[T], None]) -> None:
         if not self.save.disabled:

@@ -112,10 +112,12 @@ class GraphView(Panel):
         written: Callable[[float], str] = "{:.3g}".format,
     ) -> None:
         """Colour nodes by a figure, given by node name. It stays in the menu until the models change."""
+        figures = {"before": dict(before or {}), "after": dict(after or {})}
+        self.show_colouring(label, Colouring(figures, written))
+
+    def show_colouring(self, label: str, colouring: Colouring) -> None:
         with self._background.lock:
-            self._colourings[label] = Colouring(
-                {"before": dict(before or {}), "after": dict(after or {})}, written
-            )
+            self._colourings[label] = colouring
             self.colour_by.options = list(dict.fromkeys((CHANGES, KINDS, WEIGHTS, *self._colourings)))
             self.colour_by.value = label
             self._redraw()

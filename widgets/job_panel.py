@@ -29,6 +29,11 @@ class JobPanel(Panel, Generic[T]):
         self.wiring.observe(lambda _: self.redraw(), "dark")
         self._say(False, hint)
 
+    @property
+    def current(self) -> T | None:
+        """The result, unless it is stale."""
+        return self.result if self._shown_for == self.depends_on(self._state.request()) else None
+
     def render(self, result: T, theme: str) -> Html:
         raise NotImplementedError
 
@@ -76,5 +81,4 @@ class JobPanel(Panel, Generic[T]):
         self.activity.value = tag("p", words, role="status")
 
     def _mark_stale(self) -> None:
-        stale = self.result is not None and self._shown_for != self.depends_on(self._state.request())
-        set_class(self, "stale", stale)
+        set_class(self, "stale", self.current is not self.result)

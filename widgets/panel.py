@@ -1,6 +1,6 @@
 """What all panels share: the style sheet, the wiring to the page, and a few kinds of control."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
 
@@ -38,6 +38,12 @@ class Wiring(ipywidgets.Widget):
     """It reports the page's theme, passes on clicks in a panel's HTML, and carries downloads."""
 
     dark = traitlets.Bool(False).tag(sync=True)
+
+    def download(self, name: str, parts: Iterable[bytes]) -> None:
+        """Hand the browser a file."""
+        for number, part in enumerate(parts):
+            self.send({"part": number}, [part])
+        self.send({"name": name})
 
 
 class Panel(ipywidgets.VBox):
