@@ -28,7 +28,7 @@ def check(
     from workbench.jobs import check as job
     from workbench.reports.targets import check_outline
 
-    sizes = arguments.measuring("auto", None, dims, None, None)["dims"]
+    sizes = arguments.sizes("--dim", dims)
     with terminal.progress_bar() as progress:
         found = job.check(model, target, dims=sizes, soc_version=soc_version, mend=mend, progress=progress)
     terminal.print_json(found.to_dict()) if as_json else _print(check_outline(found))

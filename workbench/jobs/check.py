@@ -15,6 +15,7 @@ from workbench.passes.fix_dims import FixDims
 from workbench.progress import Progress
 from workbench.targets import atc_command
 from workbench.targets.cann import CANN
+from workbench.targets.compiler import Compiler
 from workbench.targets.findings import Finding, Judge, judge_model
 from workbench.targets.migraphx import MIGRAPHX
 from workbench.targets.runtime import Runtime
@@ -88,6 +89,8 @@ def check(
         unsupported, warnings = (
             [replace(f, mend=mends.get(f, ())) for f in group] for group in (unsupported, warnings)
         )
+    if any("fp16" in finding.mend for finding in unsupported):
+        notes.append("fp16 is lossy: compare the result with the original.")
     if key in COMPILERS:
         notes.append("The table was never tried against the compiler itself, which may refuse more.")
     return TargetCheck(
@@ -115,7 +118,7 @@ def _find_mends(
     mends: dict[Finding, tuple[str, ...]] = {}
     findings = [*unsupported, *(warning for warning in warnings if warning.kind == "shape")]
     refused = set(map(_identity, unsupported))
-    for recipe, worth_trying_for in _candidates(model, findings, dims):
+    for recipe, worth_trying_for in _candidates(model, judge, findings, dims):
         if not (left := [f for f in worth_trying_for if f not in mends]):
             continue
         progress.report(f"Trying {', '.join(recipe)}")
@@ -142,7 +145,7 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
 
 
 def _candidates(
-    model: Model, findings: Sequence[Finding], dims: Mapping[str, int]
+    model: Model, judge: Judge, findings: Sequence[Finding], dims: Mapping[str, int]
 ) -> Iterator[tuple[tuple[str, ...], list[Finding]]]:
     """Recipes, mildest first, each with the findings that it could bear on."""
     at_nodes = [finding for finding in findings if finding.node]
@@ -154,7 +157,8 @@ def _candidates(
     yield ("zero-point:dtype=int8",), at("uantizeLinear")
     yield ("gather-rewrite",), at("Gather")
     yield ("cleanup",), at_nodes
-    yield ("flash-decoding",), at("Attention")
+    needs_inlining = isinstance(judge, Compiler) and not judge.reads_functions
+    yield ("flash-decoding" + ":inline=true" * needs_inlining,), at("Attention")
     yield ("cleanup", "fuse:target=onnx"), at_nodes
     with contextlib.suppress(WorkbenchError):
         if findings and (sizes := _all_sizes(model, dims)):

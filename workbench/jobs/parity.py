@@ -147,7 +147,11 @@ def _row(bench: Bench, case: Case, target: Target, progress: Progress) -> Parity
     row = replace(row, error=error_found, max_abs=max_abs, reason=reason)
     if strays := _strays(placed, bench.provider):
         return replace(row, status="fell back", reason=strays)
-    return row
+    operator = case.form.removeprefix("com.microsoft.").partition(",")[0]
+    if case.form in ("unfused", BODY) or any(node.op_type.startswith(operator) for node in placed):
+        return row
+    in_parts = f"{reason} ONNX Runtime has no kernel in this type, and ran the operator's parts.".strip()
+    return replace(row, reason=in_parts, status="fell back" if case.form == KERNEL else "ran")
 
 
 def _errors(outputs: Arrays, expected: Arrays) -> tuple[float | None, float | None, str]:

@@ -50,7 +50,7 @@ def check_outline(check: TargetCheck) -> Iterator[Part]:
     else:
         yield Said(f"{subject} will not take {check.model}.", "fail")
     yield from _finding_groups(check.unsupported, "")
-    yield from _finding_groups(check.warnings, "Mind: ")
+    yield from _finding_groups(check.warnings, "Warning: ")
     if check.command:
         yield Said(check.command, "code")
     yield from (Said(note, "aside") for note in check.notes)
@@ -98,11 +98,20 @@ def parity_outline(parity: Parity) -> Iterator[Part]:
     else:
         yield Said(f"{passed} of {len(parity.rows)} pass on {label}.", "pass" if parity.passed else "fail")
         yield parity_table(parity)
-        yield from (Said(f"{row.name}: {row.reason}") for row in parity.rows if row.reason)
+        yield from _parity_reasons(parity.rows)
         limits = " and ".join(f"{limit:g} in {dtype}" for dtype, limit in TOLERANCES.items())
         method = f"The largest |error| / (1 + |value|) against float64 NumPy; up to {limits} passes."
         yield Said(f"{method} Measured on {parity.environment}.", "aside")
     yield from (Said(note, "aside") for note in parity.notes)
+
+
+def _parity_reasons(rows: Iterable[ParityRow]) -> Iterator[Said]:
+    alike: dict[tuple[str, bool], list[str]] = {}
+    for row in (row for row in rows if row.reason):
+        form = f"{row.operation}, unfused," if row.form == "unfused" else row.form
+        alike.setdefault((row.reason, row.verdict == "pass"), []).append(f"{form} in {row.dtype}")
+    for (reason, passed), names in alike.items():
+        yield Said(f"{'; '.join(dict.fromkeys(names))}: {reason}", "aside" if passed else "plain")
 
 
 def parity_table(parity: Parity) -> Table:

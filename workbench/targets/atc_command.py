@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+import onnx_ir as ir
+
 from workbench.errors import WorkbenchError
 from workbench.measure.inputs import InputMaker
 from workbench.model import Model
@@ -22,7 +24,10 @@ def input_shapes(model: Model, dims: Mapping[str, int]) -> Shapes:
             for own, size in zip(value.shape, chosen[value.name], strict=True)
         )
         for value in model.ir.graph.inputs
-        if value.name and value.name in chosen and value.shape is not None
+        if value.name
+        and value.name in chosen
+        and value.shape is not None
+        and isinstance(value.type, ir.TensorType)
     }
 
 

@@ -57,7 +57,7 @@ class Setting:
 def _pattern(form: str) -> re.Pattern[str]:
     """In a form, a space may be a line break, and `<field>` may stand in square brackets or without."""
     fields = {
-        "<name>": r"\[?(?P<name>[^\n]{1,600}?)\]?",
+        "<name>": r"\[?(?P<name>(?:(?!\][ ,]|\]\.\W)[^\n]){1,600}?)\]?",
         "<op_type>": r"\[?(?P<op_type>[\w:]{1,100}(?:\.[\w:]{1,100}){0,6})\]?",
         "<subject>": r"\[?(?P<subject>[^\s\]]{1,200})\]?",
         "<detail>": r"(?P<detail>[^\n]{0,2000})",
@@ -98,8 +98,8 @@ _FORMS = [
         ),
         (Cause.NO_KERNEL, r"No supported Ops kernel and engine are found for <name>, optype <op_type>"),
         (Cause.BUILD_FAILED, r"Failed to compile Op <name>(?:[.,]? \(op(?:path|type)|(?<=\])\.?(?=\n|$))"),
-        (Cause.BUILD_FAILED, r"compile op ?\[(?P<name>[^\n]{1,600}?)\] failed, oppath"),
-        (Cause.BUILD_FAILED, r"\[Node (?P<name>[^\n]{1,600}?)\] Failed to pre-compile"),
+        (Cause.BUILD_FAILED, r"compile op ?<name> failed, oppath"),
+        (Cause.BUILD_FAILED, r"\[Node <name> Failed to pre-compile"),
         (Cause.BUILD_FAILED, r"Failed to pre-compile node <name>\. thread id"),
         (Cause.BUILD_FAILED, r"Failed to (?:pre-)?compile node \[opName:? ?<name>, opType: <op_type>"),
     )

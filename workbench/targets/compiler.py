@@ -29,7 +29,7 @@ class Compiler:
 
     def of_model(self, model: Inlined) -> list[Objection]:
         found = []
-        if model.opset not in self.opsets:
+        if "" in model.original.opset_imports and model.opset not in self.opsets:
             span = f"{self.opsets[0]} to {self.opsets[-1]}"
             advice = (
                 "Export it again in that range." if self.opsets_are_strict else "Its parser will still try."
@@ -48,10 +48,13 @@ class Compiler:
             reason = f"The shape of {names} is dynamic. {self.dynamic_shapes}"
             found.append(Objection("shape", reason, refused=False))
         if model.functions and not self.reads_functions:
+            own = ", or flash-decoding:inline=true" * any(
+                n.startswith("FlashDecode") for n in model.functions
+            )
             reason = (
                 f"The local function {', '.join(model.functions[:3])} was judged by its body. ONNX Runtime "
                 f"writes bodies out, but {self.name}'s own parser does not: before you give it the file, "
-                "use onnx.inliner.inline_local_functions."
+                f"use onnx.inliner.inline_local_functions{own}."
             )
             found.append(Objection("operator", reason, refused=False))
         return [*found, *self.remarks(model)]

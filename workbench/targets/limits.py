@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import nbits, walk
+from workbench.graph.facts import product
 from workbench.targets.findings import Objection
 from workbench.targets.inlined import Inlined
 
@@ -27,11 +28,11 @@ def first_broken(limits: Sequence[Limit], node: ir.Node, model: Inlined, who: st
     return broken and broken._replace(reason=f"{who} takes {node.op_type} {broken.reason}.")
 
 
-def attribute(name: str, *allowed: object) -> Limit:
-    """The attribute, or each of its items, has one of these values if it is there."""
+def attribute(name: str, *allowed: object, default: object = ()) -> Limit:
+    """The attribute, or each of its items, has one of these values. Give its `default` if that has not."""
 
     def limit(node: ir.Node, model: Inlined) -> Objection | None:
-        given = node.attributes[name].value if name in node.attributes else ()
+        given = node.attributes[name].value if name in node.attributes else default
         items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
         for item in items:
             if item not in allowed:
@@ -96,6 +97,31 @@ def fixed_sizes(axis_attribute: str | None = None) -> Limit:
         if all(isinstance(size, int) for size in shape):
             return None
         return Objection("shape", f"only with a fixed {'size along its axis' if axis_attribute else 'shape'}")
+
+    return limit
+
+
+def zero_points(floats: bool) -> Limit:
+    """MatMulNBits's are packed in uint8 or, with `floats` and below 8 bits, are floats."""
+
+    def limit(node: ir.Node, model: Inlined) -> Objection | None:
+        value = walk.optional_input(node, nbits.ZERO_POINTS)
+        if value is None or (dtype := model.dtype(value)) is None:
+            return None
+        n, k, block, bits = (
+            node.attributes.get_int(name, default)
+            for name, default in (("N", 0), ("K", 0), ("block_size", 0), ("bits", 4))
+        )
+        shape = model.facts.shape(value)
+        size = product(shape) if shape is not None and block else None
+        is_packed = not isinstance(size, int) or size == n * nbits.packed_size(
+            nbits.block_count(k, block), bits
+        )
+        if (dtype == ir.DataType.UINT8 and is_packed) or (floats and bits < 8 and dtype.is_floating_point()):
+            return None
+        return Objection(
+            "type", "only with zero points packed in uint8" + ", or floats below 8 bits" * floats
+        )
 
     return limit
 

@@ -2,13 +2,8 @@
 
 import functools
 
-import onnx_ir as ir
-
-from workbench.graph import walk
 from workbench.targets import limits
 from workbench.targets.compiler import Compiler, names, types_named
-from workbench.targets.findings import Objection
-from workbench.targets.inlined import Inlined
 from workbench.targets.limits import attribute, no_input, no_output
 
 _STANDARD = """
@@ -39,12 +34,6 @@ _MICROSOFT_ONLY = {"Attention", "RotaryEmbedding"}
 
 constant_input = functools.partial(limits.constant_input, once_sized=True)
 
-
-def _packed_zero_points(node: ir.Node, model: Inlined) -> Objection | None:
-    is_packed = model.dtype(walk.optional_input(node, 3)) in (None, ir.DataType.UINT8)
-    return None if is_packed else Objection("type", "only with zero points packed in uint8")
-
-
 MIGRAPHX = Compiler(
     name="MIGraphX",
     release="MIGraphX 2.16",
@@ -63,7 +52,7 @@ MIGRAPHX = Compiler(
         ("com.microsoft.Attention", attribute("do_rotary", 0)),
         ("com.microsoft.GroupQueryAttention", attribute("softcap", 0)),
         ("com.microsoft.MatMulNBits", attribute("bits", 4)),
-        ("com.microsoft.MatMulNBits", _packed_zero_points),
+        ("com.microsoft.MatMulNBits", limits.zero_points(floats=False)),
         ("CumSum", constant_input(1, "axis")),
         ("GridSample", limits.rank(4)),
         ("LpNormalization", attribute("p", 1, 2)),

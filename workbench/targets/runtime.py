@@ -6,18 +6,27 @@ a function; and last it computes a float16 node in float32 on the CPU.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import onnx
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.targets import limits, registry
+from workbench.targets import bodies, limits, registry
 from workbench.targets.findings import Objection, operator_name, type_name
 from workbench.targets.inlined import Inlined
 from workbench.targets.limits import attribute
 
-Binding = tuple[str, str, ir.DataType]  # an input's or output's type parameter, its name, and its type
+
+class Binding(NamedTuple):
+    """An input or an output of a node, as its schema names it."""
+
+    parameter: str  # of its type, such as T
+    name: str
+    dtype: ir.DataType
+    is_allowed: bool  # by the schema
+
+    def widened(self) -> "Binding":
+        return self._replace(dtype=ir.DataType.FLOAT) if self.dtype == ir.DataType.FLOAT16 else self
 
 
 def _even_pads(node: ir.Node, model: Inlined) -> Objection | None:
@@ -33,10 +42,16 @@ def _unclipped(node: ir.Node, model: Inlined) -> Objection | None:
     return Objection("attribute", f"only without {extra}") if extra else None
 
 
+_LIMITS = limits.table(
+    ("RNN GRU LSTM", attribute("layout", 0)), ("com.microsoft.MatMulNBits", limits.zero_points(floats=True))
+)
 _CUDA_LIMITS = limits.table(
+    ("ArgMax ArgMin", attribute("select_last_index", 0)),
+    ("ConvTranspose", _even_pads),
     ("RNN GRU LSTM", _unclipped),
     ("GRU LSTM", attribute("activations", "Sigmoid", "Tanh")),
-    ("GRU LSTM", limits.no_input(7, "P")),
+    ("GRU", attribute("linear_before_reset", 1, default=0)),
+    ("LSTM", limits.no_input(7, "P")),
     ("LSTM", attribute("input_forget", 0)),
 )
 _DROPPED = ("Identity", "Dropout")  # before nodes are placed, unless they give an output
@@ -79,7 +94,14 @@ class Runtime:
         schema = registry.schema(node.domain, node.op_type, opset)
         if schema is None or schema.deprecated:
             return _undefined(node, opset, schema)
+        if flaw := _unknown_attribute(node, schema) or limits.first_broken(
+            _LIMITS.get(operator, ()), node, model, "ONNX Runtime"
+        ):
+            return flaw
         bindings = list(_bindings(schema, node, model))
+        if forbidden := next((bound for bound in bindings if not bound.is_allowed), None):
+            what = f"{type_name(forbidden.dtype)} as {forbidden.name}"
+            return Objection("type", f"{operator} is not defined with {what} at opset {opset}.")
         on_cuda = None
         if self.provider == "cuda":
             on_cuda = self._lack("cuda", operator, schema.since_version, bindings) or limits.first_broken(
@@ -88,10 +110,11 @@ class Runtime:
             if on_cuda is None:
                 return None
         on_cpu = self._lack("cpu", operator, schema.since_version, bindings)
-        if on_cpu and (body := _as_function(node, model, opset)):
-            return self._of_body(node, body)
-        widened = [(*names, ir.DataType.FLOAT if t == ir.DataType.FLOAT16 else t) for *names, t in bindings]
-        if on_cpu and self._lack("cpu", operator, schema.since_version, widened):  # type: ignore[arg-type]
+        if on_cpu and bodies.is_function(node, opset):
+            body = bodies.written_out(node, model, opset)
+            return None if body is None else self._of_body(node, body)
+        widened = [bound.widened() for bound in bindings]
+        if on_cpu and self._lack("cpu", operator, schema.since_version, widened):
             first = on_cuda or on_cpu
             also = ", and the CPU has none either" if on_cuda else ""
             return first._replace(reason=f"{first.reason[:-1]}{also}, so the model will not load.")
@@ -111,7 +134,7 @@ class Runtime:
         misfit = min((_misfits(kernel, bindings) for kernel in fitting), key=len)
         if not misfit:
             return None
-        _, name, dtype = misfit[0]
+        _, name, dtype, _ = misfit[0]
         return Objection("type", f"{who} has no kernel for {operator} with {type_name(dtype)} as {name}.")
 
     def _of_body(self, node: ir.Node, body: ir.Model) -> Objection | None:
@@ -135,21 +158,31 @@ def _undefined(node: ir.Node, opset: int, schema: Any) -> Objection:
     )
 
 
+def _unknown_attribute(node: ir.Node, schema: Any) -> Objection | None:
+    is_lenient = node.domain or "LayerNormalization" in node.op_type  # some schemas allow any attribute
+    strange = [name for name in node.attributes if name not in schema.attributes and name[:2] != "__"]
+    if is_lenient or not strange:
+        return None
+    return Objection("attribute", f"{node.op_type} has no attribute {strange[0]} at the model's opset.")
+
+
 def _bindings(schema: Any, node: ir.Node, model: Inlined) -> Iterator[Binding]:
     for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
         for position, value in enumerate(values if formals else ()):
             formal = formals[min(position, len(formals) - 1)]
             is_checked = position < len(formals) or formal.isHomogeneous
             if is_checked and value is not None and value.name != "" and (dtype := model.dtype(value)):
-                yield formal.typeStr, formal.name, dtype
+                yield Binding(
+                    formal.typeStr, formal.name, dtype, f"tensor({dtype.name.lower()})" in formal.types
+                )
 
 
 def _misfits(kernel: registry.Kernel, bindings: Sequence[Binding]) -> list[Binding]:
     return [
-        (parameter, name, dtype)
-        for parameter, name, dtype in bindings
-        if (allowed := kernel.types.get(parameter, kernel.types.get(name))) is not None
-        and dtype.name.lower() not in allowed
+        bound
+        for bound in bindings
+        if (allowed := kernel.types.get(bound.parameter, kernel.types.get(bound.name))) is not None
+        and bound.dtype.name.lower() not in allowed
     ]
 
 
@@ -158,52 +191,3 @@ def _is_harmless_on_cpu(node: ir.Node, model: Inlined) -> bool:
     is_folded = all(map(model.facts.is_constant, node.outputs)) and node.op_type != "DequantizeLinear"
     is_dropped = walk.is_op(node, *_DROPPED) and not any(value.is_graph_output() for value in node.outputs)
     return is_folded or is_dropped or model.is_size_arithmetic(node)
-
-
-def _as_function(node: ir.Node, model: Inlined, opset: int) -> ir.Model | None:
-    """A model of this node alone, with the body that the standard gives it as a local function."""
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
-    except onnx.defs.SchemaError:
-        return None
-    inputs = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
-    outputs = ["" if value.name == "" else f"y{index}" for index, value in enumerate(node.outputs)]
-    call = onnx.helper.make_node(node.op_type, inputs, outputs, "call", domain=node.domain)
-    call.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    types = [_type_proto(value, model) for value in node.inputs]
-    if versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-        content = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            max(versions), call.SerializeToString(), [one.SerializeToString() for one in types]
-        )
-    elif versions := [v for v in schema.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-        content = schema.get_function_with_opset_version(max(versions))  # type: ignore[attr-defined]
-    else:
-        return None
-    function = onnx.FunctionProto.FromString(content)
-    if not function.node:
-        return None
-    function.name, function.domain, call.domain = node.op_type, "standard", "standard"
-    function.ClearField("attribute")
-    function.attribute_proto.extend(
-        a.default_value for a in schema.attributes.values() if a.default_value.name
-    )
-    graph = onnx.helper.make_graph(
-        [call],
-        "alone",
-        [onnx.helper.make_value_info(*typed) for typed in zip(inputs, types, strict=True) if typed[0]],
-        [],
-    )
-    imports = [onnx.helper.make_opsetid(*item) for item in model.model.opset_imports.items()]
-    alone = ir.serde.deserialize_model(
-        onnx.helper.make_model(graph, functions=[function], opset_imports=imports)
-    )
-    alone.graph[0].resize_outputs(len(function.output))
-    return alone
-
-
-def _type_proto(value: ir.Value | None, model: Inlined) -> onnx.TypeProto:
-    if value is None or (dtype := model.dtype(value)) is None:
-        return onnx.TypeProto()
-    shape = model.facts.shape(value)
-    sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
-    return onnx.helper.make_tensor_type_proto(dtype, sizes)
