@@ -16,8 +16,10 @@ from workbench.model import Model, ModelSource
 from workbench.notebooks import MODEL_VARIABLE
 from workbench.passes.base import Pass
 from workbench.recipes import Recipe
+from workbench.reports.page import Report
 from workbench.reports.sentences import size
 from workbench.widgets.changes import ChangesPanel
+from workbench.widgets.diagnosing import DiagnosisPanel, ErrorsTab, WaterfallPanel
 from workbench.widgets.export import ExportPanel
 from workbench.widgets.exporting import Export
 from workbench.widgets.generation import GenerationPanel
@@ -29,11 +31,16 @@ from workbench.widgets.panel import Panel, Switch, button, close_tree, column, r
 from workbench.widgets.passes import PassesPanel
 from workbench.widgets.picker import ModelPicker
 from workbench.widgets.plan import Plan
+from workbench.widgets.profiling import ProfilePanel
 from workbench.widgets.results import ResultsPanel
 from workbench.widgets.runner import Runner
 from workbench.widgets.setup import SetupPanel
 from workbench.widgets.state import State
 from workbench.widgets.status import StatusLine
+from workbench.widgets.suite import SuitePanel
+from workbench.widgets.target import CheckPanel, LogPanel, ParityPanel, TargetTab
+from workbench.widgets.task import TaskPanel
+from workbench.widgets.tuning import TuningPanel
 
 DEFAULT_MODEL = "sample:decoder"
 
@@ -52,20 +59,27 @@ class Workbench(Panel):
         provider: str = "auto",
         dims: Mapping[str, int] | None = None,
         inputs: PathLike | None = None,
+        scheduler: str | None = None,
     ) -> None:
         super().__init__("workbench")
         self._state = state = State(
             os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL if model is None else model
         )
         with state.lock:  # so that loading ends only once the panels listen
-            self.configure(provider=provider, dims=dims or {}, inputs=inputs)
+            self.configure(provider=provider, dims=dims or {}, inputs=inputs, scheduler=scheduler)
             self._runner = runner = Runner(state, History())
             self.graph = GraphView(background=state.background)
             self.passes, self.setup = PassesPanel(state, self._show_changes), SetupPanel(state)
             self.changes = ChangesPanel(state, self.graph)
             self.results, self.history = ResultsPanel(state, runner), HistoryPanel(state, runner)
-            self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner)
+            self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner, self._jobs)
+            self.diagnosis, self.waterfall = DiagnosisPanel(state, self.graph), WaterfallPanel(state)
+            self.profile = ProfilePanel(state, self.graph)
+            self.task, self.suite = TaskPanel(state), SuitePanel(state)
             self.generation = GenerationPanel(state)
+            self.tuning = TuningPanel(state)
+            self.check, self.atc_log = CheckPanel(state, self.graph), LogPanel(state, self.graph)
+            self.parity = ParityPanel(state)
             self.status = StatusLine(state, runner)
             self._drawn_plan = state.plan
             self._lay_out()
@@ -97,7 +111,7 @@ class Workbench(Panel):
         self._state.load(model)
 
     def configure(self, **settings: Any) -> None:
-        """For the next runs, set any of `provider`, `dims`, `inputs` (a file), `tolerance` and `curve`."""
+        """For later runs, set `provider`, `dims`, `inputs` (a file), `tolerance`, `scheduler` or `curve`."""
         self._state.configure(**settings)
 
     def run(self) -> Future[Comparison]:
@@ -111,6 +125,10 @@ class Workbench(Panel):
     def export(self, path: PathLike) -> Export:
         """Save the model as the controls have it now, and beside it a folder that documents it."""
         return self.exporter.export(path)
+
+    def report(self, title: str | None = None) -> Report:
+        """The recipe and every current result as one page. Its `save` writes the HTML file."""
+        return self.exporter.report(title)
 
     def undo(self) -> None:
         self._state.undo()
@@ -126,14 +144,16 @@ class Workbench(Panel):
         """Stop the run, take the widget off the page, and let go of its models."""
         if self.comm and self.children:
             self.cancel()
-            for panel in self._tabbed.values():
-                if isinstance(panel, JobPanel):
-                    panel.cancel()
+            for panel in self._jobs():
+                panel.cancel()
             self.passes.close()
             close_tree(self)
 
     def __repr__(self) -> str:
         return f"Workbench({self._state.tuned or self._state.loading!r})"
+
+    def _jobs(self) -> list[JobPanel[Any]]:
+        return [panel for panel in vars(self).values() if isinstance(panel, JobPanel)]
 
     def _lay_out(self) -> None:
         self._drawers = Switch(closable=True)
@@ -148,7 +168,13 @@ class Workbench(Panel):
         self._tabbed = panels = {
             "Changes": self.changes,
             "Results": self.results,
+            "Errors": ErrorsTab(self.diagnosis, self.waterfall),
+            "Profile": self.profile,
+            "Task": self.task,
             "Text": self.generation,
+            "Tune": self.tuning,
+            "Target": TargetTab(self.check, self.atc_log, self.parity),
+            "Suite": self.suite,
             "History": self.history,
         }
         tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)
