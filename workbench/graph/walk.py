@@ -6,17 +6,17 @@ import onnx_ir as ir
 
 from workbench.graph import wiring
 
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+
 
 def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
     return node is not None and node.domain == domain and node.op_type in op_types
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.value
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.value
+    for attribute in node.attributes.data.values():  # the wrapper is slow, and every walk comes here
+        if attribute.type in _GRAPH_TYPES and not attribute.is_ref():
+            yield from [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
 
 
 def graphs(root: ir.Graph) -> Iterator[ir.Graph]:
