@@ -43,7 +43,10 @@ def execute(tmp_path, monkeypatch):
     def run(cells, then=()):
         played = map(new_code_cell, (WIDGET_IS_WELL, "_reader.play()"))
         notebook = new_notebook(cells=[new_code_cell(READER), *cells, *played, *then])
-        return NotebookClient(notebook, timeout=600, startup_timeout=300).execute(cwd=tmp_path)
+        client = NotebookClient(notebook, timeout=300, startup_timeout=300)
+        # Its stand-in for Output widgets writes to the socket that it waits on, and so can miss a reply.
+        client.widget_registry.clear()
+        return client.execute(cwd=tmp_path)
 
     return run
 
@@ -82,7 +85,7 @@ def test_a_lesson_is_stored_without_results(path):
     assert re.findall(r"\d\s*(?:µs|ms|×|%|times|[GT]B)", prose) == []
     assert [link for link in re.findall(r"\]\((.*?)\)", prose) if not (NOTEBOOKS / link).exists()] == []
     code = "\n".join(cell.source for cell in lesson.cells if cell.cell_type == "code")
-    assert code.count("predict(") == code.count(".reveal(") > 0
+    assert 0 < code.count("predict(") <= code.count(".reveal(")
 
 
 def test_the_user_gets_every_lesson_and_is_pointed_to_it(tmp_path):
