@@ -267,11 +267,15 @@ def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatc
             measurer.environment()
 
 
-@pytest.mark.parametrize("command", [("compare", "sample:detector"), ("sweep", "--pass", "cleanup")])
-def test_an_unreachable_scheduler(command, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("command", "accepts"), [(("compare", "sample:detector"), False), (("sweep", "--pass", "cleanup"), True)]
+)
+def test_an_unreachable_scheduler(command, accepts, monkeypatch, capsys):
     monkeypatch.setattr(link, "CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
+        if accepts:  # and then says nothing, as the near end of a dead tunnel does
+            reserved.listen()
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         assert main([*command, "sample:detector", "--scheduler", address]) == 2
     (line,) = capsys.readouterr().err.splitlines()

@@ -83,9 +83,7 @@ def overlay_figure(sweep: Sweep, theme: str = "light") -> Figure:
         axes.set_yticks(range(len(labels)), labels.values(), parse_math=False)
         axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, axes.get_xlim()[1] * 1.05))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
-        axes.set_xlabel(
-            "over the original on the same device, with its 95% interval", color=colours.muted, fontsize=8
-        )
+        axes.set_xlabel("over its own original; 95% intervals", color=colours.muted, fontsize=8)
         axes.grid(axis="x", color=colours.grid)
         at = (
             sentences.dims(dict(zip(sweep.swept_dims, size, strict=True))) if size else sweeps.all_dims(sweep)

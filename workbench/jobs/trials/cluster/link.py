@@ -1,12 +1,13 @@
 """Calling a function on one chosen Dask worker, and noticing when that worker is gone."""
 
+import asyncio
 import contextlib
 import pickle
 import secrets
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
@@ -49,15 +50,13 @@ class Link:
         except ImportError as error:
             raise WorkbenchError('A scheduler needs Dask: pip install "onnx-workbench[cluster]"') from error
         self.address = address
-        # In two steps, since one that failed to start and is not closed holds up Python's exit.
-        self._client: Any = distributed.Client.__new__(distributed.Client)
         try:
-            self._client.__init__(
+            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop already
+                thread.submit(asyncio.run, _knock(address)).result()
+            self._client: Any = distributed.Client(  # type: ignore[no-untyped-call]
                 address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False
             )
         except Exception as error:  # of sockets, of TLS, and of reading the address and the configuration
-            with contextlib.suppress(AttributeError):  # it did not get that far
-                self.close()
             raise WorkbenchError(
                 f"Cannot reach the Dask scheduler at {address}: {_cause(error, address)}"
             ) from error
@@ -138,6 +137,17 @@ class Link:
         return SchedulerLost(f"The connection to the Dask scheduler at {self.address} is lost.")
 
 
+async def _knock(address: str) -> None:
+    """A client waits for ever on a port that accepts and says nothing, and a failed one holds up the exit."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    security = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
+    async with asyncio.timeout(CONNECT_SECONDS * 1.1):  # after Dask's own, whose error says more
+        channel = await connect(address, timeout=CONNECT_SECONDS, **security)  # type: ignore[no-untyped-call]
+        await channel.close()
+
+
 def _cause(error: BaseException, address: str) -> str:
     if isinstance(error, TypeError) and "ssl_context" in str(error):
         return "Dask's configuration names no certificates. Set distributed.comm.tls.ca-file and client.cert."
@@ -147,7 +157,9 @@ def _cause(error: BaseException, address: str) -> str:
         return f"{str(error).rstrip('.')}. An address looks like tcp://HOST:8786."
     if isinstance(error, ConnectionRefusedError):
         return "nothing listens there."
-    if isinstance(error, TimeoutError | ConnectionResetError) or "Stream is closed" in str(error):
+    if isinstance(
+        error, TimeoutError | asyncio.CancelledError | ConnectionResetError
+    ) or "Stream is closed" in str(error):
         scheme = (
             "and does it accept this certificate" if address.startswith("tls:") else "or does it want tls://"
         )
