@@ -71,8 +71,7 @@ class SuitePanel(JobPanel[Suite]):
 
     def _save(self, suffix: str) -> None:
         if self.result:
-            self.wiring.send({"part": 0}, [self.result.as_file(suffix).encode()])
-            self.wiring.send({"name": f"{self.result.name}{suffix}"})
+            self.wiring.download(f"{self.result.name}{suffix}", [self.result.as_file(suffix).encode()])
 
 
 def _line(measured: SuiteRow, cells: Sequence[str]) -> Html:

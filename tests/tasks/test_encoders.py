@@ -32,7 +32,7 @@ def test_the_command(capsys):
     ("name", "content"),
     [
         ("a.jsonl", '{"Text": "good bad <b>", "Label": "positive"}\r\n{"Text": "bad", "Label": 0}\r\n'),
-        ("a.csv", '"Label";"Sentence"\r\nPOSITIVE;"good bad <b>"\r\n;\r\n0;bad\r\n'),
+        ("a.csv", '"Label";"Sentence"\r\nPOSITIVE;"good bad <b>"\r\n;\r\n0.0;bad\r\n'),
         ("a.TSV", "text\tlabel\ngood bad <b>\t1\nbad\tNegative\n"),
     ],
 )

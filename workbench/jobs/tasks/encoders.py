@@ -121,16 +121,17 @@ class Classifying:
 
     def _numbers(self, label: Any, source: str) -> Array:
         if isinstance(label, str):
-            numbers = {name.casefold(): number for number, name in self._classes.items()}
             with contextlib.suppress(ValueError):
-                return np.array([int(label)])
+                label = float(label)
+        if isinstance(label, str):
+            numbers = {name.casefold(): number for number, name in self._classes.items()}
             if label.strip().casefold() not in numbers:
                 raise unknown(
                     "label", label, self._classes.values(), f"in {source}, by the model's config.json"
                 )
             return np.array([numbers[label.strip().casefold()]])
         given = np.asarray(label).reshape(-1)
-        if given.dtype.kind not in "biuf" or (given != given.round()).any():
+        if given.dtype.kind not in "biuf" or not (np.isfinite(given) & (given == np.floor(given))).all():
             raise WorkbenchError(f"The label {label!s:.40} in {source} is no class's number or name.")
         return given.astype(np.int64)
 

@@ -35,7 +35,8 @@ class Ports:
 
     @property
     def fixed_batch(self) -> int | None:
-        return _fixed(self.tokens or self.dimensions.inputs[0], 0)
+        main = self.tokens or max(self.dimensions.inputs, key=lambda item: len(item.axes or ()), default=None)
+        return _fixed(main, 0) if main else None
 
     @property
     def fixed_length(self) -> int | None:
