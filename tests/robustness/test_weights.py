@@ -8,15 +8,18 @@ import onnx
 import psutil
 
 import workbench as wb
-from tests.helpers import parse, run
+from tests.helpers import op_types, parse, run
+from workbench.graph.editing import clone
 from workbench.graph.scratch import ScratchModels
 
 X = np.ones((1, 1024), np.float32)
+WEIGHT = np.tri(1024, dtype=np.float32)
+Y = X @ WEIGHT.T
 
 
-def layer(factor=1):
-    text = "g (float[1,1024] x) => (float[1,1024] y) { a = Identity(x)  b = Mul(a, k)  y = MatMul(b, w) }"
-    return parse(text, k=np.float32(factor), w=np.eye(1024, dtype=np.float32))
+def layer():
+    text = "g (float[1,1024] x) => (float[1,1024] y) { t = Transpose(w)  y = MatMul(x, t) }"
+    return parse(text, w=WEIGHT)
 
 
 def test_loading_rewriting_and_saving_allocate_no_copy(tmp_path):
@@ -29,7 +32,8 @@ def test_loading_rewriting_and_saving_allocate_no_copy(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert tuned.steps[-1].rewritten
+    assert op_types(tuned) == ["MatMul"]
+    assert np.array_equal(run(wb.load(tmp_path / "tuned.onnx"), x=X)[0], Y)
     assert peak < 2e6  # the weight is 4 MB
 
 
@@ -57,7 +61,7 @@ def test_a_result_too_large_for_one_file_goes_apart_by_itself(tmp_path, monkeypa
     monkeypatch.setattr("workbench.graph.writing.SINGLE_FILE_LIMIT", 2**20)
     path = layer().save(tmp_path / "model.onnx", external_data=False)
     assert path.stat().st_size < 1000
-    assert np.array_equal(wb.session(path, "cpu").run(None, {"x": X})[0], X)
+    assert np.array_equal(wb.session(path, "cpu").run(None, {"x": X})[0], Y)
 
 
 def test_tensors_in_attributes_subgraphs_and_functions_go_apart_and_run(tmp_path):
@@ -78,9 +82,9 @@ def test_tensors_in_attributes_subgraphs_and_functions_go_apart_and_run(tmp_path
 def test_models_that_are_measured_together_share_one_file_of_weights(tmp_path):
     model, scratch = layer(), ScratchModels()
     first = scratch.write(model.ir, tmp_path / "0.onnx")
-    second = scratch.write(model.apply("cleanup").ir, tmp_path / "1.onnx")
+    second = scratch.write(clone(model.ir), tmp_path / "1.onnx")
     assert [file.name for file in tmp_path.glob("*.data")] == ["0.onnx.data"]
     scratch.remove(first)
-    assert np.array_equal(wb.session(second, "cpu").run(None, {"x": X})[0], X)
+    assert np.array_equal(wb.session(second, "cpu").run(None, {"x": X})[0], Y)
     scratch.remove(second)
     assert not list(tmp_path.iterdir())

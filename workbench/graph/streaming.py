@@ -5,15 +5,17 @@ go straight from where they are to the file. The result is the file that protobu
 """
 
 import sys
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
 LARGE_BYTES = 2**16
+COPIED_BYTES = 2**19
 
 _Piece = bytes | ir.TensorProtocol
 
@@ -28,16 +30,26 @@ def write_model(model: ir.Model, file: BinaryIO) -> None:
     proto = ir.serde.serialize_model(model)
     stored = [_tensor(header, large.get(header.name)) for header in proto.graph.initializer]
     for piece in _with_field(proto, "graph", [_with_field(proto.graph, "initializer", stored)]):
-        file.write(piece if isinstance(piece, bytes) else contents(piece))
+        file.writelines([piece] if isinstance(piece, bytes) else contents(piece))
 
 
-def contents(tensor: ir.TensorProtocol) -> bytes | memoryview:
-    """The bytes that a file holds. Those of a mapped tensor are not copied."""
+def contents(tensor: ir.TensorProtocol) -> Iterator[bytes | memoryview]:
+    """The bytes that a file holds, in pieces. Those of a mapped tensor are not copied."""
     if isinstance(tensor, ir.PackedTensor):
-        return tensor.numpy_packed().data
-    if isinstance(tensor, ir.Tensor) and tensor.dtype.bitwidth >= 8 and sys.byteorder == "little":
-        return np.ravel(tensor.numpy()).view(np.uint8).data
-    return tensor.tobytes()
+        yield tensor.numpy_packed().data
+    elif isinstance(tensor, ir.Tensor) and tensor.dtype.bitwidth >= 8 and sys.byteorder == "little":
+        yield from _in_order(tensor.numpy())
+    else:
+        yield tensor.tobytes()
+
+
+def _in_order(array: npt.NDArray[Any]) -> Iterator[memoryview]:
+    """A folded Transpose is a view of the mapped weight, which is copied a little at a time."""
+    if array.flags.c_contiguous or array.nbytes <= COPIED_BYTES:
+        yield np.ravel(array).view(np.uint8).data
+    else:
+        for part in [array[0]] if len(array) == 1 else np.array_split(array, 2):
+            yield from _in_order(part)
 
 
 def hollow(tensor: ir.TensorProtocol, location: str = "weights", offset: int = 0) -> ir.ExternalTensor:

@@ -71,7 +71,7 @@ def _append(tensor: ir.TensorProtocol, file: BinaryIO) -> int:
     """Gives the offset. A runtime maps large tensors, which Windows does at multiples of 64 KiB."""
     file.write(bytes(-file.tell() % (2**16 if tensor.nbytes > 2**20 else 64)))
     offset = file.tell()
-    file.write(streaming.contents(tensor))
+    file.writelines(streaming.contents(tensor))
     return offset
 
 
