@@ -29,9 +29,9 @@ def of_model(model: Model) -> str:
         for tensor in walk.tensors(model.ir):
             if tensor.nbytes >= writing.SMALL_TENSOR_BYTES:
                 is_text = tensor.dtype.is_string()
-                digest.update(
-                    repr(tensor.numpy().tolist()).encode() if is_text else streaming.contents(tensor)
-                )
+                pieces = [repr(tensor.numpy().tolist()).encode()] if is_text else streaming.contents(tensor)
+                for piece in pieces:
+                    digest.update(piece)
         _of_models[model] = of_json(digest.hexdigest(), dict(model.origin.dims))
     return _of_models[model]
 
