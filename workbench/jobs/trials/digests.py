@@ -27,10 +27,10 @@ def of_model(model: Model) -> str:
     if model not in _of_models:
         digest = hashlib.sha256(writing.without_weights(model.ir).SerializeToString(deterministic=True))
         for tensor in walk.tensors(model.ir):
-            if tensor.nbytes >= writing.SMALL_TENSOR_BYTES:
-                is_text = tensor.dtype.is_string()
-                pieces = [repr(tensor.numpy().tolist()).encode()] if is_text else streaming.contents(tensor)
-                for piece in pieces:
+            if tensor.dtype.is_string():
+                digest.update(repr(tensor.numpy().tolist()).encode())
+            elif tensor.nbytes >= writing.SMALL_TENSOR_BYTES:  # the others are in the graph
+                for piece in streaming.contents(tensor):
                     digest.update(piece)
         _of_models[model] = of_json(digest.hexdigest(), dict(model.origin.dims))
     return _of_models[model]
