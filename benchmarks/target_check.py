@@ -50,12 +50,15 @@ def really(model: wb.Model, bench: Bench) -> tuple[str, str]:
         nodes = bench.worker.call(placed, Progress(), Target(bench.file(model.ir), bench.provider))
     except wb.RunError as error:
         return "crashes" if isinstance(error, Crash) else "does not load", str(error)
-    # Nodes that the runtime made have other names, so sizes are told from tensors by the operators.
+    # Arithmetic on sizes is on the CPU by choice. Nodes that the runtime has made are judged by their type.
     inlined = Inlined(model.ir)
-    on_sizes = {node.op_type for node in inlined.nodes if inlined.is_size_arithmetic(node)}
-    by_name = {node.name: inlined.is_size_arithmetic(node) for node in inlined.nodes}
+    by_name = {
+        node.name: inlined.is_size_arithmetic(node) or all(map(inlined.is_constant, node.outputs))
+        for node in inlined.nodes
+    }
+    on_sizes = {node.op_type for node in inlined.nodes if by_name[node.name]}
     strays = {
-        node.op_type
+        f"{node.op_type}:{node.name}"
         for node in nodes
         if node.provider != bench.provider and not by_name.get(node.name, node.op_type in on_sizes)
     }
