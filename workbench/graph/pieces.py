@@ -17,19 +17,14 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
         yield from (v for inner in walk.nodes(subgraph) for v in inner.inputs if v and v not in own)
 
 
-def is_stored(value: ir.Value) -> bool:
-    """Whether the file holds it, as an initializer or a Constant."""
-    return value.is_initializer() or walk.is_op(value.producer(), "Constant")
-
-
 def computed_reads(node: ir.Node) -> list[ir.Value]:
     """What the node reads, less what the file holds."""
-    return [value for value in dict.fromkeys(reads(node)) if not is_stored(value)]
+    return [value for value in dict.fromkeys(reads(node)) if not walk.is_in_file(value)]
 
 
 def ancestors(values: Iterable[ir.Value], is_given: Callable[[ir.Value], bool]) -> set[ir.Node]:
     """The nodes that compute these values from given ones. Constants are left out."""
-    found, pending = set(), [value for value in values if not is_stored(value)]
+    found, pending = set(), [value for value in values if not walk.is_in_file(value)]
     while pending:
         value = pending.pop()
         if (node := value.producer()) and node not in found and not is_given(value):
@@ -49,7 +44,7 @@ def schedule(graph: ir.Graph) -> list[ir.Node]:
     def is_ready(value: ir.Value) -> bool:
         return value.producer() is None or value.producer() in order
 
-    varying = {value for value in graph.inputs if not is_stored(value)}
+    varying = {value for value in graph.inputs if not walk.is_in_file(value)}
     for node in graph:
         if not varying.isdisjoint(reads(node)):
             varying.update(node.outputs)
@@ -90,7 +85,7 @@ def inline_branch(node: ir.Node, taken: bool, names: Names) -> None:
     own = {*weights, *(value for one in inner for value in one.outputs)}
     adopted = {}
     for result, output in zip(results, node.outputs, strict=True):
-        if result not in own or is_stored(result) or result in weights or result in adopted:
+        if result not in own or walk.is_in_file(result) or result in weights or result in adopted:
             inner.append(ir.node("Identity", [result], name=node.name))
             result = inner[-1].outputs[0]
         adopted[result] = output

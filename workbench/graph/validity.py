@@ -102,7 +102,7 @@ def _definition(op_type: str, opset: int) -> tuple[int, dict[str, ir.AttributeTy
         return 0, {}
     schema, single = onnx.defs.get_schema(op_type, opset), onnx.defs.OpSchema.FormalParameterOption.Single
     needed = len(list(itertools.takewhile(lambda formal: formal.option == single, schema.inputs)))
-    return needed, {name: ir.AttributeType(int(one.type)) for name, one in schema.attributes.items()}
+    return needed, {name: ir.AttributeType(one.type) for name, one in schema.attributes.items()}
 
 
 def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:
