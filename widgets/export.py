@@ -42,7 +42,10 @@ class ExportPanel(Panel):
             "Download", "download", self._download, "Download the model and its folder as a zip file"
         )
         self.send_report = button(
-            "Report", "", self._send_report, "Download the recipe and all current results as one HTML file"
+            "Report",
+            "download",
+            self._send_report,
+            "Download the recipe and all current results as one HTML file",
         )
         self.preview, self.outcome = text("preview"), text("outcome")
         on_enter(self.path, self._save)

@@ -23,7 +23,9 @@ class ProfilePanel(JobPanel[Profile]):
         hint = "Time each node of both models, and measure their peak memory."
         super().__init__("profile", state, "Profile", self.profile, hint)
         self._graph = graph
-        self.trace = button("Trace", "hidden", self._send_trace, "Download a Chrome trace, for Perfetto")
+        self.trace = button(
+            "Trace", "download hidden", self._send_trace, "Download a Chrome trace, for Perfetto"
+        )
         self.actions["reveal"] = lambda node: graph.reveal([node])
         styled(self, "account").arrange(row("asking", self.activity, self.trace, self.go), self.answers)
 

@@ -17,7 +17,7 @@ from workbench.measure.accuracy import Accuracy
 from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Probe, Run, Trace
-from workbench.measure.tolerance import Tolerance, asked_for, default_tolerance
+from workbench.measure.tolerance import WIDEST, Tolerance, asked_for, default_tolerance
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
@@ -190,7 +190,9 @@ class _Job:
         if differing and differing[0] is not seen.divergence and not (seen.divergence is None and seen.fault):
             note(
                 f"{differing[0].node} differs {'earlier' if seen.divergence else 'too much'}, but that "
-                "does not make an output fail. A rewrite may keep a tensor's name and change what it holds."
+                "does not make an output fail."
+                + " A rewrite may keep a tensor's name and change what it holds."
+                * (differing[0].severity > WIDEST)
             )
         if looped := next((p for p in trace.probes.values() if p.op_type in ("Loop", "Scan")), None):
             note(f"The tensors inside a Loop or a Scan, such as {looped.node}, are not looked at.")

@@ -38,10 +38,9 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     came = f"off by at most {incoming:.1e}" if incoming else "exact"
     sentences = [f"This {probe.op_type}'s result {how}, where the tensors before it are {came}."]
     if incoming > probe.severity / 2:
-        sentences.append(
-            "So the error has built up on the way, and this is only where it passes the tolerance."
-        )
-    elif change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
+        sentences.append("So the error has built up on the way, and only passes the tolerance here.")
+        return Finding(probe.node, probe.name, " ".join(sentences))
+    if change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
         sentences.append(change)
     if unseen := blame.unseen_nodes(trace, probe):
         more = f" and {len(unseen) - 1:,} more before it" if unseen[1:] else ""

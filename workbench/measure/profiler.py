@@ -62,7 +62,7 @@ def plain_latency(progress: Progress, run: Run, seconds: float) -> float:
 def profile(progress: Progress, runs: Sequence[Run], seconds: float) -> list[Reading]:
     """The models take turns, so that a drift in the machine's speed hits them alike."""
     progress.report("Opening the profiler")
-    sessions = [_open(target) for target, _ in runs]
+    sessions = [_open(target, number) for number, (target, _) in enumerate(runs)]
     nodes = max(
         sum(len(part.get_nodes()) for part in one.get_provider_graph_assignment_info()) for one in sessions
     )
@@ -101,9 +101,9 @@ def _optimized_path(target: Target) -> Path | None:
     return Path(f"{target.path}.optimized") if target.provider in ("cpu", "cuda") else None
 
 
-def _open(target: Target) -> ort.InferenceSession:
+def _open(target: Target, number: int) -> ort.InferenceSession:
     options = host.timing_options()
-    options.enable_profiling, options.profile_file_prefix = True, f"{target.path}.profile"
+    options.enable_profiling, options.profile_file_prefix = True, f"{target.path}.profile{number}"
     if saved := _optimized_path(target):
         options.optimized_model_filepath = str(saved)
         key = "session.optimized_model_external_initializers_file_name"

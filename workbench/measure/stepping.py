@@ -103,6 +103,8 @@ def as_it_runs(target: Target, feed: Feed) -> ir.Model:
     """
     model = ir.load(target.path)
     graph = model.graph
+    for name in feed.keys() & graph.initializers.keys():  # a default that the user has overridden
+        graph.initializers.pop(name).const_value = None
     while True:
         remove_dead(graph)
         for value in (value for node in graph for value in node.outputs):
