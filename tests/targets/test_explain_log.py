@@ -122,7 +122,7 @@ FORMS = [
         "E10001: Value [-1] for parameter [images] is invalid. Reason: maybe you should set input_shape to "
         "specify its shape",
         [("images", None)],
-        '--input_shape="images:',
+        "--input_shape=images:1,3,224,224",
     ),
     ("E10001: Value [9] for parameter [--framework] is invalid. Reason: too large.", [], "--framework: too"),
     ("E10016: Op name image specified in --input_shape is not found in the model.", [("image", None)], "own"),
@@ -227,7 +227,9 @@ def test_the_command(tmp_path, capsys, model):
     assert "save it as UTF-8" in capsys.readouterr().err
 
 
-def test_names_stay_text_in_a_notebook():
+def test_names_stay_text_in_a_notebook_and_in_advice():
+    advice = wb.explain_log(text=FORMS[8][0].replace("images", "$(echo a)")).diagnosis
+    assert "--input_shape='$(echo a):1,3,224,224'" in advice
     assert "<img" not in wb.explain_log(text=built("<img src=x>", "Mul", "<img>"))._repr_html_()
 
 

@@ -1,10 +1,11 @@
 """What the lines of an ATC log mean, and what to do next."""
 
 import difflib
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.targets import cann
+from workbench.targets import atc_command, cann
 from workbench.targets.atc_log import Cause, Line, Setting
 
 MANY_FAILURES = 3
@@ -74,10 +75,10 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
         case Cause.WRONG_CHIP:
             yield (
                 f"The model was converted for {lines[0].detail}, but this device is an {lines[0].subject}.",
-                f"Convert it again with --soc_version={lines[0].subject}",
+                f"Convert it again with --soc_version={shlex.quote(lines[0].subject)}",
             )
         case Cause.OPEN_INPUT:
-            example = f'--input_shape="{lines[0].name}:1,3,224,224"'
+            example = atc_command.shape_option({lines[0].name: (1, 3, 224, 224)}) or "--input_shape"
             yield (
                 f"The graph input {names} has a dynamic dimension, and ATC was given no size for it.",
                 f"Give the sizes: {evidence.shape_option or f'for an image, {example}'}",
