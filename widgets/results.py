@@ -70,6 +70,6 @@ def image_of(figure: Figure) -> str:
 
 def _details(result: Result | None) -> Html:
     if result is None:
-        return tag("p.details.muted", "Press Run to check accuracy and to time both models on this machine.")
+        return tag("p.details.muted", "Press Run to check accuracy and to time both models.")
     lines = sentences.comparison_lines(result.comparison)
     return tag("div.details.live", *(tag("p", line) for line in lines))

@@ -21,8 +21,8 @@ class SetupPanel(Panel):
         self.dimensions: dict[str, Field] = {}
         self.scheduler = Field(
             description="Run on",
-            placeholder="this machine, or tcp://HOST:8786",
-            tooltip="The address of a Dask scheduler, whose workers then measure",
+            placeholder="this machine",
+            tooltip="A Dask scheduler whose workers measure, such as tcp://HOST:8786",
         )
         self.provider = ipywidgets.Dropdown(description="provider", options=_provider_choices(None))
         self.inputs = Field(

@@ -35,6 +35,10 @@ class Setup:
     curve: bool | None = None  # whether a run also times each split count; by default, for a small model
     scheduler: str | None = None
 
+    @property
+    def place(self) -> str:
+        return "the cluster" if self.scheduler else "this machine"
+
     def arguments(self) -> dict[str, Any]:
         """For `compare` and `sweep`."""
         return {key: value for key, value in vars(self).items() if key != "curve"}

@@ -62,7 +62,7 @@ class StatusLine(Panel):
         if stale:
             yield tag("span.chip", "Stale: run again")
         elif state.source and not (result or state.problem):
-            yield tag("span.muted", "Press Run to check accuracy and speed on this machine.")
+            yield tag("span.muted", f"Press Run to check accuracy and speed on {state.setup.place}.")
         if (recorded := self._recording) and (not result or result.comparison.provider == "cpu"):
             how = " with the kernel" if recorded.latency and recorded.latency.fused else ""
             where = tag("span.muted", f"Recorded on {recorded.environment.device}{how}: ")

@@ -62,7 +62,16 @@ def loaded_by(code):
 
 
 def test_scripts_load_nothing_of_jupyter_torch_or_cuda():
-    heavy = {"ipywidgets", "anywidget", "matplotlib", "torch", "cuda.bindings", "huggingface_hub"}
+    heavy = {
+        "ipywidgets",
+        "anywidget",
+        "matplotlib",
+        "torch",
+        "cuda.bindings",
+        "huggingface_hub",
+        "dask",
+        "distributed",
+    }
     assert not loaded_by("import workbench as wb; wb.load('sample:detector').apply('gather-rewrite')") & heavy
 
 

@@ -67,9 +67,8 @@ class Cluster:
         waiting, deaths = collections.deque(range(len(heats))), collections.Counter[int]()
         ended: list[tuple[int, Outcome | WorkbenchError]] = []
         try:
+            self._roster.update()
             while True:
-                if waiting:
-                    self._roster.update()
                 for address, member in self._roster.members().items():
                     if waiting and address not in run.busy:
                         work = self._threads.submit(run.measure, address, member, heats[waiting[0]])
@@ -79,6 +78,8 @@ class Cluster:
                     return
                 done = len(heats) - len(waiting) - len(run.busy)
                 progress.report(run.activity(done, len(heats)), done / len(heats))
+                if waiting:
+                    self._roster.update()
                 ended = []
                 for address, position, work in run.finished():
                     try:

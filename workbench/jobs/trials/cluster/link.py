@@ -140,7 +140,7 @@ class Link:
 async def _knock(address: str) -> None:
     """A client waits for ever on a port that accepts and says nothing, and a failed one holds up the exit."""
     from distributed import Security
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     security = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
     async with asyncio.timeout(CONNECT_SECONDS * 1.1):  # after Dask's own, whose error says more
