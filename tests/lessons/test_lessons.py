@@ -8,10 +8,11 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
 
+from workbench import notebooks
 from workbench.cli.lab import copy_notebooks
 
 ROOT = Path(__file__).parents[2]
-NOTEBOOKS = ROOT / "notebooks"
+NOTEBOOKS = Path(notebooks.__file__).parent
 LESSONS = sorted(NOTEBOOKS.glob("[0-9]*.ipynb"))
 TO_RUN = [
     pytest.param(p, id=p.stem, marks=[pytest.mark.hub] * ("hf://" in p.read_text("utf-8"))) for p in LESSONS

@@ -27,7 +27,9 @@ def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> HTML:
 
 
 def _callout(colour: str) -> ipywidgets.Layout:
-    return ipywidgets.Layout(border_left=f"4px solid {colour}", padding="4px 12px", max_width="820px")
+    return ipywidgets.Layout(
+        border_left=f"4px solid {colour}", padding="4px 12px", margin="8px 0", max_width="820px"
+    )
 
 
 def _prose(*parts: object) -> str:
@@ -74,7 +76,7 @@ class Question:
         display(line)
 
     def _label(self, choice: str | float) -> str:
-        return choice if isinstance(choice, str) else f"{float(f'{choice:.3g}'):,g}{self._unit}"
+        return choice if isinstance(choice, str) else f"{float(f'{choice:.2g}'):,g}{self._unit}"
 
 
 def predict(text: str, choices: Sequence[str] | Sequence[float], unit: str = "") -> Question:

@@ -81,7 +81,7 @@ def similarities(title: str, labels: Sequence[str], matrix: Array) -> Figure:
     shades = LinearSegmentedColormap.from_list("", [THEME.background, THEME.after])
     axes.imshow(matrix, cmap=shades, vmin=0, vmax=1, aspect="auto")
     for (row, column), value in np.ndenumerate(matrix):
-        write(axes, column, row, f"{value:.2f}", color="white" if value > 0.6 else THEME.ink)
+        write(axes, column, row, f"{value:z.2f}", color="white" if value > 0.6 else THEME.ink)
     names = [f"{textwrap.shorten(label, 50)}  ({number})" for number, label in enumerate(labels, 1)]
     axes.set_yticks(range(len(labels)), names, parse_math=False)
     axes.set_xticks(range(len(labels)), [f"({number + 1})" for number in range(len(labels))])
