@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.cut_out import CutOut
-from workbench.measure.results import FORMAT_VERSION, _plain
+from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Diagnosis:
             "provider": self.provider,
             "first_divergence": self.first_divergence,
             "first_nonfinite": self.first_nonfinite,
-            **_plain(dataclasses.asdict(self)),
+            **plain(dataclasses.asdict(self)),
         }
 
     def __repr__(self) -> str:

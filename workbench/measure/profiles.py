@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, write_text
-from workbench.measure.results import FORMAT_VERSION, _build, _plain
+from workbench.measure.results import FORMAT_VERSION, from_fields, plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ class Profile:
         return target
 
     def to_dict(self) -> dict[str, Any]:
-        fields = _plain(dataclasses.asdict(self))
+        fields = plain(dataclasses.asdict(self))
         for name, side in self.sides.items():
             del fields[name]["spans"]
             fields[name] |= {
@@ -196,12 +196,14 @@ class Profile:
                 f"The profile has format version {stored.get('version')}. Upgrade ONNX Workbench."
             )
         parts = {
-            name: _build(ModelProfile, {**side, "kernels": [_build(Kernel, one) for one in side["kernels"]]})
+            name: from_fields(
+                ModelProfile, {**side, "kernels": [from_fields(Kernel, one) for one in side["kernels"]]}
+            )
             for name in ("before", "after")
             if (side := stored[name])
         }
-        profile: Profile = _build(
-            cls, {**stored, **parts, "environment": _build(Environment, stored["environment"])}
+        profile: Profile = from_fields(
+            cls, {**stored, **parts, "environment": from_fields(Environment, stored["environment"])}
         )
         return profile
 

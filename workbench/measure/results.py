@@ -47,7 +47,7 @@ class Comparison:
         return comparison_figure(self, theme)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = _plain(dataclasses.asdict(self))
+        fields = plain(dataclasses.asdict(self))
         if self.latency:
             del fields["latency"]["rounds_ms"]
         return {"version": FORMAT_VERSION, "provider": self.provider, **fields}
@@ -58,13 +58,13 @@ class Comparison:
             raise WorkbenchError(
                 f"The result has format version {stored.get('version')}. Upgrade ONNX Workbench."
             )
-        outputs = [_build(OutputError, output) for output in stored["accuracy"]["outputs"]]
+        outputs = [from_fields(OutputError, output) for output in stored["accuracy"]["outputs"]]
         parts = {
-            "environment": _build(Environment, stored["environment"]),
-            "accuracy": _build(Accuracy, {**stored["accuracy"], "outputs": outputs}),
-            "latency": stored["latency"] and _build(Latency, stored["latency"]),
+            "environment": from_fields(Environment, stored["environment"]),
+            "accuracy": from_fields(Accuracy, {**stored["accuracy"], "outputs": outputs}),
+            "latency": stored["latency"] and from_fields(Latency, stored["latency"]),
         }
-        comparison: Comparison = _build(cls, {**stored, **parts})
+        comparison: Comparison = from_fields(cls, {**stored, **parts})
         return comparison
 
     def __repr__(self) -> str:
@@ -140,12 +140,12 @@ class Sweep:
         return sweep_html(self)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, tuple) else value
+        return {key: plain(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, tuple) else value
 
 
-def _build(cls: Any, stored: Mapping[str, Any]) -> Any:
+def from_fields(cls: Any, stored: Mapping[str, Any]) -> Any:
     names = {field.name for field in dataclasses.fields(cls)}
     return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in stored.items() if key in names})

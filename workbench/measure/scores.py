@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.errors import unknown
-from workbench.measure.results import _plain
+from workbench.measure.results import plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Evaluation:
         return score_figure(self, theme)
 
     def to_dict(self) -> dict[str, Any]:
-        content = _plain(dataclasses.asdict(self))
+        content = plain(dataclasses.asdict(self))
         return {"version": FORMAT_VERSION, "provider": self.provider, "verdict": self.verdict, **content}
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.latency import between
-from workbench.measure.results import FORMAT_VERSION, Comparison, _plain
+from workbench.measure.results import FORMAT_VERSION, Comparison, plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Waterfall:
         return waterfall_figure(self, theme)
 
     def to_dict(self) -> dict[str, Any]:
-        fields, failure = _plain(dataclasses.asdict(self)), self.first_failure
+        fields, failure = plain(dataclasses.asdict(self)), self.first_failure
         for stored, stage in zip(fields["stages"], self.stages, strict=True):
             stored["rel_l2"] = stage.rel_l2
         head = {"version": FORMAT_VERSION, "provider": self.environment.provider}

@@ -29,4 +29,4 @@ class Account:
 
     def to_html(self) -> str:
         points = (f"<b>{escape(point.lead)}</b> {escape(point.text)}" for point in self.points)
-        return html._block(*points, *map(html.table_html, self.tables), html._small(*self.small_print))
+        return html.block(*points, *map(html.table_html, self.tables), html.small(*self.small_print))

@@ -19,7 +19,7 @@ def model_html(model: Model) -> str:
 
 
 def overview_html(name: str, summary: Summary, steps: Iterable[Step], heading: str = "") -> str:
-    return _block(
+    return block(
         f"<b>{escape(name)}</b>: {sentences.extent(summary)}",
         table_html(tables.ports_table("input", summary.inputs)),
         table_html(tables.ports_table("output", summary.outputs)),
@@ -29,26 +29,26 @@ def overview_html(name: str, summary: Summary, steps: Iterable[Step], heading: s
 
 
 def steps_html(steps: Iterable[Step]) -> str:
-    return _block(*map(_step, steps))
+    return block(*map(_step, steps))
 
 
 def comparison_html(comparison: Comparison) -> str:
     accuracy = comparison.accuracy
     divergence = f" First divergence: {accuracy.first_divergence}." if accuracy.first_divergence else ""
-    return _block(
+    return block(
         f"<b>Latency:</b> {sentences.latency_sentence(comparison.latency)}" if comparison.latency else "",
         f"<b>Accuracy: {escape(accuracy.qualified_verdict)}.</b> {escape(accuracy.reason + divergence)}",
         table_html(tables.errors_table(accuracy)) if accuracy.outputs else "",
-        _small(sentences.method_sentence(comparison), *comparison.notes),
+        small(sentences.method_sentence(comparison), *comparison.notes),
     )
 
 
 def optimization_html(steps: Iterable[Step], verification: Comparison | None, outcome: str) -> str:
-    return _block(steps_html(steps), comparison_html(verification) if verification else "", escape(outcome))
+    return block(steps_html(steps), comparison_html(verification) if verification else "", escape(outcome))
 
 
 def sweep_html(sweep: Sweep) -> str:
-    return _block(*(table_html(table) + _small(*remarks) for table, remarks in sweeps.sections(sweep)))
+    return block(*(table_html(table) + small(*remarks) for table, remarks in sweeps.sections(sweep)))
 
 
 def table_html(table: tables.Table) -> str:
@@ -65,12 +65,12 @@ def _step(step: Step) -> str:
     headline = f"<code>{escape(step.text)}</code> {sentences.step_sentence(step)}"
     lists: dict[str, Sequence[Rewrite | Decline]] = {"rewritten": step.rewritten, "declined": step.declined}
     details = "".join(table_html(tables.items_table(*item, most=20)) for item in lists.items() if item[1])
-    return f"<details><summary>{headline}</summary>{details}</details>{_small(*step.notes)}"
+    return f"<details><summary>{headline}</summary>{details}</details>{small(*step.notes)}"
 
 
-def _small(*lines: str) -> str:
+def small(*lines: str) -> str:
     return "".join(f'<div style="opacity:.75;font-size:.9em">{escape(line)}</div>' for line in lines)
 
 
-def _block(*parts: str) -> str:
+def block(*parts: str) -> str:
     return f"{_OPEN}{''.join(f'<div>{part}</div>' for part in parts if part)}</div>"

@@ -42,6 +42,8 @@ _HEADINGS = {
     "Profile": "Where the time goes",
     "Waterfall": "Pass by pass",
     "Evaluation": "Task metrics",
+    "TargetCheck": "What the target will not take",
+    "LogExplanation": "The compiler's log",
     "NotebookFigure": "Figure",
 }
 
@@ -137,4 +139,4 @@ def _environment(results: Iterable[object]) -> str:
         f"on {platform.system()} {platform.machine()} with Python {platform.python_version()}."
     )
     table = html.table_html(Table(["device", "provider", "versions", "date"], list(rows))) if rows else ""
-    return table + html._small(written)
+    return table + html.small(written)

@@ -169,4 +169,4 @@ def as_html(outline: Iterable[Part]) -> str:
         details = " ".join(filter(None, (escape(part.words), names, escape(mend_sentence(part)))))
         return f'<div style="{_STYLES["step"]}"><b>{escape(part.title)}</b>: {details}</div>'
 
-    return html._block(*map(drawn, outline))
+    return html.block(*map(drawn, outline))

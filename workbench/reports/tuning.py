@@ -128,11 +128,11 @@ def tuning_text(tuning: Tuning) -> str:
 
 
 def tuning_html(tuning: Tuning) -> str:
-    return html._block(
+    return html.block(
         f"<b>{escape(headline(tuning))}</b>",
         *map(escape, findings(tuning)),
         *(f"<b>{title}</b>{html.table_html(table)}" for title, table in tables(tuning).items()),
-        html._small(*method(tuning)),
+        html.small(*method(tuning)),
         escape(saved_sentence(tuning)),
     )
 
