@@ -73,7 +73,7 @@ def test_an_fp16_overflow_is_named_and_cut_out(tmp_path):
     )
     narrow = parse(
         f"{HEAD} {{ h = Cast<to = 10>(x)  p = MatMul(h, w)  [square] s = Mul(p, p) "
-        "d = Div(s, p)  y = Cast<to = 1>(d) }}",
+        "d = Div(s, p)  y = Cast<to = 1>(d) }",
         w=np.eye(16, dtype="e") * 2,
     )
     inputs = {"x": np.full((4, 16), 200.0)}
