@@ -144,7 +144,9 @@ def test_finalists_race_on_a_gpu_worker(tmp_path):
     recipes = [["flash-decoding:splits=2"], ["llm-decode"]]
     with Loopback(tmp_path) as cluster:
         cluster.add_workers("gpu", options=("--resources", "GPU=1"))
-        settings = Settings("cuda", scheduler=cluster.address, seconds=0.2)
+        settings = Settings(
+            "cuda", scheduler=cluster.address, dims={"past_sequence_length": 1023}, seconds=0.2
+        )
         with Measurer(settings) as measurer:
             split, static = measurer.race([settings.trial(model, recipe) for recipe in recipes])
     assert all(
