@@ -109,7 +109,7 @@ def _entry(test: Test, size: int | None, models: Mapping[str, Model], seconds: f
             raise WorkbenchError(f"`dims` sets {label} to {test.dims[label]}, but the batch size is {size}.")
     dims = {**test.dims, **dict.fromkeys(labels, size)} if size else test.dims
     spent, after = seconds or test.seconds or DEFAULT_SECONDS, models.get(test.after or "")
-    trial = Trial(model, passes, dims, test.inputs, test.tolerance, spent, after, graphs=False, stock=False)
+    trial = Trial(model, passes, dims, test.inputs, test.tolerance, spent, after, graphs=False)
     return _Entry(test.name, trial, labels[0] if labels else fixed)
 
 
