@@ -23,7 +23,7 @@ COMMANDS = [
     f"waterfall m.onnx --pass cleanup --pass fp16 {SMALL} --seconds 0.1",
     f"sweep m.onnx --pass flash-decoding:splits=1/2 {SMALL} --seconds 0.1",
     f"tune m.onnx -o tuned.onnx {SMALL} --time-budget 10",
-    "check m.onnx --target cann",
+    "check m.onnx --target cpu",
 ]
 
 

@@ -21,7 +21,7 @@ class LayerWriter(Writer):
         self.opset = self.pick(11, 12, 13, 14, 17, 18, 20, 21, 23, 24)
         self.literal_zeros = self.opset >= 14 and self.pick(True, False)
         self.inputs |= {"h": ["b", 4, "n", 4], "past": ["b", 2, "p", 4], "hidden": ["b", "n", 16]}
-        self.shapes, self.depth = dict(self.inputs), 0
+        self.shapes, self.depth, self.has_masks = dict(self.inputs), 0, False
 
     def model(self, steps):
         for _ in range(steps):
@@ -114,14 +114,15 @@ class LayerWriter(Writer):
         if shape == self.inputs["h"] and self.pick(True, False):
             k, v, keys = self.repeated("past"), self.repeated(self.op("Cos", "past")), "p"
         scores = self.op("MatMul", self.op("Tanh", q), self.swap(self.op("Sin", k), rank, -1, -2))
-        for _ in range(self.pick(0, 1, 2, 3)):
-            scores = self.on_scores(scores, [*shape[:-1], keys])
+        guarded = self.pick(True, False, False, False)
+        for left in reversed(range(self.pick(0, 1, 2, 3))):  # a later step might turn -inf into +inf
+            scores = self.on_scores(scores, [*shape[:-1], keys], -np.inf if guarded and not left else -50)
         if self.pick(True, True, False):
             weights = self.op("Softmax", scores, axis=self.pick(-1, rank - 1))
         else:
             powers = self.op("Exp", self.op("Sub", scores, self.reduce("ReduceMax", scores, [-1])))
             weights = self.op("Div", powers, self.reduce("ReduceSum", powers, [-1]))
-        if self.pick(True, False, False):
+        if guarded:
             weights = self.op("Where", self.op("IsNaN", weights), self.number(0), weights)
         if self.pick(True, False, False, False):
             total = self.reduce("ReduceLogSumExp", scores, [-1])
@@ -142,13 +143,13 @@ class LayerWriter(Writer):
             "Gather", x, self.constant(self.pick([0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 0, 0])), axis=1
         )
 
-    def on_scores(self, scores, shape):
+    def on_scores(self, scores, shape, lowest):
         kind = self.pick("scale", "cap", "bias", "mask", "keep", "rows")
         if kind == "scale":
             return self.op(self.pick("Mul", "Div"), scores, self.number(self.pick(0.5, 2, -1.5)))
         if kind == "cap":
             return self.either_way("Mul", self.op("Tanh", scores), self.number(self.pick(3, -2)))
-        term = self.number(1)
+        term, self.has_masks = self.number(1), True
         for axis, size in enumerate(shape):  # a sum of ramps, each along one axis of the scores
             if self.pick(True, False) and (kind != "rows" or axis < len(shape) - 1):
                 ramp = self.ramp(size, self.pick(1, 2))
@@ -157,7 +158,7 @@ class LayerWriter(Writer):
         term = self.op("Sin", term)
         if kind in ("bias", "rows"):
             return self.either_way(self.pick("Add", "Sub") if kind == "bias" else "Mul", scores, term)
-        keep, hidden = self.op("Greater", term, self.number(-0.5)), self.number(self.pick(-np.inf, -30))
+        keep, hidden = self.op("Greater", term, self.number(-0.5)), self.number(self.pick(lowest, -30))
         if kind == "mask":
             return self.either_way("Add", scores, self.op("Where", keep, self.number(0), hidden))
         return self.op("Where", keep, *self.pick((scores, hidden), (hidden, scores)))

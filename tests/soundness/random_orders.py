@@ -29,9 +29,12 @@ def check_seed(seed, counts: Counter):
             name: [writer.pick(1, s) if s in sizes[0] else s for s in shape]
             for name, shape in writer.inputs.items()
         }
-        feeds.append(_feed(narrow, sizes[0], random))
+        if not writer.has_masks:  # flash-decoding takes a mask to be no larger than its scores
+            feeds.append(_feed(narrow, sizes[0], random))
     faults = []
-    for number in range(1 + NEAR_MISSES):
+    # It also takes a guard against NaN to be for masked rows, and a near miss may make any score NaN.
+    guarded = any(node.op_type == "IsNaN" for graph in graphs_of(proto.graph) for node in graph.node)
+    for number in range(1 if guarded else 1 + NEAR_MISSES):
         variant = _runnable_near_miss(proto, feeds[0], random) if number else proto
         if variant and (fault := check_model(variant, feeds, random, counts)):
             faults.append(f"seed {seed}, {f'near miss {number}' if number else 'as written'}, {fault}")

@@ -58,12 +58,18 @@ def library(
 
     def build(output: Path) -> None:
         toolchain.c_compiler()  # before the slow part
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if sys.platform == "linux" else None) as pool:
+        with ThreadPoolExecutor(_cores()) as pool:
             cubins = list(pool.map(cubin, images))
         link(dict(zip(images, cubins, strict=True)), output)
 
     key = _digest([DEVICE, LAUNCHER], images, C_FLAGS, platform.machine(), platform.libc_ver())
     return _cached(f"libflashdecode-{key}.so", build)
+
+
+def _cores() -> int | None:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count()
 
 
 def _loadable(path: Path) -> Path:
