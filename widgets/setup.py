@@ -43,7 +43,7 @@ class SetupPanel(Panel):
         self._bind(self.scheduler, lambda address: {"scheduler": address.strip() or None})
         self._bind(self.provider, lambda name: {"provider": name})
         self._bind(self.inputs, lambda path: {"inputs": path.strip() or None})
-        self._bind(self.tolerance, lambda typed: {"tolerance": _number(float, typed, "The tolerance")})
+        self._bind(self.tolerance, lambda typed: {"tolerance": typed_number(float, typed, "The tolerance")})
         self._bind(self.curve, lambda on: {"curve": on})
         state.follow(self._show, "setup", "tuned")
         state.follow(self._find_sizes, "source", "setup", "loading")
@@ -93,7 +93,7 @@ class SetupPanel(Panel):
 
     def _field(self, label: str) -> Field:
         def read(typed: str) -> dict[str, Any]:
-            dims = {**self._state.setup.dims, label: _number(int, typed, f"The size of {label}")}
+            dims = {**self._state.setup.dims, label: typed_number(int, typed, f"The size of {label}")}
             return {
                 "dims": {
                     name: size for name, size in dims.items() if size is not None and name in self._sizes
@@ -114,7 +114,7 @@ def _provider_choices(scheduler: str | None) -> tuple[tuple[str, str], ...]:
     return ("Best that works", "auto"), *labelled
 
 
-def _number(kind: type[float], typed: str, what: str) -> float | None:
+def typed_number(kind: type[float], typed: str, what: str) -> float | None:
     try:
         return kind(typed) if typed.strip() else None
     except ValueError as error:

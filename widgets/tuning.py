@@ -18,7 +18,7 @@ from workbench.widgets.markup import Html, action, join, tag
 from workbench.widgets.panel import on_enter, row
 from workbench.widgets.plan import Plan
 from workbench.widgets.results import image_of
-from workbench.widgets.setup import _number
+from workbench.widgets.setup import typed_number
 from workbench.widgets.state import Request, State
 
 DRAWING_SHARE = 0.1  # of the time, which the search pays for out of its budget
@@ -62,8 +62,8 @@ class TuningPanel(JobPanel[Tuning]):
 
             return tune(
                 request.loading.result().source,
-                **{**request.setup.arguments(), "tolerance": _number(float, tolerance, "The error")},
-                time_budget=_number(float, seconds, "The time"),
+                **{**request.setup.arguments(), "tolerance": typed_number(float, tolerance, "The error")},
+                time_budget=typed_number(float, seconds, "The time"),
                 stock=stock,
                 progress=progress,
                 watcher=show_so_far,

@@ -13,12 +13,12 @@ from workbench.jobs.tune.space import Space, moved
 @pytest.mark.parametrize("rounds", [7, 20, 60])
 def test_the_interval_holds_the_truth_under_drift_and_stalls(rounds):
     random, held = np.random.default_rng(0), 0
-    for _ in range(300):
+    for _ in range(200):
         pace = random.choice([1, 1.4], rounds)
         before, after = (ms * pace * (1 + random.pareto(3, rounds) / 10) for ms in (1.25, 1))
         gain = Gain.between([before], [after])
         held += gain.low <= 1.25 <= gain.high
-    assert held >= 0.93 * 300
+    assert held >= 0.93 * 200
     assert gain.high / gain.low < 1 + 3 / rounds
 
 

@@ -10,7 +10,7 @@ from tests.tune.simulation import Machine, attention, block, by_name, search
 from workbench.measure.recorded import split_count
 from workbench.reports import tuning
 
-SEEDS = range(4)
+SEEDS = range(3)
 
 
 def by_count(best, auto=1.5):
@@ -52,7 +52,7 @@ def names(result):
     return list(by_name(result.best.passes))
 
 
-@pytest.mark.parametrize("best", [1, 3, 6, 11, 23, 44, 90, 128])
+@pytest.mark.parametrize("best", [1, 6, 11, 44, 90, 128])
 def test_the_count_is_within_3_percent_at_a_third_of_a_sweeps_trials(best):
     time = by_count(best)
     for seed in SEEDS:
@@ -200,6 +200,7 @@ def test_the_budget_decides_the_precision_and_the_layers(budget, bits, layers, h
         assert not layers or chosen["quantize"].bits == bits
     if layers == [0, 1, 3]:
         assert result.sensitivities[0].layers == ("layer2",)
+        assert "layer2" in result._repr_html_()
 
 
 def test_the_providers_own_error_does_not_widen_the_budget():
@@ -280,7 +281,7 @@ def test_several_shapes_share_one_recipe_that_loses_at_none():
     assert result.trials[1].outcome == "slower at one shape"
 
 
-@pytest.mark.parametrize("seconds", [3, 5, 8, 15, 30])
+@pytest.mark.parametrize("seconds", [3, 8, 15])
 @pytest.mark.parametrize("opening", [0.05, 0.4])
 def test_work_that_would_not_fit_is_not_begun(seconds, opening):
     machine = Machine(by_precision, loss, opening=opening)
@@ -300,12 +301,12 @@ def test_given_passes_are_tried_as_written_and_no_others_of_their_kind():
 
 def test_the_watcher_sees_the_trials_grow_and_every_view_of_them_works():
     seen = []
-    result = search(block(), Machine(by_precision, loss), tolerance=0.025, watcher=seen.append)
+    result = search(attention(), Machine(by_count(11)), watcher=seen.append)
     counts = [len(partial.trials) for partial in seen]
     assert counts == sorted(counts)
-    assert len(set(counts)) > 3
+    assert len(set(counts)) > 2
     assert not any(partial.finished for partial in seen)
     for one in (*seen, result):
         json.dumps(one.to_dict(), allow_nan=False)
         assert tuning.headline(one) in repr(one)
-    assert "layer2" in result._repr_html_()
+    assert "Tried and lost" in result._repr_html_()

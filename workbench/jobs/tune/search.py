@@ -226,16 +226,16 @@ class Search:
             if self._contest.time(entry) < FINALISTS_WITHIN
         ]
         near.sort(key=self._contest.time)
-        automatic = None
-        if split_count(holder.point) and self._space.is_free(SPLITS):
-            automatic = self._track.entry(moved(holder.point, (SPLITS, self._space.start[SPLITS])))
-        finalists = self._contest.duel(holder, [automatic, *near[: FINALISTS - 1]], EFFORTS[-1])
+        usual = [entry for entry in map(self._track.entry, self._space.more_usual(holder.point)) if entry]
+        finalists = self._contest.duel(holder, [*usual, *near[: FINALISTS - 1]], EFFORTS[-1])
         self._contest.crown(holder, finalists)
-        if self.best is holder and automatic and automatic in finalists:  # which suits other lengths too
-            gain = self._contest.lead(holder, automatic)
-            is_a_tie = gain.speedup > 1 / (1 + SESSION_NOISE) and not self._contest.wins(automatic, holder)
-            if is_a_tie and self._track.admits(automatic):
-                self.standings.leaders.append(automatic)
+        for entry in usual:  # an odd option that only ties was luck, and auto suits other lengths too
+            is_near = entry in finalists and self._contest.lead(holder, entry).speedup > 1 / (
+                1 + SESSION_NOISE
+            )
+            is_a_tie = is_near and not self._contest.wins(entry, holder)
+            if self.best is holder and is_a_tie and self._track.admits(entry):
+                self.standings.leaders.append(entry)
 
     def _confirm(self) -> None:
         """Where noise hides a likely gain, more rounds are added."""

@@ -89,6 +89,15 @@ class Space:
     def removals(self, point: Point) -> list[Move]:
         return [(knob, "") for knob, _ in self.steps(point)]
 
+    def more_usual(self, point: Point) -> list[Point]:
+        """The point with its exact passes' options back where the search began: all, and then each."""
+        moves = [
+            (knob, value)
+            for knob, value in self.start.items()
+            if knob in self._free and point.get(knob, value) != value
+        ]
+        return [moved(point, *moves), *(moved(point, move) for move in moves)] if moves else []
+
     def lossy_points(self, base: Point) -> list[Point]:
         weights = list(self.values.get(QUANTIZE, ()))
         if QUANTIZE in self._free:
