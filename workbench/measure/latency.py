@@ -46,17 +46,20 @@ class Latency:
 
 
 def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
-    speedup, interval, verdict = between(before.rounds_ms, after.rounds_ms) if before else (None, None, None)
+    interval, verdict = between(before.rounds_ms, after.rounds_ms)[1:] if before else (None, None)
+    after_ms, after_interval = _beside(before, after)
+    stock_ms, stock_interval = _beside(before, stock) if stock else (after_ms, after_interval)
+    speedup = _median(before) / after_ms if before else None
     return Latency(
         before_ms=_median(before) if before else None,
-        after_ms=_median(after),
-        stock_ms=_median(stock or after),
+        after_ms=after_ms,
+        stock_ms=stock_ms,
         speedup=speedup,
         interval=interval,
         verdict=verdict,
         before_interval=_interval(_resampled(before)) if before else None,
-        after_interval=_interval(_resampled(after)),
-        stock_interval=_interval(_resampled(stock or after)),
+        after_interval=after_interval,
+        stock_interval=stock_interval,
         fused=stock is not None,
         rounds=len(after.rounds_ms),
         method=method,
@@ -74,8 +77,8 @@ def between(before: Sequence[float], after: Sequence[float]) -> tuple[float, Int
     else:
         low, high = _interval(np.exp(_bootstrap(log_ratios(before, after).tolist())))
         low, high = low / (1 + SESSION_NOISE), high * (1 + SESSION_NOISE)
-    speedup = float(np.median(before) / np.median(after))
-    low, high = min(low, speedup * 0.999), max(high, speedup * 1.001)  # the medians are not paired
+    speedup = _speedup(before, after)
+    low, high = min(low, speedup * 0.999), max(high, speedup * 1.001)  # the middle above is a mean
     return speedup, (low, high), "faster" if low > 1 else "slower" if high < 1 else "same"
 
 
@@ -93,6 +96,20 @@ def with_graph_times(latency: Latency, before: Timing | None, after: Timing | No
 
 def _rounds(**timings: Timing | None) -> dict[str, tuple[float, ...]]:
     return {side: timing.rounds_ms for side, timing in timings.items() if timing}
+
+
+def _speedup(before: Sequence[float], after: Sequence[float]) -> float:
+    return float(np.median([first / second for first, second in zip(before, after, strict=False)]))
+
+
+def _beside(before: Timing | None, timing: Timing) -> tuple[float, Interval]:
+    """A time and its interval, at the machine's speed in the original's median round.
+
+    Where that speed drifts, two plain medians can come from different spells.
+    """
+    low, high = _interval(_resampled(timing))
+    ms = _median(before) / _speedup(before.rounds_ms, timing.rounds_ms) if before else _median(timing)
+    return ms, (min(low, ms), max(high, ms))
 
 
 def _median(timing: Timing) -> float:

@@ -114,8 +114,9 @@ def time_in_turns(
                 if may_reopen and not all(is_plain(rounds[0], other) for other in rounds[1:]):
                     clocks.clear()
                     clocks = _reopened(runs, first=turn // ROUNDS_PER_SITTING)
-            for position, times in enumerate(rounds):
-                times.append(_round(clocks[position], slowest))
+            # Going first costs about 1%. Long runs keep their order, so that each follows another model's.
+            for position in range(len(runs))[:: -1 if turn % 2 and slowest < LONG_RUN_MS else 1]:
+                rounds[position].append(_round(clocks[position], slowest))
     timings = [Timing(tuple(times), *_placement(t)) for times, (t, _) in zip(rounds, runs, strict=True)]
     for target, _ in runs:
         if target.replays_graph:  # its graph holds the addresses of buffers that are about to go
