@@ -7,6 +7,7 @@ inspected and rewritten around.
 import functools
 import graphlib
 import itertools
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -102,7 +103,8 @@ def _definition(op_type: str, opset: int) -> tuple[int, dict[str, ir.AttributeTy
         return 0, {}
     schema, single = onnx.defs.get_schema(op_type, opset), onnx.defs.OpSchema.FormalParameterOption.Single
     needed = len(list(itertools.takewhile(lambda formal: formal.option == single, schema.inputs)))
-    return needed, {name: ir.AttributeType(one.type) for name, one in schema.attributes.items()}
+    attributes: dict[str, Any] = schema.attributes  # its stubs do not say that a type is a number
+    return needed, {name: ir.AttributeType(one.type) for name, one in attributes.items()}
 
 
 def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:

@@ -121,7 +121,9 @@ def check_options(provider: str, options: tuple[tuple[str, str], ...]) -> None:
         )
         cause = None if chain[0] in opened.get_providers() else "it does not start"
     except Exception as error:  # its exceptions share no base class
-        cause = providers.runtime_message(error)
+        cause = re.sub(
+            r".*\.(h|cc):\d+ \S+ ", "", providers.runtime_message(error)
+        )  # after the last C++ place
     if cause:
         listed = ", ".join(map("=".join, options))
         raise WorkbenchError(f"The {providers.LABELS[provider]} provider does not take {listed}: {cause}.")
