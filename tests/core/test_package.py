@@ -1,8 +1,12 @@
 import ast
+import importlib.util
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+import pytest
 
 import workbench as wb
 
@@ -22,8 +26,15 @@ LAYERS = [
     "jobs",
     "reports",
     "api",
-    "widgets cli lessons __main__ __init__",
+    "widgets",
+    "cli lessons __main__ __init__",
 ]
+LEVELS = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
+# The formatter starts a line with each statement, and breaks one only inside brackets.
+IMPORT = re.compile(
+    r"^(?P<indent> *)(?P<statement>(from [\w.]+ )?import (\(\n(.*\n)*? *\)|[\w., *]+(  #.*)?$))", re.MULTILINE
+)
+DEFINITION = re.compile("def |async def |class ")
 
 
 def source_files():
@@ -38,18 +49,62 @@ def test_every_package_is_listed_for_the_wheel():
     assert set(listed) == {".".join(("workbench", *parts[:-1])) for _, parts in source_files()}
 
 
-def test_imports_point_up_the_layers():
-    level = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
+def imports(source, parts):
+    """The dotted name of all that a file imports of ours, and whether that waits until a function is called."""
+    package = ".".join(("workbench", *parts[:-1]))
+    for found in IMPORT.finditer(source):  # parsing whole files would take seconds
+        if not re.search(r"workbench|from \.", found[0]):
+            continue
+        (node,) = ast.parse(found["statement"]).body
+        is_deferred = bool(found["indent"]) and DEFINITION.match(last_unindented(source, found.start()))
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                yield alias.name, is_deferred
+            else:
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield f"{module}.{alias.name}", is_deferred
+
+
+def last_unindented(source, end):
+    return next(line for line in reversed(source[:end].splitlines()) if line[:1].isalpha())
+
+
+def wrong_imports(source, parts):
     wrong = []
-    for path, parts in source_files():
-        tree = ast.parse(path.read_text())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("workbench."):
-                target = node.module.split(".")[1]
-                displays_itself = target == "reports" and node not in tree.body
-                if level[target] > level[parts[0]] and not displays_itself:
-                    wrong.append(f"{path.relative_to(ROOT)} imports {node.module}")
-    assert wrong == []
+    for name, is_deferred in imports(source, parts):
+        top, *rest = name.split(".")
+        if top == "workbench":
+            target = rest[0] if rest and rest[0] in LEVELS else "api"  # which the package's own names are
+            displays_itself = target == "reports" and is_deferred
+            is_private = any(part.startswith("_") for part in rest)
+            if is_private or (LEVELS[target] > LEVELS[parts[0]] and not displays_itself):
+                wrong.append(name)
+    return wrong
+
+
+def test_imports_point_up_the_layers_and_take_no_private_name():
+    found = {path: wrong_imports(path.read_text(encoding="utf-8"), parts) for path, parts in source_files()}
+    assert {path: wrong for path, wrong in found.items() if wrong} == {}
+
+
+@pytest.mark.parametrize(
+    ("source", "is_wrong"),
+    [
+        ("from workbench.jobs.compare import compare", True),
+        ("import os, workbench.jobs.compare as job", True),
+        ("import workbench as wb", True),
+        ("from workbench import (\n    errors,  # (fine)\n    jobs,\n)", True),
+        ("from workbench import compare", True),
+        ("from .. import jobs", True),
+        ("def f():\n    from ..jobs.compare import compare", True),
+        ("from workbench.graph.walk import _hidden", True),
+        ("if TYPE_CHECKING:\n    from workbench.reports import html", True),
+        ("def plot(\n    x,\n):\n    from workbench.reports import html", False),
+        ("from . import latency\nfrom workbench import errors, graph\nimport numpy", False),
+    ],
+)
+def test_every_form_of_import_is_judged(source, is_wrong):
+    assert bool(wrong_imports(source, ("measure", "results"))) == is_wrong
 
 
 def loaded_by(code):

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-import workbench
 from workbench.graph import streaming, walk, writing
 from workbench.model import Model
 
@@ -51,7 +50,7 @@ def _of_value(value: Any) -> Any:
 @functools.cache
 def of_code() -> str:
     """A version number stays the same while a checkout's passes and kernels change."""
-    root, digest = Path(workbench.__file__).parent, hashlib.sha256()
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(
         (path for folder in _DECISIVE_CODE for path in (root / folder).rglob("*")), key=Path.as_posix
     ):
