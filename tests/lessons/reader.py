@@ -40,7 +40,7 @@ class Reader(logging.Handler):
                     widget.index = index
             elif type(widget) is ipywidgets.SelectionSlider:
                 moves += self._move(widget, (widget.options[0], widget.options[-1]))
-            elif type(widget) is ipywidgets.Text and widget.description == "typed":
+            elif type(widget) is ipywidgets.Text and widget.description == "indices":
                 moves += self._move(widget, TYPED)
         assert not self.errors, self.errors
         assert moves, "The lesson has no slider."

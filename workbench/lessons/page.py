@@ -66,7 +66,7 @@ class Question:
             if guess is None:
                 colour, remark = _ASKING, "You made no prediction."
             elif guess == answer:
-                colour, remark = _RIGHT, f"You chose “{self._labels[guess]}”, the best of the choices."
+                colour, remark = _RIGHT, "Well predicted."
             else:
                 colour, remark = _WRONG, f"You chose “{self._labels[guess]}”. Read on for the reason."
             line.value, line.layout = _prose("The outcome: ", found, " ", remark), _callout(colour)
