@@ -50,7 +50,7 @@ def test_every_package_is_listed_for_the_wheel():
 
 
 def imports(source, parts):
-    """The dotted name of all that a file imports of ours, and whether that waits until a function is called."""
+    """The dotted name of all that a file imports of ours, and whether that waits for a call."""
     package = ".".join(("workbench", *parts[:-1]))
     for found in IMPORT.finditer(source):  # parsing whole files would take seconds
         if not re.search(r"workbench|from \.", found[0]):

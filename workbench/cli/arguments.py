@@ -63,11 +63,15 @@ def measuring(
     """The keyword arguments of the jobs that measure."""
     return {
         "provider": provider,
-        "provider_options": _pairs("--provider-option", provider_options),
+        "provider_options": options(provider_options),
         "dims": sizes("--dim", dims),
         "inputs": inputs,
         "tolerance": tolerance,
     }
+
+
+def options(texts: list[str] | None) -> dict[str, str]:
+    return _pairs("--provider-option", texts)
 
 
 def sizes(flag: str, texts: list[str] | None) -> dict[str, int]:

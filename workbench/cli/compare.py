@@ -27,12 +27,5 @@ def compare(
         report = wb.compare(
             before, after, seconds=seconds, scheduler=scheduler, progress=progress, **settings
         )
-    if plot:
-        from workbench.reports.theme import save_figure
-
-        save_figure(report.plot(), plot)
-    if as_json:
-        terminal.print_json(report.to_dict())
-    else:
-        terminal.print_comparison(report)
+    terminal.put_out(report, plot, as_json, lambda: terminal.print_comparison(report))
     return 0 if report.accuracy.verdict == "pass" else arguments.CHECK_FAILED

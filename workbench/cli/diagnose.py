@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs, results
+from workbench.cli import arguments, pairs
 
 
 def diagnose(
@@ -30,5 +30,5 @@ def diagnose(
     with terminal.progress_bar() as progress:
         models = pairs.load_pair(before, after, recipe, passes, progress)
         result = wb.diagnose(*models, cut_out=cut_out, progress=progress, **settings)
-    results.put_out(result, diagnosis_account(result), plot, as_json)
+    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(diagnosis_account(result)))
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

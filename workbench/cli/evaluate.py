@@ -48,7 +48,6 @@ def evaluate(
     from workbench.cli import terminal
     from workbench.reports import scores
 
-    options = arguments.measuring(provider, provider_options, None, None, None)["provider_options"]
     with terminal.progress_bar() as progress:
         result = wb.evaluate(
             before,
@@ -62,15 +61,8 @@ def evaluate(
             limit=limit,
             max_drop=max_drop,
             provider=provider,
-            provider_options=options,
+            provider_options=arguments.options(provider_options),
             progress=progress,
         )
-    if plot:
-        from workbench.reports.theme import save_figure
-
-        save_figure(result.plot(), plot)
-    if as_json:
-        terminal.print_json(result.to_dict())
-    else:
-        terminal.print_account(scores.account(result))
+    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(scores.account(result)))
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

@@ -2,16 +2,14 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments
+from workbench.cli import arguments, pairs
 
 
 def optimize(
     model: arguments.ModelArgument,
     output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="Where to save the result.")],
     passes: arguments.Passes = None,
-    recipe: Annotated[
-        str | None, typer.Option(metavar="FILE_OR_PRESET", help="Passes to apply before those of --pass.")
-    ] = None,
+    recipe: pairs.RecipeOption = None,
     verify: Annotated[bool, typer.Option(help="Check the result against the original before saving.")] = True,
     provider: arguments.Provider = "auto",
     provider_options: arguments.ProviderOptions = None,
@@ -28,7 +26,7 @@ def optimize(
     from workbench.cli import terminal
     from workbench.reports import sentences
 
-    chosen: list[str | wb.Recipe] = [*([wb.Recipe.load(recipe)] if recipe else []), *(passes or [])]
+    chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         result = wb.optimize(model, output, chosen or None, verify=verify, progress=progress, **settings)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from workbench.errors import WorkbenchError
 from workbench.progress import Progress
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ def chosen_passes(recipe: str | None, passes: list[str] | None) -> "list[str | R
 def load_pair(
     before: str, after: str | None, recipe: str | None, passes: list[str] | None, progress: Progress
 ) -> "tuple[Model, Model | None]":
-    from workbench.errors import WorkbenchError
     from workbench.model import load
 
     chosen = chosen_passes(recipe, passes)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs, results
+from workbench.cli import arguments, pairs
 
 
 def profile(
@@ -37,5 +37,5 @@ def profile(
         result = wb.profile(*models, seconds=seconds, progress=progress, **settings)
     if trace is not None:
         result.save_trace(trace)
-    results.put_out(result, profile_account(result, rows), plot, as_json)
+    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(profile_account(result, rows)))
     return 0

@@ -40,27 +40,24 @@ def suite(
     if as_markdown + as_csv + as_json > 1:
         raise WorkbenchError("Choose one of --markdown, --csv and --json, and write the others with -o FILE.")
     targets = list(map(table_path, outputs or ()))
-    options = arguments.measuring(provider, provider_options, None, None, None)["provider_options"]
     with terminal.progress_bar() as progress:
         result = wb.suite(
             file,
             baseline,
             provider=provider,
-            provider_options=options,
+            provider_options=arguments.options(provider_options),
             seconds=seconds,
             scheduler=scheduler,
             progress=progress,
         )
     for target in targets:
         result.save(target)
-    if plot:
-        from workbench.reports.theme import save_figure
 
-        save_figure(result.plot(), plot)
-    if as_json:
-        terminal.print_json(result.to_dict())
-    elif as_csv or as_markdown or not sys.stdout.isatty():
-        terminal.print_document(result.to_csv() if as_csv else result.to_markdown())
-    else:
-        terminal.print_account(report.account(result))
+    def tell() -> None:
+        if as_csv or as_markdown or not sys.stdout.isatty():
+            terminal.print_document(result.to_csv() if as_csv else result.to_markdown())
+        else:
+            terminal.print_account(report.account(result))
+
+    terminal.put_out(result, plot, as_json, tell)
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

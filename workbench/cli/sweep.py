@@ -1,10 +1,13 @@
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from workbench.cli import arguments
 from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.measure.results import Sweep
 
 
 def sweep(
@@ -34,7 +37,6 @@ def sweep(
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import sweeps
 
     if as_csv and as_json:
         raise WorkbenchError("Choose one of --csv and --json. A second run gives the other at once.")
@@ -49,24 +51,26 @@ def sweep(
         if not fresh:
             print("The finished trials are stored. The same command goes on from there.", file=sys.stderr)
         raise
-    if plot:
-        from workbench.reports.theme import save_figure
+    terminal.put_out(
+        result,
+        plot,
+        as_json,
+        lambda: terminal.print_document(result.to_csv()) if as_csv else _tell(result, overlay),
+    )
+    return 0 if all(trial.accuracy.verdict == "pass" for trial in result.trials) else arguments.CHECK_FAILED
 
-        save_figure(result.plot(), plot)
-    failed = [trial.accuracy for trial in result.trials if trial.accuracy.verdict != "pass"]
-    if as_json:
-        terminal.print_json(result.to_dict())
-    elif as_csv:
-        terminal.print_document(result.to_csv())
-    else:
-        for table, remarks in sweeps.sections(result):
-            terminal.print_table(table)
-            for line in remarks:
-                terminal.say(line, style="dim")
-        for reason in dict.fromkeys(accuracy.reason for accuracy in failed):
-            terminal.say(reason, style="yellow")
-        if any(trial.stored for trial in result.trials):
-            terminal.say("To measure stored trials again, add --fresh.", style="dim")
-        if overlay and not result.elsewhere:
-            terminal.say("No other device has stored these trials.", style="yellow")
-    return arguments.CHECK_FAILED if failed else 0
+
+def _tell(result: "Sweep", overlay: bool) -> None:
+    from workbench.cli import terminal
+    from workbench.reports import sweeps
+
+    for table, remarks in sweeps.sections(result):
+        terminal.print_table(table)
+        for line in remarks:
+            terminal.say(line, style="dim")
+    for reason in dict.fromkeys(t.accuracy.reason for t in result.trials if t.accuracy.verdict != "pass"):
+        terminal.say(reason, style="yellow")
+    if any(trial.stored for trial in result.trials):
+        terminal.say("To measure stored trials again, add --fresh.", style="dim")
+    if overlay and not result.elsewhere:
+        terminal.say("No other device has stored these trials.", style="yellow")

@@ -1,6 +1,5 @@
 """The commands about other targets: check, explain-log and parity."""
 
-import shlex
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -65,20 +64,17 @@ def parity(
     from workbench.jobs import parity as job
     from workbench.reports.targets import parity_outline
 
-    options = arguments.measuring(provider, provider_options, None, None, None)["provider_options"]
     with terminal.progress_bar() as progress:
-        found = job.parity(provider, options, progress=progress)
-    if plot and found.environment:
-        from workbench.reports.theme import save_figure
-
-        save_figure(found.plot(), plot)
-    terminal.print_json(found.to_dict()) if as_json else _print(parity_outline(found))
+        found = job.parity(provider, arguments.options(provider_options), progress=progress)
+    terminal.put_out(
+        found, plot if found.environment else None, as_json, lambda: _print(parity_outline(found))
+    )
     return 0 if found.passed else arguments.CHECK_FAILED
 
 
 def _print(outline: Iterable["Part"]) -> None:
     from workbench.cli import terminal
-    from workbench.reports import targets
+    from workbench.reports import sentences, targets
 
     for part in outline:
         if isinstance(part, targets.Group):
@@ -88,8 +84,7 @@ def _print(outline: Iterable["Part"]) -> None:
             if part.words and part.mentions:
                 terminal.say(targets.mentioned(part), style="cyan", indent=4)
             if part.mend:
-                flags = " ".join(f"--pass {shlex.quote(text)}" for text in part.mend)
-                terminal.say("Mended by ", (flags, "green"), indent=4)
+                terminal.say("Mended by ", (sentences.as_flags(part.mend), "green"), indent=4)
         elif not isinstance(part, targets.Said):
             terminal.print_table(part)
         elif part.tone == "code":

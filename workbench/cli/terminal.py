@@ -4,7 +4,8 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rich.progress
@@ -47,6 +48,18 @@ def progress_bar() -> Iterator[Progress]:
     ) as bar:
         task = bar.add_task("Starting", total=1)
         yield Progress(lambda activity, done: bar.update(task, description=activity, completed=done))
+
+
+def put_out(result: Any, plot: Path | None, as_json: bool, tell: Callable[[], None]) -> None:
+    """Save the result's figure if that was asked for. Then print its JSON, or else `tell` it in words."""
+    if plot:
+        from workbench.reports.theme import save_figure
+
+        save_figure(result.plot(), plot)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        tell()
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -108,7 +121,8 @@ def print_comparison(comparison: "Comparison") -> None:
         say(f"First divergence: {accuracy.first_divergence}", indent=2)
     if accuracy.outputs:
         print_table(tables.errors_table(accuracy))
-    print_method(comparison)
+    for line in (sentences.method_sentence(comparison), *comparison.notes):
+        say(line, style="dim")
 
 
 def print_account(account: "Account") -> None:
@@ -119,13 +133,6 @@ def print_account(account: "Account") -> None:
         print_table(table)
     say()
     for line in account.small_print:
-        say(line, style="dim")
-
-
-def print_method(comparison: "Comparison") -> None:
-    from workbench.reports import sentences
-
-    for line in (sentences.method_sentence(comparison), *comparison.notes):
         say(line, style="dim")
 
 

@@ -1,8 +1,11 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from workbench.cli import arguments
+
+if TYPE_CHECKING:
+    from workbench.jobs.tune import Tuning
 
 
 def tune(
@@ -47,7 +50,6 @@ def tune(
     """Search for the fastest recipe inside an accuracy budget."""
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import sentences, tuning
 
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     sizes = [arguments.sizes("--shape", shape.split(",")) for shape in shapes or ()]
@@ -65,13 +67,14 @@ def tune(
             progress=progress,
             **settings,
         )
-    if plot:
-        from workbench.reports.theme import save_figure
+    terminal.put_out(result, plot, as_json, lambda: _tell(result, output, stock))
+    return 0 if result.verified else arguments.CHECK_FAILED
 
-        save_figure(result.plot(), plot)
-    if as_json:
-        terminal.print_json(result.to_dict())
-        return 0 if result.verified else arguments.CHECK_FAILED
+
+def _tell(result: "Tuning", output: str | None, stock: bool) -> None:
+    from workbench.cli import terminal
+    from workbench.reports import sentences, tuning
+
     terminal.say(tuning.headline(result), style="bold")
     for line in tuning.findings(result):
         terminal.say(line)
@@ -86,8 +89,7 @@ def tune(
         terminal.say(tuning.saved_sentence(result) or "Nothing was saved.", style="bold")
     elif result.best.passes:
         terminal.say(
-            "Nothing was saved, as there was no -o. The recipe: ", tuning.as_flags(result.best.passes)
+            "Nothing was saved, as there was no -o. The recipe: ", sentences.as_flags(result.best.passes)
         )
     if result.saved and not stock and (advice := sentences.speed_advice(result.model)):
         terminal.say(advice)
-    return 0 if result.verified else arguments.CHECK_FAILED

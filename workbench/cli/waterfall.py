@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs, results
+from workbench.cli import arguments, pairs
 
 
 def waterfall(
@@ -27,5 +27,5 @@ def waterfall(
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         result = wb.waterfall(model, chosen or None, seconds=seconds, progress=progress, **settings)
-    results.put_out(result, waterfall_account(result), plot, as_json)
+    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(waterfall_account(result)))
     return arguments.CHECK_FAILED if result.first_failure else 0

@@ -1,5 +1,6 @@
 """Numbers and results in words, the same in the terminal and in the notebook."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -131,6 +132,11 @@ def _words(item: Rewrite | Decline) -> str:
 
 def node_names(items: Sequence[Rewrite | Decline]) -> str:
     return items[0].node + (f" and {len(items) - 1:,} more" if items[1:] else "")
+
+
+def as_flags(passes: Sequence[str]) -> str:
+    """For `workbench optimize`."""
+    return " ".join(f"--pass {shlex.quote(text)}" for text in passes)
 
 
 def speed_advice(model: Model) -> str | None:

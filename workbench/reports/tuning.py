@@ -1,6 +1,5 @@
 """A search's result in sentences and tables."""
 
-import shlex
 from collections.abc import Sequence
 from html import escape
 
@@ -111,11 +110,6 @@ def method(tuning: Tuning) -> list[str]:
 
 def saved_sentence(tuning: Tuning) -> str:
     return f"Saved {tuning.saved}{'.' if tuning.best.passes else ', unchanged.'}" if tuning.saved else ""
-
-
-def as_flags(passes: Sequence[str]) -> str:
-    """For `workbench optimize`."""
-    return " ".join(f"--pass {shlex.quote(text)}" for text in passes)
 
 
 def tuning_text(tuning: Tuning) -> str:
