@@ -28,7 +28,7 @@ def race(bench, model, inputs, counts, seconds):
 
 def measurements(tuning):
     """Every time that a candidate was timed or checked, the winner's timing without the kernel included."""
-    stock = sum(run.latency.fused for run in tuning.comparisons)
+    stock = sum(bool(run.latency.fused and run.latency.stock_ms) for run in tuning.comparisons)
     return stock + sum(trial.timings + bool(trial.accuracy) for trial in tuning.trials)
 
 

@@ -3,6 +3,8 @@
 import json
 import multiprocessing.dummy
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +13,15 @@ import workbench as wb
 from tests.helpers import parse
 from tests.trials.models import QUICK, WEIGHT, layer
 from workbench.errors import Crash
+from workbench.jobs.bench import Staged
+from workbench.jobs.timing import Extent, measure_latencies
 from workbench.jobs.trials import Measurer, Settings, digests, machine
 from workbench.jobs.trials.store import Store
 from workbench.measure import runs
+from workbench.measure.inputs import InputSet
+from workbench.reports.sentences import latency_sentence
 from workbench.runtime import environment, host
+from workbench.runtime.sessions import Target
 
 pytestmark = pytest.mark.usefixtures("in_process")
 SETTINGS = Settings(**QUICK)
@@ -152,6 +159,25 @@ def test_a_trial_that_was_only_timed_never_passes_for_verified():
         (timed,), (verified,) = measurer.all([trial]), measurer.all([replace(trial, verify=True)])
     assert (timed.accuracy.verdict, bool(timed.latency)) == ("error", True)
     assert (verified.accuracy.verdict, verified.stored) == ("pass", False)
+
+
+@pytest.mark.parametrize(("stock", "kernel"), [(True, True), (False, True), (False, False)])
+def test_the_kernels_time_is_never_given_as_the_stock_time(stock, kernel):
+    def call(function, progress, runs, *arguments):
+        return [host.Timing((1.0 if target.library else 4.0,) * 7, 1, 0) for target, _ in runs]
+
+    plain, model = Target(Path("model.onnx")), layer()
+    bench = SimpleNamespace(
+        provider="cpu",
+        stage=lambda model, progress: Staged(model, plain, replace(plain, library=Path("kernel.so"))),
+        feed=lambda *arguments: None,
+        worker=SimpleNamespace(call=call),
+    )
+    extent, inputs = Extent(stock=stock, kernel=kernel), InputSet({}, {}, 0)
+    ((latency, _),) = measure_latencies(bench, model, [model], inputs, 1, extent, wb.Progress())
+    assert (latency.fused, latency.after_ms) == (kernel, 1.0 if kernel else 4.0)
+    assert latency.stock_ms == (None if kernel and not stock else 4.0)
+    assert ("In stock ONNX Runtime" in latency_sentence(latency)) == stock
 
 
 def test_old_candidates_and_old_models_make_room(monkeypatch):

@@ -12,6 +12,7 @@ from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import host, tensors
 from workbench.runtime.host import Timing
+from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
@@ -26,10 +27,11 @@ class Extent:
     kernel: bool = True  # the fused kernel, where it applies
 
     def of(self, staged: Staged) -> Staged:
-        """With only one way to run, it is timed as a model that has no kernel."""
-        if self.kernel and self.stock:
-            return staged
-        return replace(staged, stock=staged.best if self.kernel else staged.stock, fused=None)
+        return staged if self.kernel else replace(staged, fused=None)
+
+    def targets(self, staged: Staged) -> list[Target]:
+        """The way to run it that counts as "after", and then stock ONNX Runtime if that is timed too."""
+        return [staged.best, staged.stock] if staged.fused and self.stock else [staged.best]
 
 
 def measure_latency(
@@ -56,7 +58,7 @@ def measure_latencies(
     is_layer = min(original_nodes, max(nodes)) <= SINGLE_LAYER_NODES
     events = is_layer and host.has_events(bench.provider) and not any(one.replay_hazard for one, _ in sides)
     events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
-    alone = [(target, feed) for one, feed in candidates for target in (one.fused, one.stock) if target]
+    alone = [(target, feed) for one, feed in candidates for target in extent.targets(one)]
     both = [(original.best, original_feed), *alone]
     tf32 = dict(original.stock.provider_options).get("use_tf32") != "0"
     refusal = None
@@ -70,7 +72,13 @@ def measure_latencies(
             continue
         first, method = next(timings) if runs is both else None, _method(bench.provider, by_events, tf32)
         latencies = [
-            summarize(first, next(timings), next(timings) if one.fused else None, method)
+            summarize(
+                first,
+                next(timings),
+                next(timings) if one.fused and extent.stock else None,
+                method,
+                bool(one.fused),
+            )
             for one, _ in candidates
         ]
         notes = [] if first else [f"The original has no latency here. {refusal}"]

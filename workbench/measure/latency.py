@@ -11,9 +11,8 @@ from workbench.runtime.host import Timing
 from workbench.runtime.rounds import by_sitting, log_ratios
 
 CONFIDENCE = 0.95
-SESSION_NOISE = (
-    0.02  # two sessions of one file differ by about this much, which no number of rounds averages out
-)
+# Two sessions of one file differ by about this much, which no number of rounds averages out.
+SESSION_NOISE = 0.02
 
 Interval = tuple[float, float]
 Verdict = Literal["faster", "slower", "same"]
@@ -21,17 +20,20 @@ Verdict = Literal["faster", "slower", "same"]
 
 @dataclass(frozen=True)
 class Latency:
-    """Medians in milliseconds. What concerns the original is None where it would not run."""
+    """Medians in milliseconds. What concerns the original is None where it would not run.
+
+    The stock figures are None only where a search has timed nothing but the fused kernel.
+    """
 
     before_ms: float | None
     after_ms: float
-    stock_ms: float  # after, without the fused kernel; the same as after_ms where no kernel ran
+    stock_ms: float | None  # after, without the fused kernel; the same as after_ms where no kernel ran
     speedup: float | None  # before / after
     interval: Interval | None  # of the speed-up
     verdict: Verdict | None
     before_interval: Interval | None
     after_interval: Interval
-    stock_interval: Interval
+    stock_interval: Interval | None
     fused: bool  # whether the fused kernel ran
     rounds: int
     method: str
@@ -45,10 +47,15 @@ class Latency:
     rounds_ms: dict[str, tuple[float, ...]] = field(default_factory=dict, compare=False, repr=False)
 
 
-def summarize(before: Timing | None, after: Timing, stock: Timing | None, method: str) -> Latency:
+def summarize(
+    before: Timing | None, after: Timing, stock: Timing | None, method: str, fused: bool = False
+) -> Latency:
+    """`after` is the fused kernel's if a `stock` stands beside it, or if `fused` says so."""
+    fused = fused or stock is not None
     interval, verdict = between(before.rounds_ms, after.rounds_ms)[1:] if before else (None, None)
     after_ms, after_interval = _beside(before, after)
-    stock_ms, stock_interval = _beside(before, stock) if stock else (after_ms, after_interval)
+    untimed = (None, None) if fused else (after_ms, after_interval)
+    stock_ms, stock_interval = _beside(before, stock) if stock else untimed
     speedup = _median(before) / after_ms if before else None
     return Latency(
         before_ms=_median(before) if before else None,
@@ -60,12 +67,12 @@ def summarize(before: Timing | None, after: Timing, stock: Timing | None, method
         before_interval=_interval(_resampled(before)) if before else None,
         after_interval=after_interval,
         stock_interval=stock_interval,
-        fused=stock is not None,
+        fused=fused,
         rounds=len(after.rounds_ms),
         method=method,
         before_cpu_nodes=before.cpu_nodes if before else None,
         after_cpu_nodes=after.cpu_nodes,
-        rounds_ms=_rounds(before=before, after=after, stock=stock or after),
+        rounds_ms=_rounds(before=before, after=after, stock=stock if fused else after),
     )
 
 

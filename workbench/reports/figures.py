@@ -97,10 +97,9 @@ def _draw_latency(axes: Axes, comparison: Comparison, theme: Theme) -> None:
     if latency is None:
         axes.set_axis_off()
         return
-    bars = [
-        *_before_bar(latency, theme),
-        ("after, stock\nONNX Runtime", latency.stock_ms, latency.stock_interval, theme.stock),
-    ]
+    bars = _before_bar(latency, theme)
+    if latency.stock_ms and latency.stock_interval:
+        bars.append(("after, stock\nONNX Runtime", latency.stock_ms, latency.stock_interval, theme.stock))
     if latency.fused:
         bars.append(("after, with\nfused kernel", latency.after_ms, latency.after_interval, theme.after))
     for side, median, interval, colour in (
@@ -211,14 +210,8 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
     places: dict[int | str | None, float] = {count: math.log2(count) for count in counts}
     if "auto" in timed:
         places["auto"] = max(places.values(), default=0.0) + 1.5
-    curves = [
-        (
-            "stock ONNX Runtime",
-            theme.stock,
-            "s",
-            {c: (t.stock_ms, t.stock_interval) for c, t in timed.items()},
-        )
-    ]
+    stock = {c: (t.stock_ms, t.stock_interval) for c, t in timed.items() if t.stock_ms and t.stock_interval}
+    curves = [("stock ONNX Runtime", theme.stock, "s", stock)] if len(stock) == len(timed) else []
     if any(latency.fused for latency in timed.values()):
         curves.append(
             ("fused kernel", theme.after, "o", {c: (t.after_ms, t.after_interval) for c, t in timed.items()})

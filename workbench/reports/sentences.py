@@ -82,7 +82,9 @@ def latency_sentence(latency: Latency) -> str:
         return f"{duration(latency.after_ms)}, with {change(latency)}."
     low, high = latency.interval
     times = f"{duration(latency.before_ms)} to {duration(latency.after_ms)}"
-    stock = f" In stock ONNX Runtime: {duration(latency.stock_ms)}." if latency.fused else ""
+    stock = (
+        f" In stock ONNX Runtime: {duration(latency.stock_ms)}." if latency.fused and latency.stock_ms else ""
+    )
     replayed = {"before": latency.before_graph_ms, "after": latency.after_graph_ms}
     graph = ", ".join(f"{duration(ms)} {side}" for side, ms in replayed.items() if ms)
     graph = graph and f" As a CUDA graph: {graph}."

@@ -37,7 +37,8 @@ def findings(tuning: Tuning) -> list[str]:
     for run, latency in runs:
         where = f" at {sentences.dims(run.dims)}" * (len(runs) > 1)
         lines.append(f"Latency{where}: {sentences.latency_sentence(latency)}")
-    if any(one.fused and one.before_interval and one.stock_ms > one.before_interval[1] for _, one in runs):
+    fused = (one for _, one in runs if one.fused)
+    if any(one.stock_ms and one.before_interval and one.stock_ms > one.before_interval[1] for one in fused):
         lines.append(
             "Without the fused kernel it is slower than the original. To tune for that, use --stock."
         )

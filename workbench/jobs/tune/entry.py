@@ -96,7 +96,6 @@ def _pooled(old: Latency, new: Latency) -> Latency:
         side: Timing(old.rounds_ms.get(side, ()) + rounds, 0, cpu_nodes.get(side, new.after_cpu_nodes))
         for side, rounds in new.rounds_ms.items()
     }
-    plain = summarize(
-        timings["before"], timings["after"], timings["stock"] if new.fused else None, new.method
-    )
+    stock = timings.get("stock") if new.fused else None
+    plain = summarize(timings["before"], timings["after"], stock, new.method, new.fused)
     return with_graph_times(plain, timings.get("before_graph"), timings.get("after_graph"))
