@@ -15,7 +15,6 @@ QUICK = [
     ("views", "cleanup", True),
     ("open sizes", "cleanup", False),
     ("functions", "gather-rewrite", True),
-    ("layers", "fp16", True),
 ]
 EVERY = [
     (name, text, wide) for name, block in BLOCKS.items() for text in block.passes for wide in (False, True)
@@ -33,8 +32,8 @@ def calls(block, text, nodes, wide):
     [case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow) for case in EVERY],
 )
 def test_four_times_the_nodes_take_no_function_eight_times_the_calls(block, text, wide):
-    small, large = (calls(block, text, nodes, wide) for nodes in (270, 1080))
-    assert {where: count for where, count in large.items() if count > 8 * small.get(where, 0) + 2000} == {}
+    small, large = (calls(block, text, nodes, wide) for nodes in (200, 800))
+    assert {where: count for where, count in large.items() if count > 8 * small.get(where, 0) + 1000} == {}
 
 
 def test_a_node_with_many_inputs_and_a_graph_with_many_outputs_are_rewired_right():

@@ -1,6 +1,5 @@
 """Constant folding that neither inflates the file nor undoes quantisation."""
 
-import itertools
 import math
 
 import onnx_ir as ir
@@ -79,17 +78,15 @@ def _freed(node: ir.Node, sweep: Sweep) -> int:
         if value is None or not is_stored(value) or value.is_graph_output():
             continue
         size = _bytes(value, sweep)
-        if size > NODE_BYTES:
-            readers = set(itertools.islice(wiring.readers(value), 1024))  # more than may share it
+        if size > NODE_BYTES and wiring.use_count(value) <= 64:
+            readers = set(value.consumers())
             total += size if len(readers) == 1 else _share(node, readers, size, sweep)
     return total
 
 
 def _share(node: ir.Node, readers: set[ir.Node], size: int, sweep: Sweep) -> int:
     """Slices that cut a weight up take no more room together than it does."""
-    if len(readers) > 64 or not all(
-        walk.is_op(r, "Slice", "Gather") and not sweep.edit.skips(r) for r in readers
-    ):
+    if not all(walk.is_op(r, "Slice", "Gather") and not sweep.edit.skips(r) for r in readers):
         return 0
     parts = {reader: reader.outputs[0] for reader in readers}
     if not all(map(sweep.facts.is_constant, parts.values())):
