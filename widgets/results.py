@@ -1,13 +1,12 @@
 """The plots of the last run, and for a sample those that were recorded on a GPU."""
 
-import base64
 import time
 
 from matplotlib.figure import Figure
 
 from workbench.progress import Progress
 from workbench.reports import sentences
-from workbench.reports.theme import to_png
+from workbench.reports.theme import to_data_uri
 from workbench.widgets.markup import Html, join, tag
 from workbench.widgets.panel import Panel, set_class, text
 from workbench.widgets.plots import Plot, plots
@@ -65,7 +64,7 @@ class ResultsPanel(Panel):
 
 
 def image_of(figure: Figure) -> str:
-    return f"data:image/png;base64,{base64.b64encode(to_png(figure, transparent=True)).decode()}"
+    return to_data_uri(figure, transparent=True)
 
 
 def _details(result: Result | None) -> Html:

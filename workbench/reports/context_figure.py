@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from workbench.measure.contexts import ContextCurve
+from workbench.reports import sentences
 from workbench.reports.theme import caption, legend, new_figure, theme_named, time_axis
 
 
@@ -27,7 +28,7 @@ def context_figure(curve: ContextCurve, theme: str = "light") -> Figure:
     axes.xaxis.set_minor_locator(NullLocator())
     time_axis(axes, min(drawn), max(drawn), colours)
     legend(axes, colours, "tokens of context")
-    device = "CPU" if curve.environment.provider == "cpu" else "GPU"
+    title = sentences.figure_title("one decode step", curve.environment)
     floor = f"Floor: weights and cache read once, at the measured {curve.bytes_per_second / 1e9:,.0f} GB/s"
-    caption(axes, colours, f"{device}: one decode step", f"Measured on {curve.environment}", floor)
+    caption(axes, colours, title, f"Measured on {curve.environment}", floor)
     return figure

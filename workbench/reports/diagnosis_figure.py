@@ -1,7 +1,6 @@
 """Error and magnitude along the graph."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -11,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from workbench.measure.accuracy import FLOAT16_MAX
 from workbench.measure.diagnosis import Diagnosis, Finding
 from workbench.reports import sentences
-from workbench.reports.theme import Theme, caption, legend, new_figure, tail, theme_named
+from workbench.reports.theme import Theme, caption, legend, new_figure, tail, theme_named, wrapped
 
 MASK_SIZE = 1e8  # beyond this a value is taken for a mask's fill, and drawn at the top edge
 Points = Sequence[tuple[int, float]]
@@ -42,7 +41,7 @@ def _draw_errors(axes: Axes, diagnosis: Diagnosis, theme: Theme) -> None:
         if diagnosis.divergence
         else "No divergence"
     )
-    where = textwrap.wrap(f"Measured on {diagnosis.environment}", 78, max_lines=2)
+    where = wrapped(f"Measured on {diagnosis.environment}")
     caption(axes, theme, "Relative L2 error along the graph", found, *where)
 
 
@@ -61,7 +60,7 @@ def _draw_sizes(axes: Axes, diagnosis: Diagnosis, theme: Theme) -> None:
     _finish(axes, diagnosis, diagnosis.nonfinite, theme)
     first = diagnosis.nonfinite
     found = f"First NaN or Inf: {tail(first.node, 58)}" if first else "No stray NaN or Inf"
-    sizes = textwrap.wrap(f"At {sentences.dims(diagnosis.dims)}", 78, max_lines=2)
+    sizes = wrapped(f"At {sentences.dims(diagnosis.dims)}")
     caption(axes, theme, "Largest magnitude along the graph", found, *sizes)
 
 

@@ -6,14 +6,24 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from workbench.measure.latency import Interval, Latency
 from workbench.measure.recorded import split_count
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences
 from workbench.reports.sweeps import all_dims, provenance
-from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named, time_axis
+from workbench.reports.theme import (
+    Theme,
+    caption,
+    errors_along,
+    legend,
+    new_figure,
+    tail,
+    theme_named,
+    time_along,
+    time_axis,
+    wrapped,
+)
 
 MOST_OUTPUTS = 8
 Bar = tuple[str, float, Interval, str]
@@ -78,12 +88,11 @@ def _provenance(comparison: Comparison, *others: Comparison) -> list[str]:
     lines = [provenance(together), all_dims(together)]
     if comparison.latency and comparison.provider != "cpu":
         lines[1] += f"; CPU nodes: {comparison.latency.after_cpu_nodes}"
-    return [part for line in lines for part in textwrap.wrap(line, 78, max_lines=2)]
+    return wrapped(*lines)
 
 
 def _title(comparison: Comparison, subject: str) -> str:
-    device = "CPU" if comparison.provider == "cpu" else "GPU"
-    return f"Recorded {device} run: {subject}" if comparison.recorded else f"{device}: {subject}"
+    return sentences.figure_title(subject, comparison.environment, comparison.recorded)
 
 
 def _draw_latency(axes: Axes, comparison: Comparison, theme: Theme) -> None:
@@ -135,8 +144,7 @@ def _draw_bars(axes: Axes, bars: Sequence[Bar], theme: Theme) -> None:
     axes.set_ylim(len(bars) - 0.4, -0.6)
     longest = max((bar[2][1] for bar in bars), default=1.0)
     axes.set_xlim(0, longest * 1.28)
-    scale, unit = (1e3, "µs") if longest < 1 else (1, "ms")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * scale:g}"))
+    unit = time_along(axes, longest)
     axes.set_xlabel(f"median in {unit}, with its 95% interval", color=theme.muted, fontsize=8)
     axes.grid(axis="x", color=theme.grid)
 
@@ -155,8 +163,7 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
         return
     shown = accuracy.ranked_outputs[:MOST_OUTPUTS]
     limit = accuracy.tolerance or 0.0
-    figures = [e for o in shown for e in (o.rel_l2, o.before_rel_l2, limit) if e] or [1e-7]
-    low, high = 10 ** (math.floor(math.log10(min(figures))) - 1), max(figures) * 4
+    low = errors_along(axes, [e for o in shown for e in (o.rel_l2, o.before_rel_l2, limit) if e])
     for row, output in enumerate(shown):
         if output.before_rel_l2:
             axes.plot(
@@ -178,15 +185,8 @@ def _draw_errors(axes: Axes, comparison: Comparison, theme: Theme) -> None:
             axes.text(low * 1.2, row, textwrap.shorten(words, 40), va="center", color=colour, fontsize=8)
     if limit:
         axes.axvline(limit, color=theme.bad, linestyle="--", linewidth=1, label="tolerance")
-    axes.set(xscale="log", xlim=(low, high), ylim=(len(shown) - 0.4, -0.6))
-    axes.set_yticks(
-        range(len(shown)),
-        [o.name if len(o.name) <= 22 else f"…{o.name[-21:]}" for o in shown],
-        parse_math=False,
-    )
-    # The default labels go through matplotlib's TeX parser, which two threads cannot share.
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"1e{round(math.log10(value))}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.set_yticks(range(len(shown)), [tail(output.name, 22) for output in shown], parse_math=False)
     axes.grid(axis="x", color=theme.grid)
     legend(axes, theme, "relative L2 error")
     which = (

@@ -1,6 +1,5 @@
 """Any results as one HTML file, which needs no script and no network."""
 
-import base64
 import datetime
 import importlib.metadata
 import platform
@@ -119,10 +118,11 @@ def _body(result: Any) -> str:
 
 
 def _image(figure: Any, alt: str) -> str:
-    from workbench.reports.theme import to_png
+    from workbench.reports.theme import to_data_uri
 
-    source = f"data:image/png;base64,{base64.b64encode(to_png(figure)).decode()}"
-    return f'<img src="{source}" width="{round(figure.get_figwidth() * 100)}" alt="{escape(alt)}">'
+    return (
+        f'<img src="{to_data_uri(figure)}" width="{round(figure.get_figwidth() * 100)}" alt="{escape(alt)}">'
+    )
 
 
 def _environment(results: Iterable[object]) -> str:

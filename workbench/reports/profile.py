@@ -33,18 +33,11 @@ def profile_account(profile: Profile, most: int = ROWS) -> Account:
             Point("Placement:", "no node fell back to the CPU, and none copies between host and device.")
         )
     method = (
-        f"{where_measured(profile)}, at {sentences.dims(profile.dims)}. "
+        f"{sentences.measured_on(profile.environment, profile.recorded)}, at {sentences.dims(profile.dims)}. "
         f"Median of {profile.before.runs} profiled runs; {profile.method}."
     )
     return Account(
         points, [operators_table(profile, most), nodes_table(profile, most)], [method, *profile.notes]
-    )
-
-
-def where_measured(profile: Profile) -> str:
-    environment = profile.environment
-    return (
-        f"Recorded {environment.date} on {environment}" if profile.recorded else f"Measured on {environment}"
     )
 
 

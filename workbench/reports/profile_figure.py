@@ -1,16 +1,14 @@
 """Time by operator type and by node, before beside after."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from workbench.measure.profiles import Profile
 from workbench.reports import sentences
-from workbench.reports.profile import longest, where_measured
-from workbench.reports.theme import Theme, caption, legend, new_figure, tail, theme_named
+from workbench.reports.profile import longest
+from workbench.reports.theme import Theme, caption, legend, new_figure, tail, theme_named, time_along, wrapped
 
 BARS = 8
 
@@ -18,18 +16,13 @@ BARS = 8
 def profile_figure(profile: Profile, theme: str = "light") -> Figure:
     colours, sides = theme_named(theme), profile.sides.values()
     figure, (left, right) = new_figure(colours, 2, 4.0 if profile.after else 3.4)
-    device = "CPU" if profile.provider == "cpu" else "GPU"
-    device = f"Recorded {device} run" if profile.recorded else device
     _draw(left, [side.by_operator for side in sides], colours)
     _draw(right, [side.by_node for side in sides], colours)
-    sizes = sentences.dims(profile.dims)
-    caption(left, colours, f"{device}: time by operator", *_wrapped(where_measured(profile), sizes))
-    caption(right, colours, "The longest nodes", *_wrapped(profile.method[0].upper() + profile.method[1:]))
+    title = sentences.figure_title("time by operator", profile.environment, profile.recorded)
+    where = sentences.measured_on(profile.environment, profile.recorded)
+    caption(left, colours, title, *wrapped(where, sentences.dims(profile.dims)))
+    caption(right, colours, "The longest nodes", *wrapped(profile.method[0].upper() + profile.method[1:]))
     return figure
-
-
-def _wrapped(*lines: str) -> list[str]:
-    return [part for line in lines for part in textwrap.wrap(line, 78, max_lines=2)]
 
 
 def _draw(axes: Axes, times: Sequence[Mapping[str, float]], theme: Theme) -> None:
@@ -43,7 +36,6 @@ def _draw(axes: Axes, times: Sequence[Mapping[str, float]], theme: Theme) -> Non
     axes.set_yticks(range(len(keys)), [tail(key, 26) for key in keys], parse_math=False, fontsize=8)
     most = max((ms for side in times for ms in side.values()), default=0) or 1e-3
     axes.set(xlim=(0, most * 1.28), ylim=(len(keys) - 0.4, -0.6))
-    scale, unit = (1e3, "µs") if most < 1 else (1, "ms")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * scale:g}"))
+    unit = time_along(axes, most)
     axes.grid(axis="x", color=theme.grid)
     legend(axes, theme, f"{unit} in one run")

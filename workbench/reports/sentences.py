@@ -10,6 +10,7 @@ from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
+from workbench.runtime.environment import Environment
 
 Item = TypeVar("Item", bound=Rewrite | Decline)
 
@@ -58,11 +59,17 @@ def where(comparison: Comparison) -> str:
     environment = comparison.environment
     if comparison.stored and not comparison.recorded:
         return f"Stored from a run of {environment.date} on {environment}"
-    return (
-        f"Recorded {environment.date} on {environment}"
-        if comparison.recorded
-        else f"Measured on {environment}"
-    )
+    return measured_on(environment, comparison.recorded)
+
+
+def measured_on(environment: Environment, recorded: bool) -> str:
+    return f"Recorded {environment.date} on {environment}" if recorded else f"Measured on {environment}"
+
+
+def figure_title(subject: str, environment: Environment, recorded: bool = False) -> str:
+    """It starts with the kind of device, so that a CPU's figure is never taken for a GPU's."""
+    device = "CPU" if environment.provider == "cpu" else "GPU"
+    return f"Recorded {device} run: {subject}" if recorded else f"{device}: {subject}"
 
 
 def change(latency: Latency) -> str:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
@@ -12,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences, sweeps
-from workbench.reports.theme import Theme, caption, new_figure, theme_named
+from workbench.reports.theme import Theme, caption, new_figure, theme_named, wrapped
 
 PALEST = 0.5  # of the best's speed
 FULL_INK_FROM = 0.65  # of the colour, above which text takes the background's colour
@@ -37,9 +36,8 @@ def heat_map(sweep: Sweep, theme: str = "light") -> Figure:
         sweeps.all_dims(sweep),
         "Each column's best is framed. The bluer a cell, the nearer it comes. Grey is half as fast, or less.",
     )
-    details = (part for line in lines for part in textwrap.wrap(line, round(17 * width), max_lines=2))
-    device = "CPU" if sweep.trials[0].provider == "cpu" else "GPU"
-    caption(axes, colours, f"{device}: latency, and speed-up over the original", *details)
+    title = sentences.figure_title("latency, and speed-up over the original", sweep.trials[0].environment)
+    caption(axes, colours, title, *wrapped(*lines, width=round(17 * width)))
     return figure
 
 
@@ -88,7 +86,7 @@ def overlay_figure(sweep: Sweep, theme: str = "light") -> Figure:
         at = (
             sentences.dims(dict(zip(sweep.swept_dims, size, strict=True))) if size else sweeps.all_dims(sweep)
         )
-        caption(axes, colours, "Speed-up on each device", *textwrap.wrap(at, round(17 * width), max_lines=2))
+        caption(axes, colours, "Speed-up on each device", *wrapped(at, width=round(17 * width)))
     handles, names = panels[0].get_legend_handles_labels()
     key = figure.legend(
         handles, names, loc="outside lower left", frameon=False, fontsize=7.5, labelcolor=colours.ink

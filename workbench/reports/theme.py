@@ -1,7 +1,10 @@
 """The look of every figure. The colours are Okabe and Ito's, which colour-blind people can tell apart."""
 
+import base64
 import io
 import math
+import textwrap
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +84,11 @@ def caption(axes: Axes, theme: Theme, title: str, *details: str) -> None:
         )
 
 
+def wrapped(*lines: str, width: int = 78) -> list[str]:
+    """For a caption. Each line becomes one or two, which by default fit the usual panel."""
+    return [part for line in lines for part in textwrap.wrap(line, width, max_lines=2)]
+
+
 def tail(name: str, most: int) -> str:
     """The end of a long name, which is what tells nodes apart."""
     return name if len(name) <= most else f"…{name[1 - most :]}"
@@ -90,6 +98,10 @@ def to_png(figure: Figure, dpi: int = 200, transparent: bool = False) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=dpi, transparent=transparent)
     return buffer.getvalue()
+
+
+def to_data_uri(figure: Figure, transparent: bool = False) -> str:
+    return f"data:image/png;base64,{base64.b64encode(to_png(figure, transparent=transparent)).decode()}"
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
@@ -112,6 +124,24 @@ def time_axis(axes: Axes, low: float, high: float, theme: Theme) -> None:
         FuncFormatter(lambda value, _: f"{value * scale:g} {unit}" if value else "0")
     )
     axes.grid(axis="y", color=theme.grid)
+
+
+def time_along(axes: Axes, longest_ms: float) -> str:
+    """Label the x axis in the unit that suits its longest bar, and give that unit."""
+    scale, unit = (1e3, "µs") if longest_ms < 1 else (1, "ms")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * scale:g}"))
+    return unit
+
+
+def errors_along(axes: Axes, errors: Collection[float]) -> float:
+    """Make the x axis a logarithmic one that holds these errors, and give its left end."""
+    errors = errors or [1e-7]
+    low = 10.0 ** (math.floor(math.log10(min(errors))) - 1)
+    axes.set(xscale="log", xlim=(low, max(errors) * 4))
+    # The default labels go through matplotlib's TeX parser, which two threads cannot share.
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"1e{round(math.log10(value))}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    return low
 
 
 def legend(axes: Axes, theme: Theme, x_label: str) -> None:

@@ -1,6 +1,5 @@
 """A search's trials: latency against error, and against size."""
 
-import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from workbench.jobs.tune.result import Candidate, Tuning
 from workbench.reports import sentences
-from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named, time_axis
+from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named, time_axis, wrapped
 
 SMALLEST_ERROR = 1e-8  # where a logarithmic axis shows none at all
 Mark = tuple[Candidate, Axes, tuple[float, float]]
@@ -23,8 +22,7 @@ def tuning_figure(tuning: Tuning, theme: str = "light") -> tuple[Figure, list[Ma
     shapes = sentences.dims(tuning.shapes[0]) if len(tuning.shapes) == 1 else f"{len(tuning.shapes)} shapes"
     where = f"Measured on {tuning.environment}" if tuning.environment else ""
     for axes, title, details in ((errors, "error", where), (sizes, "size", f"At {shapes}")):
-        lines = textwrap.wrap(details, 78, max_lines=2)
-        caption(axes, colours, f"Latency and {title}", *(*lines, "", "")[:2])
+        caption(axes, colours, f"Latency and {title}", *(*wrapped(details), "", "")[:2])
     timed = [trial for trial in tuning.trials if trial.latency_ms]
     marks = [
         *_scatter(

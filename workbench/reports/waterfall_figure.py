@@ -1,15 +1,20 @@
 """Latency and error, pass by pass."""
 
-import math
-import textwrap
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
 
 from workbench.measure.waterfalls import Waterfall
 from workbench.reports import sentences
-from workbench.reports.theme import Theme, caption, legend, new_figure, theme_named
+from workbench.reports.theme import (
+    Theme,
+    caption,
+    errors_along,
+    legend,
+    new_figure,
+    theme_named,
+    time_along,
+    wrapped,
+)
 from workbench.reports.waterfall import change_words
 
 
@@ -23,13 +28,11 @@ def waterfall_figure(waterfall: Waterfall, theme: str = "light") -> Figure:
         axes.grid(axis="x", color=colours.grid)
     _draw_latency(left, waterfall, colours)
     _draw_errors(right, waterfall, colours)
-    device = "CPU" if waterfall.environment.provider == "cpu" else "GPU"
-    where, sizes = (
-        textwrap.wrap(line, 78, max_lines=2)
-        for line in (f"Measured on {waterfall.environment}", f"At {sentences.dims(waterfall.dims)}")
-    )
+    title = sentences.figure_title("latency, pass by pass", waterfall.environment)
+    where = wrapped(f"Measured on {waterfall.environment}")
+    sizes = wrapped(f"At {sentences.dims(waterfall.dims)}")
     lines = max(len(where), len(sizes))  # so that the rows of both panels are level
-    caption(left, colours, f"{device}: latency, pass by pass", *(*where, " ")[:lines])
+    caption(left, colours, title, *(*where, " ")[:lines])
     caption(right, colours, "Error so far", *(*sizes, " ")[:lines])
     return figure
 
@@ -55,9 +58,8 @@ def _draw_latency(axes: Axes, waterfall: Waterfall, theme: Theme) -> None:
     most = max(
         filter(None, (waterfall.original_ms, *(stage.latency_ms for stage in waterfall.stages))), default=1.0
     )
-    scale, unit = (1e3, "µs") if most < 1 else (1, "ms")
+    unit = time_along(axes, most)
     axes.set_xlim(0, most * 1.5)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * scale:g}"))
     axes.plot([], [], "s", color=theme.graph, label="faster")
     axes.plot([], [], "s", color=theme.bad, label="slower")
     legend(axes, theme, f"median in {unit}")
@@ -65,8 +67,7 @@ def _draw_latency(axes: Axes, waterfall: Waterfall, theme: Theme) -> None:
 
 def _draw_errors(axes: Axes, waterfall: Waterfall, theme: Theme) -> None:
     stages = (*waterfall.stages, waterfall.stages[-1])
-    figures = [e for s in stages if s.accuracy for e in (s.rel_l2, s.accuracy.tolerance) if e] or [1e-7]
-    low = 10 ** (math.floor(math.log10(min(figures))) - 1)
+    low = errors_along(axes, [e for s in stages if s.accuracy for e in (s.rel_l2, s.accuracy.tolerance) if e])
     for row, stage in enumerate(stages, 1):
         passed = not stage.accuracy or stage.accuracy.verdict == "pass"
         if stage.accuracy and stage.accuracy.tolerance:
@@ -78,7 +79,4 @@ def _draw_errors(axes: Axes, waterfall: Waterfall, theme: Theme) -> None:
         else:
             words, colour = ("identical", theme.muted) if passed else ("no figure", theme.bad)
             axes.text(low * 1.2, row, words, va="center", color=colour, fontsize=8)
-    axes.set(xscale="log", xlim=(low, max(figures) * 4))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"1e{round(math.log10(value))}"))
-    axes.xaxis.set_minor_locator(NullLocator())
     legend(axes, theme, "largest relative L2 error of an output")
