@@ -24,7 +24,7 @@ class SetupPanel(Panel):
             placeholder="this machine",
             tooltip="A Dask scheduler whose workers measure, such as tcp://HOST:8786",
         )
-        self.provider = ipywidgets.Dropdown(description="provider", options=_provider_choices(None))
+        self.provider = ipywidgets.Dropdown(description="provider", options=_provider_choices(None, "auto"))
         self.inputs = Field(
             description="inputs", placeholder="generated, or FILE.npz", tooltip="Your own inputs, by name"
         )
@@ -64,7 +64,7 @@ class SetupPanel(Panel):
         setup, tuned, self._following = self._state.setup, self._state.tuned, True
         try:
             self.scheduler.value = setup.scheduler or ""
-            self.provider.options = _provider_choices(setup.scheduler)
+            self.provider.options = _provider_choices(setup.scheduler, setup.provider)
             self.provider.value = setup.provider
             self.curve.value = bool(tuned and wants_curve(tuned, setup))
             set_shown(self.curve, bool(tuned and splits_attention(tuned)))
@@ -105,11 +105,13 @@ class SetupPanel(Panel):
         return field
 
 
-def _provider_choices(scheduler: str | None) -> tuple[tuple[str, str], ...]:
+def _provider_choices(scheduler: str | None, chosen: str) -> tuple[tuple[str, str], ...]:
     """What is installed here says nothing of a cluster's workers."""
-    usable = list(providers.LABELS) if scheduler else providers.installed()
+    lacking = set() if scheduler else providers.PROVIDERS.keys() - providers.installed()
     labelled = (
-        (label + " (not installed)" * (key not in usable), key) for key, label in providers.LABELS.items()
+        (label + " (not installed)" * (key in lacking), key)
+        for key, label in providers.LABELS.items()
+        if key in providers.PROVIDERS or key == chosen
     )
     return ("Best that works", "auto"), *labelled
 

@@ -103,6 +103,12 @@ def test_a_missing_provider_never_passes(capsys):
     assert "onnxruntime-cann" in said["notes"][0]
 
 
+def test_any_provider_of_onnx_runtime_can_be_named():
+    found = wb.parity("RknpuExecutionProvider")
+    assert (found.provider, {row.status for row in found.rows}) == ("rknpu", {"missing"})
+    assert "The Rknpu provider is missing" in repr(found)
+
+
 @pytest.mark.parametrize("provider", DOCUMENTED)
 def test_each_provider_is_chosen_and_given_documented_options(provider, machine):
     machine.provider = provider

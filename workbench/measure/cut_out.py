@@ -169,7 +169,7 @@ def _held(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 
 def _script(target: Target) -> str:
-    name = providers.PROVIDERS[target.provider]
+    name = providers.FULL_NAMES[target.provider]
     return _SCRIPT.format(
         provider=name,
         chosen=name if target.provider == "cpu" else (name, dict(target.provider_options)),

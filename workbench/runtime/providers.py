@@ -21,6 +21,13 @@ PROVIDERS = {
     "cann": "CANNExecutionProvider",
     "cpu": "CPUExecutionProvider",
 }
+# ONNX Runtime's other providers can be named too, but "auto" and `doctor` leave them alone.
+_OTHERS = {
+    full.removesuffix("ExecutionProvider").lower(): full
+    for full in ort.get_all_providers()
+    if full not in PROVIDERS.values()
+}
+FULL_NAMES = PROVIDERS | _OTHERS
 LABELS = {
     "cuda": "CUDA",
     "tensorrt": "TensorRT",
@@ -28,6 +35,7 @@ LABELS = {
     "rocm": "ROCm",
     "cann": "CANN",
     "cpu": "CPU",
+    **{name: full.removesuffix("ExecutionProvider") for name, full in _OTHERS.items()},
 }
 
 _GET_GPU_BUILD = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
@@ -37,6 +45,7 @@ _WHERE_TO_GET = {
     "migraphx": "It needs an AMD GPU, ROCm, and AMD's onnxruntime-migraphx in place of onnxruntime.",
     "rocm": "ONNX Runtime dropped it in 1.23; on an AMD GPU use the provider migraphx.",
     "cann": "It needs an Ascend device, the CANN toolkit, and onnxruntime-cann in place of onnxruntime.",
+    **{name: f"It needs a build of ONNX Runtime with {full}." for name, full in _OTHERS.items()},
 }
 # These two refuse 1 and 0 for a switch, at least in some releases. The others take those.
 _SWITCH = re.compile(
@@ -55,10 +64,10 @@ class Unavailable(WorkbenchError):
 
 
 def short_name(name: str) -> str:
-    """A key of `PROVIDERS` or "auto", from a short or a full name in any letter case."""
+    """A key of `FULL_NAMES` or "auto", from a short or a full name in any letter case."""
     key = str(name).strip().lower().removesuffix("executionprovider")
-    if key != "auto" and key not in PROVIDERS:
-        raise unknown("provider", name, ["auto", *PROVIDERS])
+    if key != "auto" and key not in FULL_NAMES:
+        raise unknown("provider", name, ["auto", *FULL_NAMES])
     return key
 
 
@@ -92,7 +101,7 @@ def why_only_cpu() -> str:
 def chain(provider: str) -> list[str]:
     """The provider, and those that take the nodes it leaves."""
     names = [provider, *(["cuda"] if provider == "tensorrt" else []), "cpu"]
-    return [PROVIDERS[name] for name in dict.fromkeys(names)]
+    return [FULL_NAMES[name] for name in dict.fromkeys(names)]
 
 
 def chain_options(provider: str, options: Mapping[str, str]) -> list[dict[str, str]]:
@@ -120,7 +129,7 @@ def trouble(provider: str) -> str | None:
     """Why the provider does not work here, or None where a live session runs on it."""
     if provider == "cpu":
         return None
-    if provider not in installed():
+    if FULL_NAMES[provider] not in ort.get_available_providers():
         if provider in ("cuda", "tensorrt") and _has_package("onnxruntime-gpu"):
             return f"onnxruntime has overwritten the files of onnxruntime-gpu. Mend it: {_GET_GPU_BUILD}"
         return f"this build of ONNX Runtime lacks it. {_WHERE_TO_GET[provider]}"
@@ -137,7 +146,7 @@ def trouble(provider: str) -> str | None:
             )
     except Exception as error:  # its exceptions share no base class
         return f"it fails to start ({runtime_message(error)}). {_WHERE_TO_GET[provider]}"
-    if PROVIDERS[provider] not in session.get_providers():
+    if FULL_NAMES[provider] not in session.get_providers():
         detail = said.getvalue().partition("\n")[0] or "its libraries do not load"
         return f"it fails to start ({detail}). {_WHERE_TO_GET[provider]}"
     return None
