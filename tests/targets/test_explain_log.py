@@ -175,6 +175,30 @@ def test_each_known_form(log, failures, words):
     assert len(found.causes) == 1
 
 
+def test_a_stack_that_a_paste_wrapped_is_not_taken_for_an_empty_one():
+    log = "".join(built(f"{kind}_1", kind, "OSError: disk full") for kind in ("Mul", "Add", "Relu"))
+    found = wb.explain_log(text=log.replace(" failed with", "\nfailed with"))
+    assert [failure.message for failure in found.failures] == ["OSError: disk full"] * 3
+    assert "empty" not in found.diagnosis
+
+
+def test_a_log_that_a_forum_escaped():
+    escaped = SILENT.replace("_", "\\_").replace("[", "\\[").replace("]", "\\]")
+    assert traced(wb.explain_log(text=escaped)) == TRACED
+
+
+def test_another_program_s_error_and_a_success_are_not_called_atc_s_failure():
+    assert "no known ATC line" in wb.explain_log(text="No module named 'torch'").diagnosis
+    assert wb.explain_log(text=SILENT + "ATC run success").diagnosis.startswith("ATC reports success")
+    assert "success" not in wb.explain_log(text="ATC run success\n" + SILENT).diagnosis
+
+
+def test_a_node_with_no_name_is_not_given_one():
+    found = wb.explain_log(text="No parser is registered for Op [, optype [ai.onnx::11::Foo]].")
+    assert not found.failures
+    assert "operator Foo" in found.diagnosis
+
+
 def test_a_missing_module_explains_the_failures_after_it():
     found = wb.explain_log(text=SILENT + "ModuleNotFoundError: No module named 'decorator'")
     assert [advice.cause for advice in found.causes] == ["missing-module", "build-failed"]

@@ -130,6 +130,8 @@ def _failure(name: str, mentions: Sequence[Line], nodes: atc_names.Nodes | None)
         node, operator = (found.name, found.op_type) if found else (None, None)
     else:
         node, origin = atc_names.guess(name)
+    if cause in (Cause.NO_PARSER, Cause.NO_PLUGIN):  # these give the type that the file has
+        operator = operator or op_type
     operator = operator or atc_names.operator_in(node or name) or op_type
     return Failure(name, op_type, node, operator, origin.value, cause.value, message)
 

@@ -12,6 +12,7 @@ MANY_FAILURES = 3
 _ROOT_CAUSES = {Cause.MISSING_MODULE, Cause.NUMPY_TOO_NEW, Cause.LOW_MEMORY}
 _PACKAGES = {"attr": "attrs", "google": "protobuf", "yaml": "pyyaml", "absl": "absl-py"}
 _CANNS_OWN_MODULES = {"te", "tbe", "te_fusion", "impl", "opc_tool", "auto_tune"}
+_CANNS_NEEDS = {*_PACKAGES, "cffi", "decorator", "numpy", "psutil", "scipy", "sympy"}
 _CHECK = "List every node that ATC will refuse: workbench check MODEL --target cann"
 _SET_ENV = "Source CANN's set_env.sh in this shell, so that ASCEND_OPP_PATH and PYTHONPATH are set."
 _DETAILS = "Run atc again with --log=debug, and read the first [ERROR] line under ~/ascend/log."
@@ -40,6 +41,8 @@ def advise(evidence: Evidence) -> list[Advice]:
     for cause in Cause:
         if lines := [line for line in evidence.lines if line.cause is cause]:
             advice += [Advice(cause.value, said[0], said[1:]) for said in _advise(cause, lines, evidence)]
+    if advice and evidence.setting.succeeded:
+        advice.insert(0, Advice("none", "ATC reports success at the end, so nothing below stopped it.", ()))
     return advice or [_nothing_known(evidence.setting)]
 
 
@@ -49,7 +52,7 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
     subjects = _listed(line.subject for line in lines)
     match cause:
         case Cause.MISSING_MODULE:
-            yield _missing_module(lines)
+            yield _missing_module(lines, evidence.setting)
         case Cause.NUMPY_TOO_NEW:
             yield (
                 f"NumPy is too new for this CANN, which uses {subjects.lower()}: NumPy 2 removed it.",
@@ -140,8 +143,13 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             yield from _build_failed(lines, evidence)
 
 
-def _missing_module(lines: Sequence[Line]) -> tuple[str, ...]:
+def _missing_module(lines: Sequence[Line], setting: Setting) -> tuple[str, ...]:
     modules = list(dict.fromkeys(line.subject.lower() for line in lines if line.subject))
+    if modules and not setting.mentions_cann and not {*_CANNS_NEEDS, *_CANNS_OWN_MODULES} & {*modules}:
+        return (
+            f"Python cannot import the module {_listed(modules)}, but no known ATC line is in this log.",
+            "Install it in the Python that printed this. If that was ATC's, it is the one that CANN runs.",
+        )
     packages = [_PACKAGES.get(module, module) for module in modules if module not in _CANNS_OWN_MODULES]
     return (
         "CANN's operator compiler is written in Python, and cannot import the module "

@@ -50,14 +50,15 @@ class Setting:
     chip: str | None
     release: str | None  # of CANN
     host: str | None  # "x86-64" or "Arm", going by where threads lie in memory
-    succeeded: bool
+    succeeded: bool  # after the last telling phrase
+    mentions_cann: bool
     codes: tuple[str, ...]
 
 
 def _pattern(form: str) -> re.Pattern[str]:
     """In a form, a space may be a line break, and `<field>` may stand in square brackets or without."""
     fields = {
-        "<name>": r"\[?(?P<name>(?:(?!\][ ,]|\]\.\W)[^\n]){1,600}?)\]?",
+        "<name>": r"\[?+(?P<name>(?:(?!\][ ,]|\]\.\W)[^\n]){0,600}?)\]?",
         "<op_type>": r"\[?(?P<op_type>[\w:]{1,100}(?:\.[\w:]{1,100}){0,6})\]?",
         "<subject>": r"\[?(?P<subject>[^\s\]]{1,200})\]?",
         "<detail>": r"(?P<detail>[^\n]{0,2000})",
@@ -112,12 +113,14 @@ _CODE = r"\bE[A-Z0-9]\d{4}\b"
 _CLASH_PREAMBLE = _pattern(rf"(?:{_CODE}:? ?)?(?:\[PID: \d{{1,10}}\] )?(?:\d{{4}}-[\d:.-]{{10,30}} )?")
 _NOT_A_CLASH = _pattern(r"Inner Error|TraceBack|Verifying |InferShapeAndType|ATC (?:run|start)|ret:")
 _ESCAPE = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_MARKDOWN_ESCAPE = re.compile(r"\\([\[\]_*])")
 LONGEST_STACK = 20_000
 
 
 def tidied(log: str) -> str:
-    """Without colours, indents and the odd spaces of a web page."""
-    return "\n".join(" ".join(words) for line in _ESCAPE.sub("", log).splitlines() if (words := line.split()))
+    """Without colours, indents, and the escapes and odd spaces of a web page."""
+    plain = _MARKDOWN_ESCAPE.sub(r"\1", _ESCAPE.sub("", log))
+    return "\n".join(" ".join(words) for line in plain.splitlines() if (words := line.split()))
 
 
 def read_lines(text: str) -> list[Line]:
@@ -149,18 +152,21 @@ def read_setting(text: str) -> Setting:
         return found[1] if found else None
 
     thread = first(r"(?:Tid|thread.id) is \[(14|28)\d{13}\]")
+    *earlier, after_success = _pattern("ATC run success").split(text)
     return Setting(
         chip=first(r"soc_version[=\s]['\"]?(Ascend[\w-]{1,20})"),
         release=first(r"/(?:ascend-toolkit/|cann-)(\d[\w.]{1,20})/"),
         host={"14": "x86-64", "28": "Arm"}.get(thread or ""),
-        succeeded=first("(ATC run success)") is not None,
+        succeeded=bool(earlier) and not read_lines(after_success) and "run failed" not in after_success,
+        mentions_cann=first(rf"(\batc\b|ascend|\bcann\b|\btbe\b|{_CODE})") is not None,
         codes=tuple(dict.fromkeys(code.upper() for code in _pattern(_CODE).findall(text))),
     )
 
 
 def _build_failures(fields: dict[str, str], rest: str) -> Iterator[Line]:
     """A fused kernel is named by its nodes, with a comma after each, and has the type of the first."""
-    stack = _STACK.search(rest.partition("\n")[0])
+    has_path = "(oppath" in rest[: len(fields["name"]) + 12]  # then a wrapped paste may have it lines later
+    stack = _STACK.search(rest, 0, 1000) if has_path else _STACK.search(rest.partition("\n")[0])
     end = _STACK_END.search(rest, stack.end()) if stack else None
     message = rest[stack.end() : end.start() if end else None] if stack else ""
     typed = _OP_TYPE.match(rest, end.start() + 3) if end else _OP_TYPE.search(rest.partition("\n")[0])
