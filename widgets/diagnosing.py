@@ -14,11 +14,11 @@ from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.diagnosis import diagnosis_account
 from workbench.reports.waterfall import waterfall_account
-from workbench.widgets.accounts import account_markup, local_settings, models_of
+from workbench.widgets.accounts import account_markup
 from workbench.widgets.graph import GraphView
 from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import Html
-from workbench.widgets.panel import Panel, button, on_enter, row, set_shown, styled
+from workbench.widgets.panel import button, on_enter, row, set_shown, styled
 from workbench.widgets.state import Request, State
 
 ERROR, SIZE = "error", "largest value"
@@ -41,8 +41,8 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
         """What the buttons do."""
 
         def work(request: Request, progress: Progress) -> Diagnosis:
-            settings = {**local_settings(request), "tolerance": request.setup.tolerance}
-            return diagnose(*models_of(request, progress), **settings, cut_out=cut_out, progress=progress)
+            settings = {**request.setup.local_arguments(), "tolerance": request.setup.tolerance}
+            return diagnose(*request.models(progress), **settings, cut_out=cut_out, progress=progress)
 
         return self.start(work)
 
@@ -87,16 +87,10 @@ class WaterfallPanel(JobPanel[Waterfall]):
 
         def work(request: Request, progress: Progress) -> Waterfall:
             tuned = request.tuned(progress.part(0, 0))
-            settings = {**local_settings(request), "tolerance": request.setup.tolerance}
+            settings = {**request.setup.local_arguments(), "tolerance": request.setup.tolerance}
             return waterfall(tuned, None if tuned.steps else [], **settings, progress=progress)
 
         return self.start(work)
 
     def render(self, result: Waterfall, theme: str) -> Html:
         return account_markup(waterfall_account(result), result.plot(theme), "waterfall")
-
-
-class ErrorsTab(Panel):
-    def __init__(self, *panels: Panel) -> None:
-        super().__init__("errors")
-        self.children = panels

@@ -11,9 +11,9 @@ from pathlib import Path
 from workbench.files import check_writable, staged
 from workbench.jobs.history import address
 from workbench.model import Model
-from workbench.reports import sentences
+from workbench.reports import html, sentences
 from workbench.reports.theme import to_png
-from workbench.widgets.markup import join, tag
+from workbench.widgets.markup import join
 from workbench.widgets.plots import plots
 from workbench.widgets.runner import Result
 from workbench.widgets.state import Setup
@@ -45,8 +45,7 @@ class Export:
         return "\n".join((f"Saved {self.path}.", *self.notes))
 
     def _repr_html_(self) -> str:
-        lines = (tag("div", line) for line in repr(self).splitlines())
-        return f'<div class="tex2jax_ignore mathjax_ignore">{join(*lines)}</div>'
+        return html.block(*map(join, repr(self).splitlines()))
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,8 @@ from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.context_figure import context_figure
 from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import Html, join, tag
+from workbench.widgets.markup import Html, image, join, tag
 from workbench.widgets.panel import on_enter, row
-from workbench.widgets.results import image_of
 from workbench.widgets.state import Request, State
 
 NEW_TOKENS = 32
@@ -66,7 +65,7 @@ class GenerationPanel(JobPanel[SideBySide]):
 
     def render(self, result: SideBySide, theme: str) -> Html:
         figure = result.curve and context_figure(result.curve, theme)
-        plot = figure and tag("img", src=image_of(figure), alt="Step time by context length")
+        plot = figure and image(figure, "Step time by context length")
         return join(*_texts(result), plot and tag("figure", plot, data_plot="contexts"))
 
 

@@ -67,7 +67,7 @@ class JobPanel(Panel, Generic[T]):
 
     def redraw(self) -> None:
         if self.result is not None:
-            self.answers.value = self.render(self.result, "dark" if self.wiring.dark else "light")
+            self.answers.value = self.render(self.result, self.wiring.theme)
 
     def cancel(self) -> None:
         self._state.background.cancel(self._lane)

@@ -2,6 +2,11 @@
 
 import html
 import json
+from collections.abc import Iterable
+
+from matplotlib.figure import Figure
+
+from workbench.reports.theme import to_data_uri
 
 
 class Html(str):
@@ -25,6 +30,20 @@ def tag(selector: str, *children: object, **attributes: object) -> Html:
     )
     closing = "" if name == "img" else f"{join(*children)}</{name}>"
     return Html(f"<{name}{listed}>{closing}")
+
+
+def table(selector: str, header: Iterable[str], rows: Iterable[Iterable[Html]]) -> Html:
+    """Each row is given as its cells: see `cells`."""
+    head = tag("tr", *(tag("th", title) for title in header))
+    return tag(selector, head, *(tag("tr", *row) for row in rows))
+
+
+def cells(contents: Iterable[object]) -> list[Html]:
+    return [tag("td", content) for content in contents]
+
+
+def image(figure: Figure, alt: str) -> Html:
+    return tag("img", src=to_data_uri(figure, transparent=True), alt=alt)
 
 
 def action(selector: str, call: tuple[object, ...], *children: object, **attributes: object) -> Html:

@@ -39,6 +39,11 @@ class Wiring(ipywidgets.Widget):
 
     dark = traitlets.Bool(False).tag(sync=True)
 
+    @property
+    def theme(self) -> str:
+        """The figures' theme that suits the page."""
+        return "dark" if self.dark else "light"
+
     def download(self, name: str, parts: Iterable[bytes]) -> None:
         """Hand the browser a file."""
         for number, part in enumerate(parts):
@@ -62,6 +67,14 @@ class Panel(ipywidgets.VBox):
     def _heard(self, _: Wiring, message: dict[str, Any], buffers: object) -> None:
         name, *arguments = message["call"]
         self.actions[name](*arguments)
+
+
+class Stack(Panel):
+    """Panels one above the other, as a tab."""
+
+    def __init__(self, kind: str, *panels: Panel) -> None:
+        super().__init__(kind)
+        self.children = panels
 
 
 def styled(widget: Any, classes: str) -> Any:

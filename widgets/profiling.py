@@ -8,7 +8,7 @@ from workbench.measure.profiles import Profile
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.profile import profile_account
-from workbench.widgets.accounts import account_markup, local_settings, models_of
+from workbench.widgets.accounts import account_markup
 from workbench.widgets.graph import GraphView
 from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import Html
@@ -33,12 +33,12 @@ class ProfilePanel(JobPanel[Profile]):
         """What the button does."""
 
         def work(request: Request, progress: Progress) -> Profile:
-            return profile(*models_of(request, progress), **local_settings(request), progress=progress)
+            return profile(*request.models(progress), **request.setup.local_arguments(), progress=progress)
 
         return self.start(work)
 
     def depends_on(self, request: Request) -> object:
-        return request.loading, request.plan.recipe(), local_settings(request)
+        return request.loading, request.plan.recipe(), request.setup.local_arguments()
 
     def show(self, result: Profile, request: Request) -> None:
         super().show(result, request)

@@ -2,8 +2,6 @@
 
 import time
 
-from matplotlib.figure import Figure
-
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.theme import to_data_uri
@@ -32,7 +30,7 @@ class ResultsPanel(Panel):
         state = self._state
         with state.lock:
             (result, stale), tuned, setup = self._runner.shown(), state.tuned, state.setup
-            theme = "dark" if self.wiring.dark else "light"
+            theme = self.wiring.theme
             set_class(self, "stale", stale)  # at once, since drawing takes a moment
             set_class(self, "moving", True)
             if state.rewriting:
@@ -57,14 +55,10 @@ class ResultsPanel(Panel):
         key = repr((plot.name, plot.draw.args, theme))
         image = self._images.get(key)
         if image is None:
-            image = image_of(plot.draw(theme=theme))
+            image = to_data_uri(plot.draw(theme=theme), transparent=True)
             self._images = dict([*self._images.items(), (key, image)][-KEPT_IMAGES:])
         kind = "recorded" if plot.recorded else "live"
         return tag(f"figure.{kind}", tag("img", src=image, alt=plot.alt), data_plot=plot.name)
-
-
-def image_of(figure: Figure) -> str:
-    return to_data_uri(figure, transparent=True)
 
 
 def _details(result: Result | None) -> Html:

@@ -43,6 +43,10 @@ class Setup:
         """For `compare` and `sweep`."""
         return {key: value for key, value in vars(self).items() if key != "curve"}
 
+    def local_arguments(self) -> dict[str, Any]:
+        """For the jobs that look into a run, which they do on this machine."""
+        return {"provider": self.provider, "dims": self.dims, "inputs": self.inputs}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -57,6 +61,11 @@ class Request:
         while not wait([self.loading], 0.1).done:
             progress.raise_if_cancelled()
         return self.loading.result().apply(self.plan.recipe().passes, progress)
+
+    def models(self, progress: Progress) -> tuple[Model, Model | None]:
+        """The original, and the tuned model if the passes have changed anything."""
+        tuned = self.tuned(progress.part(0, 0))
+        return tuned.original, tuned if any(step.rewritten for step in tuned.steps) else None
 
 
 class State(traitlets.HasTraits):

@@ -11,9 +11,8 @@ from workbench.measure.rates import Suite, SuiteRow
 from workbench.progress import Progress
 from workbench.reports import suite as report
 from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import Html, action, join, tag
+from workbench.widgets.markup import Html, action, cells, image, join, table, tag
 from workbench.widgets.panel import on_enter, row
-from workbench.widgets.results import image_of
 from workbench.widgets.state import Request, State
 
 HINT = (
@@ -55,17 +54,17 @@ class SuitePanel(JobPanel[Suite]):
     def render(self, result: Suite, theme: str) -> Html:
         verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.name}: {result.verdict}.")
         headline = tag("span", verdict, " ", report.headline(result))
-        table = report.suite_table(result)
-        lines = (_line(*pair) for pair in zip(result.rows, table.rows, strict=True))
+        rates = report.suite_table(result)
+        lines = (_line(*pair) for pair in zip(result.rows, rates.rows, strict=True))
         saving = (action(".link.download", ("save", kind), label) for kind, label in DOWNLOADS.items())
         copy = tag("button.link.copy", "Copy", type="button")
         markdown = tag("pre", result.to_markdown())
         return join(
             tag("div.summary", headline, *saving),
-            tag("table.rates", tag("tr", *(tag("th", title) for title in table.header)), *lines),
+            table("table.rates", rates.header, lines),
             *(tag("p", tag("b", f"{names}:"), " ", words) for names, words in report.remarks(result)),
             tag("details", tag("summary", "As Markdown"), tag("div.script", tag("h4"), copy, markdown)),
-            tag("figure", tag("img", src=image_of(result.plot(theme)), alt="Each new rate over its old one")),
+            tag("figure", image(result.plot(theme), "Each new rate over its old one")),
             tag("p.muted", " ".join(report.method_lines(result))),
         )
 
@@ -74,11 +73,10 @@ class SuitePanel(JobPanel[Suite]):
             self.wiring.download(f"{self.result.name}{suffix}", [self.result.as_file(suffix).encode()])
 
 
-def _line(measured: SuiteRow, cells: Sequence[str]) -> Html:
-    *figures, flag, verdict = cells
-    return tag(
-        "tr",
-        *(tag("td", cell) for cell in figures),
+def _line(measured: SuiteRow, texts: Sequence[str]) -> list[Html]:
+    *figures, flag, verdict = texts
+    return [
+        *cells(figures),
         tag(f"td.{FLAG_STYLES.get(measured.flag or '', 'muted')}", flag),
         tag("td" if measured.verdict == "pass" else "td.bad", verdict),
-    )
+    ]

@@ -22,8 +22,8 @@ from workbench.runtime.providers import LABELS
 from workbench.widgets.colouring import Colouring
 from workbench.widgets.graph import GraphView
 from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import Html, action, join, tag
-from workbench.widgets.panel import Panel, row, styled
+from workbench.widgets.markup import Html, action, join, table, tag
+from workbench.widgets.panel import row, styled
 from workbench.widgets.plan import Plan
 from workbench.widgets.state import Request, State
 
@@ -180,12 +180,6 @@ class ParityPanel(JobPanel[Parity]):
         return _markup(targets.parity_outline(result))
 
 
-class TargetTab(Panel):
-    def __init__(self, *panels: Panel) -> None:
-        super().__init__("targets")
-        self.children = panels
-
-
 def _is_file(text: str) -> bool:
     return os.path.isfile(user_path(text))  # noqa: PTH113  (Path.is_file raises on a long name)
 
@@ -217,11 +211,11 @@ def _part(part: targets.Part) -> Html:
     )
 
 
-def _table(table: Table) -> Html:
+def _table(figures: Table) -> Html:
     """Parity's, in whose last two columns all but a pass stands out."""
 
     def cell(column: int, words: str) -> Html:
         return tag("td" if column < 2 or words.startswith("pass") else "td.bad", words)
 
-    rows = (tag("tr", *starmap(cell, enumerate(one))) for one in table.rows)
-    return tag("div.tables", tag("table", tag("tr", *(tag("th", title) for title in table.header)), *rows))
+    rows = (starmap(cell, enumerate(one)) for one in figures.rows)
+    return tag("div.tables", table("table", figures.header, rows))

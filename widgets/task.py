@@ -11,9 +11,8 @@ from workbench.progress import Progress
 from workbench.reports import scores
 from workbench.reports.tables import Table
 from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import Html, join, tag
+from workbench.widgets.markup import Html, cells, image, join, table, tag
 from workbench.widgets.panel import on_enter, row
-from workbench.widgets.results import image_of
 from workbench.widgets.state import Request, State
 
 HINT = (
@@ -66,7 +65,7 @@ class TaskPanel(JobPanel[Evaluation]):
 
     def render(self, result: Evaluation, theme: str) -> Html:
         verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.task}: {result.verdict}.")
-        plot = tag("img", src=image_of(result.plot(theme)), alt="The score as the examples add up")
+        plot = image(result.plot(theme), "The score as the examples add up")
         return join(
             tag("p", verdict, " ", scores.verdict_sentence(result)),
             tag("div.beside", _table("figures", scores.scores_table(result)), tag("figure", plot)),
@@ -75,8 +74,5 @@ class TaskPanel(JobPanel[Evaluation]):
         )
 
 
-def _table(kind: str, table: Table) -> Html:
-    head = tag("tr", *(tag("th", title) for title in table.header))
-    return tag(
-        f"table.{kind}", head, *(tag("tr", *(tag("td", cell) for cell in line)) for line in table.rows)
-    )
+def _table(kind: str, content: Table) -> Html:
+    return table(f"table.{kind}", content.header, map(cells, content.rows))

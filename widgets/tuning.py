@@ -14,10 +14,9 @@ from workbench.reports import sentences, tuning
 from workbench.reports.tables import Table
 from workbench.reports.tuning_figure import tuning_figure
 from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import Html, action, join, tag
+from workbench.widgets.markup import Html, action, cells, image, join, table, tag
 from workbench.widgets.panel import on_enter, row
 from workbench.widgets.plan import Plan
-from workbench.widgets.results import image_of
 from workbench.widgets.setup import typed_number
 from workbench.widgets.state import Request, State
 
@@ -54,7 +53,7 @@ class TuningPanel(JobPanel[Tuning]):
             def show_so_far(result: Tuning) -> None:
                 nonlocal due
                 if (began := time.monotonic()) >= due and result.best.latency_ms:
-                    self._picture(result, "dark" if self.wiring.dark else "light")  # before the lock is taken
+                    self._picture(result, self.wiring.theme)  # before the lock is taken
                     with self._state.lock:
                         progress.raise_if_cancelled()
                         self.show(result, request)
@@ -76,7 +75,7 @@ class TuningPanel(JobPanel[Tuning]):
 
     def render(self, result: Tuning, theme: str) -> Html:
         in_use = tuple(step.text for step in tuned.steps) if (tuned := self._state.tuned) else None
-        image, spots = self._picture(result, theme)
+        picture, spots = self._picture(result, theme)
         points = (
             action(
                 ".point",
@@ -89,7 +88,6 @@ class TuningPanel(JobPanel[Tuning]):
             )
             for place, (trial, left, top) in enumerate(spots)
         )
-        picture = tag("img", src=image, alt="Each trial's latency, against its error and against its size")
         bought = tuning.contributions_table(result)
         return join(
             tag("p", tag("b", tuning.headline(result))),
@@ -102,13 +100,14 @@ class TuningPanel(JobPanel[Tuning]):
         )
 
 
-def _picture(result: Tuning, theme: str) -> tuple[str, list[Spot]]:
+def _picture(result: Tuning, theme: str) -> tuple[Html, list[Spot]]:
     figure, marks = tuning_figure(result, theme)
-    image, spots = image_of(figure), []  # drawing settles the layout
+    picture = image(figure, "Each trial's latency, against its error and against its size")
+    spots = []  # only now, since drawing settles the layout
     for trial, axes, place in marks:
         x, y = (axes.transData + figure.transFigure.inverted()).transform(place)
         spots.append((trial, 100 * x, 100 * (1 - y)))
-    return image, spots
+    return picture, spots
 
 
 def _description(trial: Candidate) -> str:
@@ -128,12 +127,10 @@ def _trials(title: str, trials: list[Candidate], in_use: tuple[str, ...] | None)
         )
         for trial in trials
     ]
-    table = tuning.trials_table(trials)
-    rows = [[*cells, button] for cells, button in zip(table.rows, buttons, strict=True)]
-    return _table(title, Table([*table.header, ""], rows)) if rows else Html()
+    plain = tuning.trials_table(trials)
+    rows = [[*texts, button] for texts, button in zip(plain.rows, buttons, strict=True)]
+    return _table(title, Table([*plain.header, ""], rows)) if rows else Html()
 
 
-def _table(title: str, table: Table) -> Html:
-    head = tag("thead", tag("tr", *(tag("th", cell) for cell in table.header)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in cells)) for cells in table.rows))
-    return tag("section", tag("h4", title), tag("table", head, body))
+def _table(title: str, content: Table) -> Html:
+    return tag("section", tag("h4", title), table("table", content.header, map(cells, content.rows)))

@@ -19,7 +19,7 @@ from workbench.recipes import Recipe
 from workbench.reports.page import Report
 from workbench.reports.sentences import size
 from workbench.widgets.changes import ChangesPanel
-from workbench.widgets.diagnosing import DiagnosisPanel, ErrorsTab, WaterfallPanel
+from workbench.widgets.diagnosing import DiagnosisPanel, WaterfallPanel
 from workbench.widgets.export import ExportPanel
 from workbench.widgets.exporting import Export
 from workbench.widgets.generation import GenerationPanel
@@ -27,7 +27,18 @@ from workbench.widgets.graph import GraphView
 from workbench.widgets.history import HistoryPanel
 from workbench.widgets.job_panel import JobPanel
 from workbench.widgets.markup import tag
-from workbench.widgets.panel import Panel, Switch, button, close_tree, column, row, set_class, set_shown, text
+from workbench.widgets.panel import (
+    Panel,
+    Stack,
+    Switch,
+    button,
+    close_tree,
+    column,
+    row,
+    set_class,
+    set_shown,
+    text,
+)
 from workbench.widgets.passes import PassesPanel
 from workbench.widgets.picker import ModelPicker
 from workbench.widgets.plan import Plan
@@ -38,7 +49,7 @@ from workbench.widgets.setup import SetupPanel
 from workbench.widgets.state import State
 from workbench.widgets.status import StatusLine
 from workbench.widgets.suite import SuitePanel
-from workbench.widgets.target import CheckPanel, LogPanel, ParityPanel, TargetTab
+from workbench.widgets.target import CheckPanel, LogPanel, ParityPanel
 from workbench.widgets.task import TaskPanel
 from workbench.widgets.tuning import TuningPanel
 
@@ -168,12 +179,12 @@ class Workbench(Panel):
         self._tabbed = panels = {
             "Changes": self.changes,
             "Results": self.results,
-            "Errors": ErrorsTab(self.diagnosis, self.waterfall),
+            "Errors": Stack("errors", self.diagnosis, self.waterfall),
             "Profile": self.profile,
             "Task": self.task,
             "Text": self.generation,
             "Tune": self.tuning,
-            "Target": TargetTab(self.check, self.atc_log, self.parity),
+            "Target": Stack("targets", self.check, self.atc_log, self.parity),
             "Suite": self.suite,
             "History": self.history,
         }
