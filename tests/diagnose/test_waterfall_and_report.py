@@ -10,6 +10,7 @@ from tests.diagnose.planting import diagnose, stack
 from tests.helpers import parse
 from workbench.cli import main
 from workbench.jobs import waterfall
+from workbench.jobs.parity import Parity
 from workbench.passes.base import NodePass
 
 NASTY = "<script>$x^$</script>"
@@ -132,3 +133,8 @@ def test_the_commands_say_what_they_found(tmp_path, capsys):
     assert "Accuracy: pass." in capsys.readouterr().out
     assert main(["report", before, after, "-o", str(tmp_path / "r.html"), *cpu, *brief]) == 1
     assert Page((tmp_path / "r.html").read_text()).words.count("First divergence: h_product1") == 2
+
+
+def test_a_report_takes_a_result_that_has_nothing_to_plot():
+    page = wb.report(Parity("cann", None, (), ("It is not installed.",))).html
+    assert ("It is not installed." in page, "<img" in page) == (True, False)

@@ -1,5 +1,6 @@
 """Any results as one HTML file, which needs no script and no network."""
 
+import contextlib
 import datetime
 import importlib.metadata
 import platform
@@ -113,7 +114,8 @@ def _body(result: Any) -> str:
         return f"{shown}<pre>{escape(result.recipe.to_text())}</pre>"
     is_ours = type(result).__module__.startswith("workbench.")  # a data frame has a `plot` too
     if is_ours and hasattr(result, "plot") and "<img" not in shown:
-        return shown + _image(result.plot(), f"{_heading(result)}, as a figure")
+        with contextlib.suppress(WorkbenchError):  # where nothing ran, its words say why
+            return shown + _image(result.plot(), f"{_heading(result)}, as a figure")
     return shown
 
 
