@@ -136,7 +136,7 @@ def _runs(bench: Bench, progress: Progress) -> Iterator[tuple[Case, Target]]:
 
 def _row(bench: Bench, case: Case, target: Target, progress: Progress) -> ParityRow:
     row = ParityRow(case.operation, case.form, case.dtype, "ran")
-    target = target.with_options(**providers.exact_options(bench.provider))
+    target = bench.exact(target)
     if bench.provider == "tensorrt" and case.dtype == "float16":
         target = target.with_options(trt_fp16_enable="1")
     try:

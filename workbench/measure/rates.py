@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, read_text, write_text
-from workbench.measure.results import Comparison
+from workbench.measure.results import FORMAT_VERSION, Comparison, check_version
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
 THRESHOLD = 0.03
 SUFFIXES = (".md", ".csv", ".json")
 
@@ -106,10 +105,7 @@ class Suite:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Suite":
-        if stored["version"] != FORMAT_VERSION:
-            raise WorkbenchError(
-                f"The result has format version {stored['version']}. Upgrade ONNX Workbench."
-            )
+        check_version(stored["version"])
         return cls(
             stored["name"], tuple(map(_row, stored["rows"])), stored["baseline"], tuple(stored["notes"])
         )

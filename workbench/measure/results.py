@@ -54,10 +54,7 @@ class Comparison:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Comparison":
-        if stored.get("version") != FORMAT_VERSION:
-            raise WorkbenchError(
-                f"The result has format version {stored.get('version')}. Upgrade ONNX Workbench."
-            )
+        check_version(stored.get("version"))
         outputs = [from_fields(OutputError, output) for output in stored["accuracy"]["outputs"]]
         parts = {
             "environment": from_fields(Environment, stored["environment"]),
@@ -138,6 +135,11 @@ class Sweep:
         from workbench.reports.html import sweep_html
 
         return sweep_html(self)
+
+
+def check_version(version: object) -> None:
+    if version != FORMAT_VERSION:
+        raise WorkbenchError(f"The result has format version {version}. Upgrade ONNX Workbench.")
 
 
 def plain(value: Any) -> Any:

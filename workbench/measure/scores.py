@@ -9,13 +9,12 @@ import numpy as np
 import numpy.typing as npt
 
 from workbench.errors import unknown
-from workbench.measure.results import plain
+from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
 CURVE_POINTS = 120
 _Z_95 = 1.96
 

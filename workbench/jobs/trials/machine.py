@@ -5,7 +5,6 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
-import psutil
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph import kv_cache
@@ -19,11 +18,12 @@ from workbench.jobs.trials import digests
 from workbench.jobs.trials.orders import Device, Heat, Order, Outcome
 from workbench.jobs.trials.rewriter import Rewriter, recipe_key
 from workbench.jobs.verifying import verify
+from workbench.measure import memory
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.inputs import InputSet
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
-from workbench.measure.tolerance import Tolerance, default_tolerance
+from workbench.measure.tolerance import asked_for, default_tolerance
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import environment, providers
@@ -185,7 +185,7 @@ class Machine:
         others = {ready.before.ir for ready in self._prepared.values()} - {model.ir}
         inputs = sum(ready.input_bytes for ready in self._prepared.values())
         is_crowded = sum(map(weight_bytes, others)) > WARM_ORIGINAL_BYTES
-        if is_crowded or inputs > WARM_INPUT_SHARE * psutil.virtual_memory().total:
+        if is_crowded or inputs > WARM_INPUT_SHARE * memory.capacity():
             self.close()
 
     def _judge(
@@ -236,7 +236,7 @@ def _verify(
     bench: Bench, order: Order, after: Model, prepared: _Prepared, progress: Progress
 ) -> tuple[Accuracy, list[str]]:
     usual = order.usual or default_tolerance(order.before, after)
-    allowed = usual if order.tolerance is None else Tolerance(order.tolerance, "as asked")
+    allowed = asked_for(order.tolerance) or usual
     judge, remarks = prepared.reference, list[str]()
     if usual.is_lossy and not order.inputs:
         if not prepared.with_own_cache:
