@@ -40,6 +40,18 @@ def test_other_spellings(text):
     assert read(text) == read(USUAL)
 
 
+@pytest.mark.parametrize("heading", ["[[recipes]]", "[[recipe]]", "[[models.recipes]]"])
+def test_recipes_as_tables_with_names(heading):
+    tests = read(
+        f"[[models]]\npath='a.onnx'\n{heading}\nname='half'\npasses=['fp16']\n{heading}\npass='fuse'"
+    )
+    assert [(test.name, test.recipe) for test in tests] == [("a, half", ("fp16",)), ("a, fuse", ("fuse",))]
+
+
+def test_everything_under_one_heading():
+    assert read("[suite]\nmodels=['a.onnx']\nbatch=2") == read("models=['a.onnx']\nbatch=2")
+
+
 def test_a_row_for_each_recipe_and_names_from_folders():
     tests = read("""
         recipes = ["default", ["fuse", "fp16"]]

@@ -26,8 +26,10 @@ _SHARED = {
     "description": "comment",  # for the file's readers
 }
 _TEST = {"name": "", "model": "path file source onnx before", "after": "tuned", "inputs": "", **_SHARED}
-_SUITE = {"version": "", "name": "title", "provider": "", "provider_options": "", **_SHARED}
-_TOP = {**_SUITE, "test": "tests model models", "defaults": "default suite settings"}
+_RUN = {"version": "", "name": "title", "provider": "", "provider_options": ""}
+_SUITE = {**_RUN, "test": "tests model models", **_SHARED}
+_TOP = {**_SUITE, "defaults": "default suite settings"}
+_RECIPE = {key: _SHARED[key] for key in ("recipe", "description")}
 _REWRITES = {"recipe", "recipes", "after"}
 
 
@@ -72,12 +74,15 @@ def _suite(content: dict[str, Any], path: Path) -> SuiteFile:
     if version not in (FILE_VERSION, str(FILE_VERSION)):
         raise WorkbenchError(f"It has format version {version}. This ONNX Workbench reads {FILE_VERSION}.")
     top = _keys(content, _TOP, "at the top")
-    top |= _keys(top.pop("defaults", {}), _SUITE, "among the defaults")
+    defaults = _keys(top.pop("defaults", {}), _SUITE, "among the defaults")
+    if "test" in top and "test" in defaults:
+        raise WorkbenchError("It lists models both at the top and among the defaults. Keep one list.")
+    top = _with_recipes_by_name(top | defaults)
     shared = {key: value for key, value in top.items() if key in _SHARED}
     book = top["recipes"] if isinstance(top.get("recipes"), dict) else {}
     tests: list[Test] = []
     for number, entry in enumerate(_entries(top.get("test", [])), 1):
-        own = _keys(entry, _TEST, f"in test {number}")
+        own = _with_recipes_by_name(_keys(entry, _TEST, f"in test {number}"))
         try:
             tests += _tests(own, shared, book, path.absolute().parent)
         except WorkbenchError as error:
@@ -107,6 +112,23 @@ def _keys(table: Any, spellings: Mapping[str, str], where: str) -> dict[str, Any
             value = [*_entries(found[key]), *_entries(value)]
         found[key] = value
     return found
+
+
+def _with_recipes_by_name(table: dict[str, Any]) -> dict[str, Any]:
+    """[[recipes]] with a `name` in each is [recipes.NAME] written another way."""
+    key = "recipes" if "recipes" in table else "recipe"
+    listed = table.get(key)
+    if not (isinstance(listed, list) and listed and all(isinstance(one, dict) for one in listed)):
+        return table
+    recipes = [_keys(one, {"name": "", **_RECIPE}, "in a recipe") for one in listed]
+    named = {str(one.get("name") or _label(one.get("recipe", []))): one.get("recipe", []) for one in recipes}
+    if len(named) < len(recipes):
+        raise WorkbenchError("Two recipes have one name. Give each a `name` of its own.")
+    return {**{other: value for other, value in table.items() if other != key}, "recipes": named}
+
+
+def _label(recipe: Any) -> str:
+    return " ".join(map(str, _listed(recipe))) or "as it is"
 
 
 def _bare(key: str) -> str:
@@ -142,7 +164,7 @@ def _tests(own: dict[str, Any], shared: dict[str, Any], book: dict[str, Any], fo
     elif isinstance(table["recipes"], dict):
         recipes = list(table["recipes"].items())
     else:
-        recipes = [(" ".join(map(str, _listed(one))) or "as it is", one) for one in _listed(table["recipes"])]
+        recipes = [(_label(one), one) for one in _listed(table["recipes"])]
     for label, recipe in recipes or [("", [])]:
         yield Test(
             f"{name}, {label}" if label else name,
@@ -159,7 +181,7 @@ def _tests(own: dict[str, Any], shared: dict[str, Any], book: dict[str, Any], fo
 
 def _recipe(given: Any, folder: Path) -> tuple[str | Path, ...]:
     if isinstance(given, dict):
-        given = _keys(given, {"recipe": _SHARED["recipe"]}, "in a recipe").get("recipe", [])
+        given = _keys(given, _RECIPE, "in a recipe").get("recipe", [])
     if not all(isinstance(item, str) for item in _listed(given)):
         raise WorkbenchError(f"A recipe is a preset, a file, a pass or a list of passes, not {given!r}.")
     items = [item for item in _listed(given) if item.strip()]
