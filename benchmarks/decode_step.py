@@ -18,11 +18,12 @@ import onnxruntime as ort
 
 import workbench as wb
 from workbench.graph import kv_cache, writing
+from workbench.kernels.images import kernel_variants
 from workbench.model import Origin
 from workbench.reports.tables import Table
 from workbench.runtime import environment, host
 from workbench.runtime.binding import Binding
-from workbench.runtime.sessions import Target, kernel_library, kernel_variants
+from workbench.runtime.sessions import Target, kernel_library
 
 NOISE = np.random.default_rng(0).standard_normal(1 << 20, np.float32)
 

@@ -7,7 +7,7 @@ import workbench as wb
 from tests.fuse.cached_layers import ROTARIES, Layer, assert_close, gated, gated_feed
 from tests.helpers import op_types, run
 from workbench.graph.facts import Facts
-from workbench.runtime.sessions import kernel_variants
+from workbench.kernels.images import kernel_variants
 
 
 def assert_same(before, after, feed):

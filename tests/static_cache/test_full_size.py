@@ -7,8 +7,9 @@ import pytest
 import workbench as wb
 from tests.helpers import op_types
 from workbench.graph import kv_cache
+from workbench.kernels.images import kernel_variants
 from workbench.runtime.binding import Binding
-from workbench.runtime.sessions import Target, kernel_library, kernel_variants
+from workbench.runtime.sessions import Target, kernel_library
 
 pytestmark = [pytest.mark.gpu, pytest.mark.exports]
 

@@ -75,9 +75,13 @@ def interface_changes(before: ir.Model, after: ir.Model) -> list[str]:
     return changes
 
 
+def type_name(dtype: ir.DataType) -> str:
+    """As NumPy has it."""
+    return {"float": "float32", "double": "float64"}.get(dtype.name.lower(), dtype.name.lower())
+
+
 def _port(value: ir.Value) -> Port:
-    dtype = value.dtype.name.lower() if value.dtype else "unknown"
-    dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
+    dtype = type_name(value.dtype) if value.dtype else "unknown"
     shape = (
         None if value.shape is None else [dim if isinstance(dim, int) else dim.value for dim in value.shape]
     )

@@ -15,6 +15,7 @@ from workbench.errors import RunError
 from workbench.graph import kv_cache, walk
 from workbench.graph.scratch import ScratchModels
 from workbench.jobs.mishaps import WatchedWorker
+from workbench.kernels.images import kernel_variants
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
@@ -25,7 +26,6 @@ from workbench.runtime.sessions import (
     check_options,
     device_id,
     kernel_library,
-    kernel_variants,
 )
 from workbench.runtime.stored import Stored
 

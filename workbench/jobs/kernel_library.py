@@ -8,9 +8,9 @@ from pathlib import Path
 from workbench import kernels
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, staged, user_path
+from workbench.kernels.images import kernel_variants
 from workbench.model import ModelSource, load
 from workbench.progress import Progress
-from workbench.runtime.sessions import kernel_variants
 
 LIBRARY_NAME = "libworkbench_kernels.so"
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
+from workbench.graph import append_call, flash_call, swiglu_call, walk
+from workbench.graph.facts import Facts
 from workbench.graph.flash_call import KERNEL_TYPES, MAX_HEAD_SIZE
 
 Variant = tuple[ir.DataType, int | None, int | None]
@@ -31,6 +33,30 @@ class Image:
     @property
     def defines(self) -> list[str]:
         return [f"-D{name.upper()}={value}" for name, value in vars(self).items() if name != "architecture"]
+
+
+def kernel_variants(model: ir.Model) -> frozenset[Variant]:
+    """The types and head sizes of the calls that the kernel takes over."""
+    facts = Facts(model)
+
+    def head_size(value: ir.Value) -> int | None:
+        shape = facts.shape(value)
+        return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+    variants = set()
+    for node in (n for root in walk.roots(model) for n in walk.nodes(root) if flash_call.is_kernel_call(n)):
+        query, key, value = (walk.required_input(node, index) for index in range(3))
+        dtype = facts.dtype(query)
+        for candidate in [dtype] if dtype else KERNEL_TYPES:
+            variants.add((candidate, head_size(query) or head_size(key), head_size(value)))
+    for node in (n for root in walk.roots(model) for n in walk.nodes(root)):
+        if not (append_call.is_append_call(node) or swiglu_call.is_swiglu_call(node)):
+            continue
+        dtype = facts.dtype(walk.required_input(node, 0))
+        for candidate in [dtype] if dtype else append_call.KERNEL_TYPES:
+            if all(variant[0] != candidate for variant in variants):
+                variants.add((candidate, 16, 16))  # any image of the type holds its kernel
+    return frozenset(variants)
 
 
 def images_for(architectures: Iterable[int], variants: Collection[Variant] | None) -> list[Image]:

@@ -133,23 +133,28 @@ def trouble(provider: str) -> str | None:
         if provider in ("cuda", "tensorrt") and _has_package("onnxruntime-gpu"):
             return f"onnxruntime has overwritten the files of onnxruntime-gpu. Mend it: {_GET_GPU_BUILD}"
         return f"this build of ONNX Runtime lacks it. {_WHERE_TO_GET[provider]}"
-    probe = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
-    )
     said = io.StringIO()
     try:
         with contextlib.redirect_stdout(said):  # where ONNX Runtime reports the libraries that it lacks
             if provider in ("cuda", "tensorrt"):
                 ort.preload_dlls()
-            session = ort.InferenceSession(
-                probe.SerializeToString(), providers=chain(provider), enable_fallback=0
-            )
+            started = starts(provider, {})
     except Exception as error:  # its exceptions share no base class
         return f"it fails to start ({runtime_message(error)}). {_WHERE_TO_GET[provider]}"
-    if FULL_NAMES[provider] not in session.get_providers():
+    if not started:
         detail = said.getvalue().partition("\n")[0] or "its libraries do not load"
         return f"it fails to start ({detail}). {_WHERE_TO_GET[provider]}"
     return None
+
+
+def starts(provider: str, options: Mapping[str, str]) -> bool:
+    """Whether a model that surely runs gets this provider. ONNX Runtime may raise instead."""
+    probe = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
+    )
+    names, spelled = chain(provider), chain_options(provider, options)
+    session = ort.InferenceSession(probe.SerializeToString(), None, names, spelled, enable_fallback=0)
+    return names[0] in session.get_providers()
 
 
 def runtime_message(error: BaseException) -> str:

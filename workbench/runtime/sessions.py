@@ -8,19 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import onnx
-import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench import kernels
 from workbench.errors import LoadError, RunError, WorkbenchError
-from workbench.graph import append_call, flash_call, swiglu_call, walk
-from workbench.graph.facts import Facts
 from workbench.graph.scratch import ScratchModels
+from workbench.kernels.images import Variant, kernel_variants
 from workbench.model import ModelSource, load, stamped
 from workbench.runtime import providers
-
-Variant = tuple[ir.DataType, int | None, int | None]
 
 
 @dataclass(frozen=True)
@@ -107,23 +102,11 @@ def check_options(provider: str, options: tuple[tuple[str, str], ...]) -> None:
     """Try them on a model that surely runs, so that the user's model is not blamed for them."""
     if provider == "cpu" or not options:
         return
-    probe = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) { y = Relu(x) }'
-    )
-    chain = providers.chain(provider)
     try:
-        opened = ort.InferenceSession(
-            probe.SerializeToString(),
-            None,
-            chain,
-            providers.chain_options(provider, dict(options)),
-            enable_fallback=0,
-        )
-        cause = None if chain[0] in opened.get_providers() else "it does not start"
+        cause = None if providers.starts(provider, dict(options)) else "it does not start"
     except Exception as error:  # its exceptions share no base class
-        cause = re.sub(
-            r".*\.(h|cc):\d+ \S+ ", "", providers.runtime_message(error)
-        )  # after the last C++ place
+        message = providers.runtime_message(error)
+        cause = re.sub(r".*\.(h|cc):\d+ \S+ ", "", message)  # after the last C++ place
     if cause:
         listed = ", ".join(map("=".join, options))
         raise WorkbenchError(f"The {providers.LABELS[provider]} provider does not take {listed}: {cause}.")
@@ -133,30 +116,6 @@ def as_options(given: Mapping[str, Any] | None) -> tuple[tuple[str, str], ...]:
     if not isinstance(given, Mapping | None):
         raise WorkbenchError(f"Provider options are a dict of values by name, not {given!r}.")
     return tuple((str(key), str(int(v) if isinstance(v, bool) else v)) for key, v in (given or {}).items())
-
-
-def kernel_variants(model: ir.Model) -> frozenset[Variant]:
-    """The types and head sizes of the calls that the kernel takes over."""
-    facts = Facts(model)
-
-    def head_size(value: ir.Value) -> int | None:
-        shape = facts.shape(value)
-        return shape[-1] if shape and isinstance(shape[-1], int) else None
-
-    variants = set()
-    for node in (n for root in walk.roots(model) for n in walk.nodes(root) if flash_call.is_kernel_call(n)):
-        query, key, value = (walk.required_input(node, index) for index in range(3))
-        dtype = facts.dtype(query)
-        for candidate in [dtype] if dtype else flash_call.KERNEL_TYPES:
-            variants.add((candidate, head_size(query) or head_size(key), head_size(value)))
-    for node in (n for root in walk.roots(model) for n in walk.nodes(root)):
-        if not (append_call.is_append_call(node) or swiglu_call.is_swiglu_call(node)):
-            continue
-        dtype = facts.dtype(walk.required_input(node, 0))
-        for candidate in [dtype] if dtype else append_call.KERNEL_TYPES:
-            if all(variant[0] != candidate for variant in variants):
-                variants.add((candidate, 16, 16))  # any image of the type holds its kernel
-    return frozenset(variants)
 
 
 def kernel_library(

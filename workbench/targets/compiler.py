@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.summary import type_name
 from workbench.targets import limits
-from workbench.targets.findings import Objection, operator_name, type_name
+from workbench.targets.findings import Objection, operator_name
 from workbench.targets.inlined import Inlined
 
 

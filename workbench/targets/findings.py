@@ -56,7 +56,3 @@ def judge_model(judge: Judge, model: ir.Model) -> tuple[list[Finding], list[Find
 
 def operator_name(node: ir.Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
-def type_name(dtype: ir.DataType) -> str:
-    return {"float": "float32", "double": "float64"}.get(dtype.name.lower(), dtype.name.lower())

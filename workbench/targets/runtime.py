@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.summary import type_name
 from workbench.targets import bodies, limits, registry
-from workbench.targets.findings import Objection, operator_name, type_name
+from workbench.targets.findings import Objection, operator_name
 from workbench.targets.inlined import Inlined
 from workbench.targets.limits import attribute
 

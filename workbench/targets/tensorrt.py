@@ -3,9 +3,10 @@
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.summary import type_name
 from workbench.targets import limits
 from workbench.targets.compiler import Compiler, names, types_named
-from workbench.targets.findings import Objection, type_name
+from workbench.targets.findings import Objection
 from workbench.targets.inlined import Inlined
 from workbench.targets.limits import attribute, constant_input, no_input, no_output, rank
 
