@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from tests.diagnose.planting import body, weights
 from tests.helpers import parse
+from workbench.cli import main
 from workbench.measure.profiles import Kernel
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -70,6 +71,13 @@ def test_an_if_is_not_charged_for_its_branch_and_the_trace_nests_them(tmp_path):
     outer, *inner = (event for event in events if event["ph"] == "X")
     assert (outer["name"], len(inner)) == ("If", 12)
     assert all(outer["ts"] <= event["ts"] <= outer["ts"] + outer["dur"] for event in inner)
+
+
+def test_a_forgotten_name_for_the_trace_does_not_cost_a_model(tmp_path, capsys):
+    before, after = (widening(16).save(tmp_path / name) for name in ("before.onnx", "after.onnx"))
+    assert main(["profile", "--trace", str(before), str(after)]) == 2
+    assert "A trace is a .json file" in capsys.readouterr().err
+    assert before.read_bytes() == after.read_bytes()
 
 
 def test_fallbacks_and_copies_are_called_out():

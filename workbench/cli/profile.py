@@ -25,13 +25,13 @@ def profile(
     """Show where the time goes, by operator and by node, and the peak memory."""
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.files import output_path
+    from workbench.measure.profiles import trace_path
     from workbench.reports.profile import profile_account
 
     settings = arguments.measuring(provider, provider_options, dims, inputs, None)
     del settings["tolerance"]
     if trace is not None:
-        output_path(trace)
+        trace_path(trace)
     with terminal.progress_bar() as progress:
         models = pairs.load_pair(before, after, recipe, passes, progress)
         result = wb.profile(*models, seconds=seconds, progress=progress, **settings)

@@ -173,7 +173,7 @@ class Profile:
         return {"traceEvents": events, "otherData": {"measured on": str(self.environment)}}
 
     def save_trace(self, path: PathLike) -> Path:
-        write_text(target := output_path(path), json.dumps(self.chrome_trace()))
+        write_text(target := trace_path(path), json.dumps(self.chrome_trace()))
         return target
 
     def to_dict(self) -> dict[str, Any]:
@@ -216,3 +216,10 @@ class Profile:
         from workbench.reports.profile import profile_account
 
         return profile_account(self).to_html()
+
+
+def trace_path(path: PathLike) -> Path:
+    """In `--trace before.onnx after.onnx`, the name is a model's."""
+    if (target := output_path(path)).suffix.lower() != ".json":
+        raise WorkbenchError(f"A trace is a .json file, not {path}.")
+    return target
