@@ -73,7 +73,8 @@ def test_each_fixed_size_is_compared_with_the_original_at_that_size():
 def test_a_combination_that_cannot_be_made_costs_only_its_cell():
     result = wb.sweep(layer(), "fix-dims:rows=2/3", dims={"rows": [2, 3]}, **QUICK)
     assert [trial.accuracy.verdict for trial in result.trials] == ["pass", "error", "error", "pass"]
-    assert "rows is 3 in the second model" in result.trials[1].accuracy.reason
+    for told in (result.trials[1].accuracy.reason, repr(result), result._repr_html_()):
+        assert "rows is 3 in the second model" in told
     with pytest.raises(wb.WorkbenchError, match="rows is 2 in the second model"):
         wb.sweep(layer(), "fix-dims:rows=2/3", dims={"rows": 4}, **QUICK)
 

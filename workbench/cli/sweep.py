@@ -64,12 +64,11 @@ def _tell(result: "Sweep", overlay: bool) -> None:
     from workbench.cli import terminal
     from workbench.reports import sweeps
 
+    reasons = {trial.accuracy.reason for trial in result.trials}
     for table, remarks in sweeps.sections(result):
         terminal.print_table(table)
         for line in remarks:
-            terminal.say(line, style="dim")
-    for reason in dict.fromkeys(t.accuracy.reason for t in result.trials if t.accuracy.verdict != "pass"):
-        terminal.say(reason, style="yellow")
+            terminal.say(line, style="yellow" if line in reasons else "dim")
     if any(trial.stored for trial in result.trials):
         terminal.say("To measure stored trials again, add --fresh.", style="dim")
     if overlay and not result.elsewhere:

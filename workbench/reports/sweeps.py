@@ -46,10 +46,11 @@ def recipe_labels(sweeps: Sequence[Sweep]) -> dict[tuple[str, ...], str]:
 
 
 def remarks(sweep: Sweep) -> list[str]:
-    """How it was measured, and each note once."""
+    """Why trials did not pass, how it was measured, and each note once."""
+    reasons = dict.fromkeys(t.accuracy.reason for t in sweep.trials if t.accuracy.verdict != "pass")
     typical = max(sweep.trials, key=lambda trial: (not trial.stored, trial.latency is not None))
     method = sentences.method_sentence(typical).replace(sentences.dims(typical.dims), all_dims(sweep))
-    return [method, *dict.fromkeys(note for trial in sweep.trials for note in trial.notes)]
+    return [*reasons, method, *dict.fromkeys(note for trial in sweep.trials for note in trial.notes)]
 
 
 def provenance(sweep: Sweep) -> str:
