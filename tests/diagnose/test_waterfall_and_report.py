@@ -70,6 +70,14 @@ def test_the_slow_pass_and_the_wrong_pass_are_each_named(together, monkeypatch):
         assert "Accuracy: fail after spoil" in wb.report(found).html
 
 
+@pytest.mark.usefixtures("in_process")
+def test_a_model_that_does_not_run_does_not_pass_because_nothing_was_rewritten():
+    unloadable = parse("g (bfloat16[8] x) => (bfloat16[8] y) { y = Add(x, x) }")
+    found = wb.waterfall(unloadable, "gather-rewrite", provider="cpu", seconds=0.01)
+    assert found.first_failure.accuracy.verdict == "error"
+    assert "cannot load it" in repr(found).splitlines()[0]
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()

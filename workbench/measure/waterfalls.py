@@ -78,6 +78,8 @@ def from_comparisons(steps: Sequence[tuple[str, int, Comparison | None]], last: 
     original_ms = timed.before_ms if timed else None
     stages: list[Stage] = []
     now, rounds, accuracy = original_ms, timed.rounds_ms.get("before") if timed else None, None
+    if not any(one for _, _, one in steps) and last.accuracy.verdict != "pass":
+        accuracy = last.accuracy  # a model that does not run is no better for being unchanged
     for text, rewritten, comparison in steps:
         if comparison is None:
             stages.append(Stage(text, rewritten, now, now and 0.0, "same" if now else None, accuracy))

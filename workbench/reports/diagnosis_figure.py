@@ -99,6 +99,6 @@ def _finish(axes: Axes, diagnosis: Diagnosis, marked: Finding | None, theme: The
         place = [tensor.name for tensor in diagnosis.tensors].index(marked.tensor)
         axes.axvline(place, color=theme.ink, linewidth=0.8, zorder=1)
     margin = 0.5 + len(diagnosis.tensors) / 60
-    axes.set_xlim(-margin, len(diagnosis.tensors) - 1 + margin)
+    axes.set_xlim(-margin, max(len(diagnosis.tensors) - 1, 0) + margin)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     legend(axes, theme, "tensors, in order of execution")
