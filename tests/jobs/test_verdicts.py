@@ -70,7 +70,8 @@ def test_a_changed_interface_is_noted():
 
 def test_a_model_that_the_provider_never_ran_is_not_called_wrong():
     unloadable = model("y = Add(x, x)", "(bfloat16[8] x) => (bfloat16[8] y)")
-    accuracy = compare(unloadable, unloadable).accuracy
+    assert compare(unloadable, unloadable).accuracy.reason.startswith("The model does not run")
+    accuracy = compare(unloadable, unloadable.apply("cleanup")).accuracy
     assert (accuracy.verdict, accuracy.reason[:18]) == ("error", "Neither model runs")
 
 

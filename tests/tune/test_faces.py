@@ -39,6 +39,7 @@ def test_the_command_repairs_a_layer_that_does_not_load_and_saves_what_it_verifi
     assert best["passes"][0].startswith("zero-point")
     assert best["accuracy"]["verdict"] == "pass"
     assert best["latency_ms"] > 0
+    assert any("no rival. The model does not run on this provider" in note for note in result["notes"])
     assert all({"passes", "latency_ms", "accuracy"} <= trial.keys() for trial in result["trials"])
     assert list(map(str, wb.Recipe.load(saved).passes)) == best["passes"]
     assert wb.session(saved, "cpu").run(None, {"x": np.ones((2, 32), np.float32)})[0].shape == (2, 4)
@@ -51,6 +52,16 @@ def test_with_nothing_to_gain_the_model_is_saved_as_it_is(tmp_path, capsys):
     assert (status, plot.exists()) == (0, True)
     assert "the recipe is empty" in out
     assert wb.load(saved).fingerprint == model.fingerprint
+
+
+def test_a_save_that_fails_still_tells_the_recipe(monkeypatch, tmp_path):
+    def simulated(track, watcher):
+        (tmp_path / "out.onnx").mkdir()
+        return simulation.search(simulation.attention(), simulation.Machine(by_precision))
+
+    monkeypatch.setattr("workbench.jobs.tune.run_search", simulated)
+    with pytest.raises(wb.WorkbenchError, match=r"Cannot write .* The best recipe is flash-decoding"):
+        wb.tune(simulation.attention(), tmp_path / "out.onnx")
 
 
 def test_what_could_not_be_verified_in_time_is_not_saved(tmp_path, capsys):

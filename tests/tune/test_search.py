@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -121,6 +122,16 @@ def test_no_gain_and_a_gain_inside_the_noise_give_the_empty_recipe(cost, noise):
         assert result.best.latency_ms
         assert result.front == (result.best,)
         assert "the recipe is empty" in repr(result)
+
+
+def test_an_empty_recipe_says_whether_nothing_applied_or_the_noise_hid_a_gain():
+    idle, unsure = "finds anything to rewrite", "could not be confirmed"
+    said = repr(search(attention(), Machine(mixed), without="flash-decoding"))
+    assert (idle in said, unsure in said) == (True, False)
+    tied = search(attention(), Machine(lambda *_: 1))
+    assert (idle in repr(tied), unsure in repr(tied)) == (False, False)
+    blurred = replace(tied.trials[1], speedup=1.36, interval=(0.9, 2.1))
+    assert unsure in repr(replace(tied, trials=(tied.best, blurred)))
 
 
 def test_the_winner_is_reported_from_a_race_that_came_after_the_choice():

@@ -33,7 +33,7 @@ class Reference:
     def __init__(
         self, bench: Bench, original: Model, input_sets: Sequence[InputSet], progress: Progress
     ) -> None:
-        self._bench, self._source, self._in_numpy = bench, original, False
+        self._bench, self.source, self._in_numpy = bench, original, False
         self.cases: list[Case] = []
         self.failure: str | None = None
         self.original = bench.stage(self.repeatable(original), progress)
@@ -51,7 +51,7 @@ class Reference:
     def repeatable(self, model: Model) -> Model:
         if not stand_ins.random_nodes(model.ir):
             return model
-        if not (fixed := stand_ins.with_fixed_noise(model.ir, self._source.ir)):
+        if not (fixed := stand_ins.with_fixed_noise(model.ir, self.source.ir)):
             return model
         self._bench.note(
             "Accuracy was judged with the random operators' noise fixed, the same in both models."
@@ -82,7 +82,7 @@ class Reference:
         Random keys and values are nothing that a trained model has met. On them a small change to its
         weights moves its logits ten times as far as in use.
         """
-        cache, maker = kv_cache.find(self._source.ir), InputMaker(self._source)
+        cache, maker = kv_cache.find(self.source.ir), InputMaker(self.source)
         prompts = [case for case in self.cases if cache.presents and case.inputs.has_empty(cache)]
         if not prompts:
             return self

@@ -62,6 +62,7 @@ class _Verification:
     ) -> None:
         self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
         self._candidate = bench.stage(reference.repeatable(model), progress)
+        self._is_alone = model is reference.source
         self.failing: InputSet | None = None
         self.trace: Trace | None = None
 
@@ -74,7 +75,8 @@ class _Verification:
             except RunError as error:
                 self.failing = case.inputs
                 if not case.own_error:
-                    return replace(draft, reason=f"Neither model runs on this provider. {error}")
+                    which = "The model does not run" if self._is_alone else "Neither model runs"
+                    return replace(draft, reason=f"{which} on this provider. {error}")
                 reason = f"The second model does not run. {error}{self._sizes_of(case)}"
                 return replace(draft, verdict="fail", reason=reason)
         result = accuracy.conclude((one.output for one in judged), draft)

@@ -9,6 +9,7 @@ from workbench.reports import html, sentences
 from workbench.reports.tables import Table
 
 MOST_LOSERS, MOST_LAYERS = 12, 6
+PROMISING = 1.1  # a speed-up that a reader would miss
 
 
 def headline(tuning: Tuning) -> str:
@@ -44,6 +45,12 @@ def findings(tuning: Tuning) -> list[str]:
         )
     if (accuracy := tuning.best.accuracy) and tuning.best.passes:
         lines.append(f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}")
+    rival = next((trial for trial in tuning.trials if trial.outcome == "no faster"), None)
+    if tuning.finished and not tuning.best.passes and rival and (rival.speedup or 0) > PROMISING:
+        lines.append(
+            f"{rival.label} seemed {rival.speedup:.2f}× faster, but that could not be confirmed. "
+            "More time or a quieter machine may settle it."
+        )
     return lines
 
 

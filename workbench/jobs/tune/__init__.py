@@ -70,7 +70,11 @@ def tune(
         tuning = run_search(track, watcher)
     if output is not None and tuning.verified:
         progress.report("Saving", 1.0)
-        tuning = replace(tuning, saved=tuning.model.save(output))
+        try:
+            tuning = replace(tuning, saved=tuning.model.save(output))
+        except WorkbenchError as error:  # the search must not be lost with the file
+            found = " ".join(tuning.best.passes) or "empty"
+            raise WorkbenchError(f"{error} The best recipe is {found}") from error
     return replace(tuning, seconds=budget.spent, time_budget=allowed)
 
 

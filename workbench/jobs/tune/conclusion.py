@@ -81,7 +81,7 @@ def conclude(search: Search, track: Track, finished: bool = True) -> Tuning:
         sensitivities=tuple(group for group in search.sensitivities if math.isfinite(group.error)),
         objective=_objective(runs, track.stock),
         tolerance=track.tolerance,
-        shapes=tuple(run.dims for run in runs) or tuple(map(dict, track.shapes)),
+        shapes=tuple(run.dims for run in runs) or tuple(map(dict, track.sizes or track.shapes)),
         environment=track.checked_on.environment if track.checked_on else None,
         seconds=track.budget.spent,
         time_budget=track.budget.seconds,
@@ -139,6 +139,8 @@ def _notes(search: Search, track: Track, winner: Entry, finished: bool) -> tuple
     if search.cut_short:
         stages = ", ".join(stage[0].lower() + stage[1:] for stage in dict.fromkeys(search.cut_short))
         notes.append(f"The time budget cut short: {stages}. More time may find more.")
+    elif finished and len(track.entries) == 1 and not track.notes:
+        notes.append("No pass of this search finds anything to rewrite. `workbench inspect` says why.")
     if finished and winner.passes and not search.standings.confirmed:
         notes.append("There was no time to measure the winner afresh, so its speed-up may be flattered.")
     if winner.is_lossy and not track.has_inputs:

@@ -45,7 +45,7 @@ class Track:
         self.activity = "Starting"
         self.changed: Callable[[], object] = lambda: None
         self._known: dict[Passes, Entry | None] = {(): self.original}
-        self._sizes: list[dict[str, int]] = []
+        self.sizes: list[dict[str, int]] = []  # the shapes in full, once the original is checked
         self._idle: set[Passes] = set()  # recipes whose last pass rewrites nothing
 
     @property
@@ -77,8 +77,8 @@ class Track:
             tolerance = None if entry is self.original else self.tolerance
             results = self._check(entry.passes, self.shapes, tolerance)
             accuracy = worst_within(tolerance, [run.accuracy for run in results], entry.is_lossy)
-            self._sizes = self._sizes or [run.dims for run in results]  # the original's, which comes first
-            if accuracy.verdict == "pass" and self._sizes != [run.dims for run in results]:
+            self.sizes = self.sizes or [run.dims for run in results]  # the original's, which comes first
+            if accuracy.verdict == "pass" and self.sizes != [run.dims for run in results]:
                 reason = (
                     "It does not take the sizes that the original is timed at. Give sizes that suit both."
                 )
