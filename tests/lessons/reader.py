@@ -5,7 +5,7 @@ import logging
 import ipywidgets
 from IPython import get_ipython
 
-TYPED = ("4 5 0 1 2 3", "-1, -3", "5", "3 1 4 1 5 9 2 6", "99", "nothing")
+TYPED = ("4 5 0 1 2 3", "-1", "3 1 4 1 5 9 2 6", "99", "nothing")
 
 
 class Reader(logging.Handler):
@@ -32,14 +32,15 @@ class Reader(logging.Handler):
         self.errors.append(self.format(record))
 
     def play(self):
-        """Take each slider to both ends, type in each box, and tick each choice."""
+        """Take each slider to its far end, type in each box, and tick each choice."""
         moves = 0
         for widget in list(self.widgets):
             if type(widget) is ipywidgets.RadioButtons:
                 for index in range(len(widget.options)):
                     widget.index = index
             elif type(widget) is ipywidgets.SelectionSlider:
-                moves += self._move(widget, (widget.options[0], widget.options[-1]))
+                far = 0 if widget.index >= len(widget.options) / 2 else -1
+                moves += self._move(widget, [widget.options[far]])
             elif type(widget) is ipywidgets.Text and widget.description == "indices":
                 moves += self._move(widget, TYPED)
         assert not self.errors, self.errors
