@@ -1,6 +1,7 @@
 """The errors that are the user's to fix."""
 
 import difflib
+import math
 from collections.abc import Iterable
 
 
@@ -22,6 +23,13 @@ class Crash(RunError):
 
 class Cancelled(WorkbenchError):
     """The user stopped the job."""
+
+
+def check_amount(name: str, number: float | None, may_be_zero: bool = True) -> None:
+    """Refuse what is negative, infinite or NaN. None stands for an amount that was not given."""
+    if number is not None and not (0 <= number < math.inf and (number or may_be_zero)):
+        least = "0 or more" if may_be_zero else "more than 0"
+        raise WorkbenchError(f"The {name} must be {least}, not {number}.")
 
 
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> WorkbenchError:

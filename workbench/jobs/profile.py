@@ -1,7 +1,6 @@
 """Profile one model, or two side by side."""
 
 import contextlib
-import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from workbench.errors import RunError, WorkbenchError
+from workbench.errors import RunError, check_amount
 from workbench.jobs.bench import Bench
 from workbench.measure import profiler
 from workbench.measure.inputs import InputMaker, InputSet
@@ -40,8 +39,7 @@ def profile(
     `seconds` is the time to spend on profiled runs. The other arguments are `compare`'s.
     """
     progress = progress or Progress()
-    if not 0 < seconds < math.inf:
-        raise WorkbenchError(f"The time to spend must be more than 0, not {seconds}.")
+    check_amount("time to spend", seconds, may_be_zero=False)
     models = [load(source) for source in (before, after) if source is not None]
     maker = InputMaker(models[0])
     chosen = maker.sets(models[-1], dims or {}, inputs)[0]

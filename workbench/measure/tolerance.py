@@ -1,12 +1,11 @@
 """How far two models may differ and still count as the same."""
 
 import contextlib
-import math
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, check_amount
 from workbench.graph import nbits, walk
 from workbench.graph.facts import Facts
 from workbench.model import Model
@@ -32,8 +31,7 @@ class Tolerance:
 
 
 def asked_for(rel_l2: float | None) -> Tolerance | None:
-    if rel_l2 is not None and not 0 <= rel_l2 < math.inf:
-        raise WorkbenchError(f"The tolerance must be 0 or more, not {rel_l2}.")
+    check_amount("tolerance", rel_l2)
     return None if rel_l2 is None else Tolerance(rel_l2, "as asked")
 
 

@@ -1,14 +1,13 @@
 """Measure many models at many batch sizes, and say which have got slower or wrong."""
 
 import itertools
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, check_amount
 from workbench.files import PathLike
 from workbench.jobs.suite.file import Test, read_suite
 from workbench.jobs.suite.judging import against_baseline, measured_row
@@ -42,8 +41,7 @@ def suite(
     `provider`, `provider_options` and `seconds` (to spend on timing a row) override the file's.
     """
     progress, listed = progress or Progress(), read_suite(file)
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise WorkbenchError(f"The time to spend must be more than 0, not {seconds}.")
+    check_amount("time to spend", seconds, may_be_zero=False)
     earlier = baseline if isinstance(baseline, Suite | None) else Suite.load(baseline)
     old_rows = {(row.name, row.batch): row for row in earlier.rows} if earlier else {}
     chosen = listed.provider if provider.lower() == "auto" else provider

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
-from workbench.errors import RunError, WorkbenchError, unknown
+from workbench.errors import RunError, WorkbenchError, check_amount, unknown
 from workbench.files import PathLike
 from workbench.jobs.bench import Bench
 from workbench.jobs.tasks.answering import Answering, span_outputs
@@ -55,8 +55,7 @@ def evaluate(
     for what, count in (("window", window), ("stride", stride), ("limit", limit)):
         if count is not None and not (isinstance(count, Integral) and count > 0):
             raise WorkbenchError(f"The {what} must be a whole number from 1, not {count!r}.")
-    if not 0 <= max_drop < math.inf:
-        raise WorkbenchError(f"The drop that is allowed must be 0 or more, not {max_drop}.")
+    check_amount("drop that is allowed", max_drop)
     progress.report("Reading the data")
     original, tuned = load(before), load(after)
     settings = Settings(Ports(original), Ports(tuned), tokenizer, output, window, stride, limit)

@@ -1,11 +1,10 @@
 """What to measure, and how."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, check_amount
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model
 from workbench.passes.base import Pass
@@ -58,6 +57,5 @@ class Settings:
 
 
 def _check_amounts(tolerance: float | None, seconds: float) -> None:
-    for name, number in (("tolerance", tolerance), ("time to spend", seconds)):
-        if number is not None and not 0 <= number < math.inf:
-            raise WorkbenchError(f"The {name} must be 0 or more, not {number}.")
+    check_amount("tolerance", tolerance)
+    check_amount("time to spend", seconds)
