@@ -61,6 +61,15 @@ def test_embeddings_are_pooled_without_their_padding():
 
 
 @pytest.mark.usefixtures("in_process")
+def test_labels_that_do_not_fit_the_original_cannot_pass_another_model():
+    data = {"x": ROWS.tolist(), "labels": ((LABELS + 1) % 3).tolist()}
+    result = wb.evaluate(scaled([1, 1, 1], "b"), scaled([-1, -1, -1], "b"), data)
+    assert result.score("accuracy").drop <= 0
+    assert (result.verdict, result.scores[0].name) == ("fail", "top-1 agreement")
+    assert "agreement decides" in result.notes[-1]
+
+
+@pytest.mark.usefixtures("in_process")
 def test_a_model_that_only_claims_to_take_batches():
     model = parse("s (float[b,3] x) => (float[b,3] logits) { logits = Reshape(x, one_row) }", one_row=[1, 3])
     result = wb.evaluate(model, model, {"x": ROWS, "labels": LABELS})

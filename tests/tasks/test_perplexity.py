@@ -114,6 +114,12 @@ def test_what_has_no_perplexity():
         wb.evaluate(bigram(TABLE), bigram(TABLE * np.nan), data)
     with pytest.raises(wb.WorkbenchError, match="the token 11, but the model knows only 11"):
         wb.evaluate(bigram(TABLE), bigram(TABLE), {"input_ids": np.arange(12)})
+    headless = parse(
+        "m (int64[b,n] input_ids) => (float[b,n,4] hidden) { hidden = Gather(table, input_ids) }",
+        table=np.float32(TABLE[:, :4]),
+    )
+    with pytest.raises(wb.WorkbenchError, match="'hidden' holds 4 for a token"):
+        wb.evaluate(headless, headless, {"input_ids": np.arange(4)}, "perplexity")
     with pytest.raises(wb.WorkbenchError, match="would skip tokens"):
         wb.evaluate(bigram(TABLE), bigram(TABLE), data, window=4, stride=5)
     with pytest.raises(wb.WorkbenchError, match="Text needs a tokenizer"):

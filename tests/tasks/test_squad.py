@@ -63,6 +63,11 @@ def test_an_answer_is_found_wherever_the_windows_fall():
     assert "windows of 16 tokens" in result.method
 
 
+def test_where_the_original_scores_nothing_agreement_decides():
+    result = evaluate(squad(("Ada Lovelace wrote it", ["Babbage"])))
+    assert (result.score("F1").before, result.scores[0].name, result.verdict) == (0, "same answer", "fail")
+
+
 def test_the_question_is_never_the_answer():
     data = [{"question": "Ada Lovelace", "context": "it Lovelace", "answers": {"text": ["it Lovelace"]}}]
     assert evaluate(data).score("exact match").before == 100

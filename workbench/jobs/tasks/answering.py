@@ -65,9 +65,13 @@ class Answering:
             for question, old, new, agrees in zip(self._questions, before, after, same, strict=True)
             if not agrees
         )
+        notes: tuple[str, ...] = ()
+        if not scores[0].before:  # any model at all would keep that
+            first, scores = Paired.agreement(same), [scores[-1], *scores[:-1]]
+            notes = ("The original gets no word of any answer right, so agreement decides.",)
         rules = "v2.0, which allows no answer" if self._may_abstain else "v1.1"
         method = f"Scored as SQuAD {rules}; windows of {self._window} tokens, {self._stride} apart."
-        return Findings(tuple(scores), len(same), "question", method, changes, first.curve())
+        return Findings(tuple(scores), len(same), "question", method, changes, first.curve(), notes)
 
     def _graded(self, answers: list[str]) -> Array:
         pairs = zip(answers, self._questions, strict=True)

@@ -62,7 +62,7 @@ class Data:
 
 def read_data(source: Any) -> Data:
     """A file, arrays by name, or what a JSON file would hold."""
-    if isinstance(source, Mapping) and any(isinstance(value, np.ndarray) for value in source.values()):
+    if isinstance(source, Mapping) and _holds_arrays(source):
         return Data("the data", None, {name: np.asarray(value) for name, value in source.items()})
     if isinstance(source, Mapping | list | tuple):
         return Data("the data", _lowered(source))
@@ -79,6 +79,17 @@ def read_data(source: Any) -> Data:
     if kind in (".json", ".jsonl", ".ndjson"):
         return Data(label, _json(text, label))
     return Data(label, _table(text, label) if kind in (".csv", ".tsv") else text)
+
+
+def _holds_arrays(source: Mapping[str, Any]) -> bool:
+    """NumPy's, or what a tokenizer gives: PyTorch's, or lists of numbers."""
+    if any(isinstance(value, np.ndarray) for value in source.values()):
+        return True
+    try:
+        arrays = [np.asarray(value) for value in source.values()]
+    except ValueError:  # rows of unlike lengths
+        return False
+    return bool(arrays) and all(array.ndim and array.size and array.dtype.kind in "biuf" for array in arrays)
 
 
 def _json(text: str, label: str) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,10 @@ from workbench.model import Model
 WINDOW, BATCH = 512, 8
 IGNORED = -100  # PyTorch's label for a position that does not count
 CHANGED_COSINE = 0.9999
+_NO_BETTER_THAN_CHANCE = (
+    "The original does no better on these labels than guessing might, so agreement decides. "
+    "Are there enough of them, and are they numbered as the model's classes are?"
+)
 
 
 class Examples:
@@ -72,6 +77,7 @@ class Classifying:
         self._examples = Examples(data, settings)
         self._classes = _class_names(settings.before.model)
         labels = self._examples.labels
+        self._class_count: int | None = None
         self._labels = None if labels is None else [self._numbers(label, data.label) for label in labels]
 
     def predict(self, subject: Subject) -> list[tuple[Array, Array]]:
@@ -79,6 +85,7 @@ class Classifying:
         found = []
         for row, (scores, real) in enumerate(self._examples.results(subject, self._output)):
             classes, count = self._top(scores, real is not None)
+            self._class_count = count
             truth = np.zeros_like(classes) if self._labels is None else self._labels[row]
             if truth.size != classes.size:
                 raise WorkbenchError(
@@ -97,17 +104,22 @@ class Classifying:
         if old.shape != new.shape:
             raise RunError(f"The two models' outputs {self._output!r} differ in shape.")
         first = Paired.agreement(old == new)
-        scores = [first.mean("top-1 agreement", "%")]
+        scores, notes = [first.mean("top-1 agreement", "%")], self._examples.notes
         if self._labels is not None:
-            first = Paired.percent(old == truth, new == truth)
-            scores.insert(0, first.mean("accuracy", "%"))
+            accuracy = Paired.percent(old == truth, new == truth)
+            if _may_be_guesses(old == truth, self._class_count):
+                scores.append(accuracy.mean("accuracy", "%"))
+                notes += (_NO_BETTER_THAN_CHANCE,)
+            else:
+                first = accuracy
+                scores.insert(0, first.mean("accuracy", "%"))
         changes = []
         for name, (was, true), (now, _) in zip(self._examples.names, before, after, strict=True):
             for at in np.flatnonzero(was != now)[:1]:
                 expected = None if self._labels is None else self._name(true[at])
                 changes.append(Change(name, self._name(was[at]), self._name(now[at]), expected))
         counted = "example" if len(old) <= len(before) else "position"
-        method, notes = f"The top class of {self._output}.", self._examples.notes
+        method = f"The top class of {self._output}."
         return Findings(tuple(scores), len(old), counted, method, tuple(changes), first.curve(), notes)
 
     def _top(self, scores: Array, by_token: bool) -> tuple[Array, int | None]:
@@ -165,6 +177,12 @@ class Embedding:
         pooling = ", averaged over the tokens that are no padding" * self._pooled
         method, notes = f"The cosine between the two models' {self._output}{pooling}.", self._examples.notes
         return Findings(scores, len(cosines), "example", method, changes, paired.curve(), notes)
+
+
+def _may_be_guesses(right: Array, classes: int | None) -> bool:
+    """Within two standard errors of chance. Any model at all would keep such an accuracy."""
+    chance = 1 / classes if classes else 0.0
+    return not right.all() and right.mean() <= chance + 2 * math.sqrt(chance * (1 - chance) / len(right))
 
 
 def _cosine(one: Array, other: Array) -> float:

@@ -58,6 +58,12 @@ class Language:
         largest, size = max(ids.max() for ids in self._documents), vocabulary_size(settings.before)
         if size and largest >= size:
             raise WorkbenchError(f"{data.label} has the token {largest}, but the model knows only {size}.")
+        width = [None, *(settings.before.outputs[self._output].shape or ())][-1]
+        if isinstance(width, int) and (largest >= width or 2 * width <= (size or 0)):
+            raise WorkbenchError(
+                f"Perplexity needs a score for each word of the vocabulary, but the output {self._output!r} "
+                f"holds {width} for a token. For hidden states, use the task cosine."
+            )
         self._window = settings.window_or(WINDOW)
         self._stride = settings.stride_or(self._window // 2, self._window)
         self._spans = [
