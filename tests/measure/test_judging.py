@@ -15,6 +15,12 @@ def passes(got, want, before=None, tolerance=1e-4):
     return judge("y", error, error, before, tolerance).passed
 
 
+def test_wrong_integers_are_counted_and_not_called_rounding():
+    error = difference(np.array([1, 2, 3, 900]), np.array([1, 2, 3, 4]))
+    found = conclude([judge("y", error, error, None, 1e-4)], Accuracy("pass", "", tolerance=1e-4))
+    assert found.reason == "y differs in 25% of its elements."
+
+
 def test_worked_values():
     error = difference(np.array([3.0, 4.5]), np.array([3.0, 4.0]))
     assert (error.max_abs, error.rel_l2) == (0.5, 0.1)

@@ -37,6 +37,13 @@ class Difference:
             return max(self.rel_l2, 2 * FLOAT32)
         return max(self.rel_l2, self.rel_max / OUTLIER_FACTOR)
 
+    @property
+    def in_words(self) -> str:
+        """What follows the tensor's name in a sentence."""
+        if self.is_discrete:
+            return f"differs in {100 * self.rel_l2:.3g}% of its elements"
+        return self.problem or f"is off by {self.rel_l2:.1e}"
+
 
 @dataclass(frozen=True)
 class OutputError:
@@ -175,6 +182,7 @@ def judge(
     excuse = 2 * before.severity if before and before.severity <= OWN_ERROR_LIMIT else 0.0
     allowed = max(tolerance, excuse) if tolerance else 0.0
     stock_problem = stock.problem and f"{stock.problem}, without the fused kernel"
+    miscount = after.is_discrete and after.severity > allowed
     return OutputError(
         name=name,
         max_abs=finite(after.max_abs),
@@ -184,7 +192,7 @@ def judge(
         stock_rel_l2=finite(stock.rel_l2),
         allowed=allowed,
         passed=max(after.severity, stock.severity) <= allowed,
-        problem=after.problem or stock_problem,
+        problem=after.in_words if miscount else after.problem or stock_problem,
     )
 
 

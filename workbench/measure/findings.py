@@ -32,7 +32,7 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     if probe.counterpart is None or blame.is_overflow(trace, probe):
         return Finding(probe.node, probe.name, _overflow(probe))
     error, incoming = probe.counterpart.difference, blame.incoming_error(trace, probe)
-    how = error.problem or f"is off by {error.rel_l2:.1e}"
+    how = error.in_words
     if not error.problem and error.severity > error.rel_l2 and not error.is_discrete:
         how += f", and in single elements by up to {error.max_abs:.3g}"
     came = f"off by at most {incoming:.1e}" if incoming else "exact"
@@ -89,7 +89,7 @@ def _change(before: ir.Node | None, after: ir.Node | None) -> str | None:
     if before is None or after is None:
         return None
     if before.op_type != after.op_type:
-        return f"In the original, a {before.op_type} gives it."
+        return f"In the original it is the result of {before.op_type}."
     for theirs, mine in zip(before.inputs, after.inputs, strict=False):
         want, got = (walk.stored_tensor(value) if value else None for value in (theirs, mine))
         if mine and want is not None and got is not None and want.shape == got.shape and want is not got:
