@@ -2,16 +2,15 @@
 
 import json
 import os
-import shlex
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.files import check_writable, staged
-from workbench.jobs.history import address
 from workbench.model import Model
 from workbench.reports import html, sentences
+from workbench.reports.scripts import python_script, shell_script
 from workbench.reports.theme import to_png
 from workbench.widgets.markup import join
 from workbench.widgets.plots import plots
@@ -97,38 +96,10 @@ class Draft:
         return f"{advice} It took {stock} in stock ONNX Runtime{fused}; the original took {before}."
 
     def python(self, path: Path) -> str:
-        given = {
-            key: value for key, value in self.setup.arguments().items() if value not in (None, {}, "auto")
-        }
-        passes = "".join(f"    {step.text!r},\n" for step in self.tuned.steps)
-        keywords = "".join(f", {key}={value!r}" for key, value in given.items())
-        lines = (
-            "import workbench as wb\n",
-            f"model = wb.load({self._source()!r})",
-            f"tuned = model.apply(\n{passes})",
-            f"print(wb.compare(model, tuned{keywords}))",
-            f"tuned.save({str(path)!r})\n",
-        )
-        return "\n".join(lines)
+        return python_script(self.tuned, self.setup.arguments(), path)
 
     def shell(self, path: Path) -> str:
-        setup = self.setup
-        # With no pass named, the command would apply its default ones.
-        nothing = [("--recipe", str(_folder(path) / "recipe.toml"))]
-        passes = [("--pass", step.text) for step in self.tuned.steps] or nothing
-        options = [
-            ("-o", path),
-            *passes,
-            ("--provider", None if setup.provider == "auto" else setup.provider),
-            *(("--dim", f"{label}={size}") for label, size in setup.dims.items()),
-            ("--inputs", setup.inputs),
-            ("--tolerance", setup.tolerance),
-        ]
-        lines = [
-            ("workbench", "optimize", self._source()),
-            *((k, str(v)) for k, v in options if v is not None),
-        ]
-        return " \\\n  ".join(map(shlex.join, lines)) + "\n"
+        return shell_script(self.tuned, self.setup.arguments(), path, _folder(path) / "recipe.toml")
 
     def write(self, path: Path, known_as: Path | None = None) -> Export:
         """`known_as` is the path that the scripts name, where the files are written only to be sent on."""
@@ -160,11 +131,6 @@ class Draft:
             for file in sorted(contents.rglob("*")):
                 zipped.write(file, file.relative_to(contents))
         return archive
-
-    def _source(self) -> str:
-        """A model that came as a message has no address: the user saves it under this name."""
-        origin = self.tuned.origin
-        return address(self.tuned) if origin.path or origin.source.startswith("sample:") else "original.onnx"
 
 
 def _folder(path: Path) -> Path:
