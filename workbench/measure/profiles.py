@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, write_text
-from workbench.measure.results import FORMAT_VERSION, from_fields, plain
+from workbench.measure.results import FORMAT_VERSION, check_version, from_fields, plain
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -191,10 +191,7 @@ class Profile:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Profile":
-        if stored.get("version") != FORMAT_VERSION:
-            raise WorkbenchError(
-                f"The profile has format version {stored.get('version')}. Upgrade ONNX Workbench."
-            )
+        check_version(stored.get("version"))
         parts = {
             name: from_fields(
                 ModelProfile, {**side, "kernels": [from_fields(Kernel, one) for one in side["kernels"]]}
