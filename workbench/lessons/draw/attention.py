@@ -57,9 +57,11 @@ def split_curve(sweep: Sweep, floor_ms: float, stock: bool = False) -> Figure:
     title = f"{'Recorded GPU run' if first.recorded else 'GPU'}: latency by split count"
     figure, axes = canvas(3.9, title, sentences.where(first), sentences.dims(first.dims))
     fused = all(latency.fused for latency in timed.values())
-    lines = [("as exported", THEME.before, "--", [timed[count].before_ms or math.nan for count in counts])]
+    exported = [timed[count].before_ms or math.nan for count in counts]
+    lines = [("as exported", THEME.before, "--", exported)]
     if stock or not fused:
-        lines.append(("split in standard operators", THEME.stock, "s-", [timed[c].stock_ms for c in counts]))
+        unfused = [timed[count].stock_ms or math.nan for count in counts]
+        lines.append(("split in standard operators", THEME.stock, "s-", unfused))
     if fused:
         lines.append(("fused kernel", THEME.after, "o-", [timed[count].after_ms for count in counts]))
     for label, shade, style, times in lines:
