@@ -39,6 +39,10 @@ def test_a_planted_slowdown_is_named():
         one.node for one in replace(found, before=found.after, after=found.before).slowdowns
     ]
     assert wb.Profile.from_dict(json.loads(json.dumps(found.to_dict(), allow_nan=False))) == found
+    for best_ms, is_told in ((0.04, True), (7.0, False)):
+        kernel = replace(found.before.kernels[0], node="norm", ms=7.5, best_ms=best_ms)
+        alone = replace(found, before=replace(found.before, kernels=(kernel,)), after=None)
+        assert ("Unsteady: norm has a median" in repr(alone)) == is_told
 
 
 def test_fused_and_inlined_nodes_are_mapped_back():

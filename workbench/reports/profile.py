@@ -11,12 +11,19 @@ from workbench.reports.tables import Table
 
 ROWS = 8
 NAMED = 3
+UNSTEADY = 5  # a median over the best time
 
 
 def profile_account(profile: Profile, most: int = ROWS) -> Account:
     points = []
     for name, side in profile.sides.items():
         points.append(Point(f"{name.capitalize()}:" if profile.after else f"{profile.model}:", _totals(side)))
+    if waiting := _held_up(profile):
+        words = (
+            f"{waiting.node} has a median of {duration(waiting.ms)}, but {duration(waiting.best_ms)} at "
+            "best. It was likely waiting for a thread: profile again on an idle machine."
+        )
+        points.append(Point("Unsteady:", words, "error"))
     if slower := profile.slowdowns:
         more = f", and {len(slower) - NAMED} more" if slower[NAMED:] else ""
         points.append(Point("Slower:", f"{', '.join(map(_slowdown, slower[:NAMED]))}{more}.", "fail"))
@@ -101,6 +108,17 @@ def _totals(side: ModelProfile) -> str:
         f"a whole run takes {duration(side.wall_ms)}. "
         f"Peak memory: {sentences.size(side.host_bytes)} on the host{device}."
     )
+
+
+def _held_up(profile: Profile) -> Kernel | None:
+    """On a busy host, the first node of a run that needs the other threads is charged for waking them."""
+    suspects = (
+        kernel
+        for side in profile.sides.values()
+        for kernel in side.kernels
+        if kernel.on_cpu and kernel.ms > max(UNSTEADY * kernel.best_ms, side.total_ms / 5)
+    )
+    return max(suspects, key=lambda kernel: kernel.ms, default=None)
 
 
 def _slowdown(one: Slowdown) -> str:
