@@ -121,7 +121,7 @@ def contents(array: Any) -> Contents:
     wide = array if array.dtype.itemsize >= 4 else array.astype(np.float32)
     low, high = float(wide.min(initial=0)), float(wide.max(initial=0))
     if np.isfinite([low, high]).all():
-        return Contents(max(-low, high), has_fill=low <= FILL)
+        return Contents(max(abs(low), high), has_fill=low <= FILL)
     nans, plus, minus = (int(test(wide).sum()) for test in (np.isnan, np.isposinf, np.isneginf))
     peak = float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
     return Contents(peak, nans, plus, minus, bool((wide <= FILL).any()))

@@ -11,7 +11,8 @@ from workbench.reports import sentences, sweeps, tables
 
 # These classes keep Jupyter from reading a $ in a name as mathematics.
 _OPEN = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:60em;line-height:1.5">'
-_CELL = 'style="text-align:left;padding:2px 16px 2px 0;overflow-wrap:anywhere"'
+_CELL = "text-align:left;padding:2px 16px 2px 0"
+_SHORT_CELL = 24  # characters; beside a long name, a figure or an operator must not be broken
 
 
 def model_html(model: Model) -> str:
@@ -52,8 +53,12 @@ def sweep_html(sweep: Sweep) -> str:
 
 
 def table_html(table: tables.Table) -> str:
+    def cell(text: str, tag: str) -> str:
+        breaking = "overflow-wrap:anywhere" if len(text) > _SHORT_CELL else "white-space:nowrap"
+        return f'<{tag} style="{_CELL};{breaking}">{escape(text)}</{tag}>'
+
     def row(cells: Sequence[str], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag} {_CELL}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+        return f"<tr>{''.join(cell(text, tag) for text in cells)}</tr>"
 
     body = "".join(row(cells, "td") for cells in table.rows)
     return (
