@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib.metadata
+import logging
 import os
 import socket
 import subprocess
@@ -252,7 +253,7 @@ def test_the_longest_unused_parcels_make_room(tmp_path, monkeypatch):
     assert list(map(shelf.holds, labels)) == [False, True, True]
 
 
-def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatch):
+def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 0)
     with contextlib.ExitStack() as stack:
         with running(tmp_path, {}) as empty:
@@ -265,6 +266,9 @@ def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatc
         monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 60)
         with pytest.raises(wb.WorkbenchError, match=r"connection to the Dask scheduler at .* is lost"):
             measurer.environment()
+        monkeypatch.setattr(logging.getLogger("distributed.client"), "handlers", [caplog.handler])
+        caplog.clear()
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import pickle
 import secrets
 import threading
@@ -64,8 +65,14 @@ class Link:
         self._workers, self._asked_at = frozenset[str](), -POLL_SECONDS
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._client.close(timeout=CONNECT_SECONDS)
+        """Quietly: a client that is still looking for a lost scheduler would log a long traceback."""
+        log, silence = logging.getLogger("distributed.client"), lambda _: False
+        log.addFilter(silence)
+        try:
+            with contextlib.suppress(OSError):
+                self._client.close(timeout=CONNECT_SECONDS)
+        finally:
+            log.removeFilter(silence)
 
     def workers(self) -> frozenset[str]:
         """Their addresses, as of a moment ago."""
