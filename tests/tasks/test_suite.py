@@ -112,6 +112,14 @@ def test_a_fault_in_a_pass_costs_only_its_own_row(monkeypatch):
 
 
 @pytest.mark.usefixtures("in_process")
+def test_a_model_is_never_flagged_against_itself(monkeypatch):
+    monkeypatch.setattr("workbench.jobs.suite.measured_row", lambda *_: row(1, 2))
+    turning(0).save("net.onnx")
+    Path("s.toml").write_text("model = 'net.onnx'\nrecipes = [[], 'cleanup']")
+    assert [one.flag for one in wb.suite("s.toml", provider="cpu", seconds=0.01).rows] == [None, "slower"]
+
+
+@pytest.mark.usefixtures("in_process")
 def test_a_gain_is_no_regression():
     turning(300).save("slow.onnx"), turning(0).save("quick.onnx")
     Path("s.toml").write_text("[[test]]\nmodel = 'slow.onnx'\nafter = 'quick.onnx'")

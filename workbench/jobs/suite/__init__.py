@@ -77,7 +77,8 @@ class _Entry:
         batch = self.batch if isinstance(self.batch, int) else sizes.get(self.batch)
         if isinstance(result, str):
             return SuiteRow(self.name, batch, "error", result)
-        return measured_row(self.name, batch, result)
+        row = measured_row(self.name, batch, result)
+        return row if self.trial.passes or self.trial.after else replace(row, flag=None)  # it raced itself
 
 
 def _entries(tests: Sequence[Test], seconds: float | None, progress: Progress) -> list[_Entry | SuiteRow]:
