@@ -13,6 +13,12 @@ def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
     return node is not None and node.domain == domain and node.op_type in op_types
 
 
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that gives `value`, if it is one of these operators."""
+    node = None if value is None else value.producer()
+    return node if is_op(node, *op_types) else None
+
+
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     for attribute in node.attributes.data.values():  # the wrapper is slow, and every walk comes here
         if attribute.type in _GRAPH_TYPES and not attribute.is_ref():

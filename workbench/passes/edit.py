@@ -9,7 +9,7 @@ from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
 from workbench.graph.editing import Names
 from workbench.graph.facts import Facts
-from workbench.passes.record import Decline, Rewrite
+from workbench.passes.record import SKIPPED, Decline, Rewrite
 
 M = TypeVar("M")
 
@@ -60,7 +60,7 @@ class Edit:
             if found is None:
                 continue
             if self.skips(node):
-                self.decline(node, "It is listed in skip.")
+                self.decline(node, SKIPPED)
             elif isinstance(found, str):
                 self.decline(node, found)
             else:
@@ -69,13 +69,13 @@ class Edit:
     def before(self, node: ir.Node, stem: str = "") -> Builder:
         """A builder that puts nodes in front of `node`, and names them after it or after `stem`."""
         assert node.graph is not None
+        return self.builder(node.graph, stem or node.name or node.op_type, node)
+
+    def builder(self, graph: ir.Graph, stem: str, before: ir.Node | None) -> Builder:
+        """One that puts nodes in front of `before`, or else at the end of `graph`."""
+        in_nodes = self.model.ir_version < 4  # there a new initializer would be a new input
         return Builder(
-            node.graph,
-            opset=self.opset,
-            names=self.names,
-            stem=stem or node.name or node.op_type,
-            before=node,
-            constant_nodes=self.model.ir_version < 4,  # there a new initializer would be a new input
+            graph, opset=self.opset, names=self.names, stem=stem, before=before, constant_nodes=in_nodes
         )
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:

@@ -139,14 +139,7 @@ class Quantize(Pass):
             match.rows, bits=self.bits, block_size=self.block_size, symmetric=self.symmetric
         )
         graph = edit.model.graph
-        build = Builder(
-            graph,
-            opset=edit.opset,
-            names=edit.names,
-            stem=match.source.name or "",
-            before=graph[0],
-            constant_nodes=edit.model.ir_version < 4,  # an initializer would be one more input
-        )
+        build = edit.builder(graph, match.source.name or "", graph[0])
         parts = {
             "quantized": quantized.weights,
             "scales": quantized.scales,

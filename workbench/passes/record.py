@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from workbench.passes.base import Pass
 
+SKIPPED = "It is listed in skip."
+
 
 @dataclass(frozen=True)
 class Rewrite:

@@ -13,7 +13,7 @@ from workbench.graph.editing import remove
 from workbench.graph.facts import Dim
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints
-from workbench.passes.record import Rewrite
+from workbench.passes.record import SKIPPED, Rewrite
 
 SMALL_BYTES = 4096
 
@@ -48,10 +48,8 @@ class Sweep:
 
     def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
         """The node that gives `value`, if it is one of these operators and may be touched."""
-        node = None if value is None else value.producer()
-        return (
-            node if node is not None and walk.is_op(node, *op_types) and not self.edit.skips(node) else None
-        )
+        node = walk.made_by(value, *op_types)
+        return None if node is None or self.edit.skips(node) else node
 
     def ints(self, node: ir.Node, index: int, attribute: str = "") -> list[int] | None:
         return constant_ints(node, index, attribute, self.facts)
@@ -108,7 +106,7 @@ class Sweep:
             self.edit.record(node, description)
         for node in walk.nodes(self.edit.model.graph):
             if self.edit.skips(node):
-                self.edit.decline(node, "It is listed in skip.")
+                self.edit.decline(node, SKIPPED)
             elif node in self.reasons and node in self._original and node not in self._done:
                 self.edit.decline(node, self.reasons[node])
 

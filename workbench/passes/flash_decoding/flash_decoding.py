@@ -20,6 +20,7 @@ from workbench.passes.flash_decoding.operators import Declined
 from workbench.passes.flash_decoding.sharing import Built
 from workbench.passes.flash_decoding.softmaxes import read_softmax
 from workbench.passes.options import option
+from workbench.passes.record import SKIPPED
 
 OLDEST_OPSET = 9
 
@@ -56,10 +57,10 @@ class FlashDecoding(Pass):
             try:
                 rewrite = _match(node, edit)
             except Declined as reason:
-                edit.decline(node, "It is listed in skip." if edit.skips(node) else str(reason))
+                edit.decline(node, SKIPPED if edit.skips(node) else str(reason))
                 continue
             if rewrite is not None and edit.skips(node):
-                edit.decline(node, "It is listed in skip.")
+                edit.decline(node, SKIPPED)
             elif rewrite is not None:
                 calls[node] = rewrite(edit, built)
         if calls:

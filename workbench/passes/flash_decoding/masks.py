@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph.facts import Facts
-from workbench.passes.flash_decoding.operators import RESHAPES, first, is_product, made_by, uncopied
+from workbench.graph.walk import made_by
+from workbench.passes.flash_decoding.operators import RESHAPES, first, is_product, uncopied
 
 MOVERS = ("Cast", "Expand", "Gather", "GatherElements", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
 MODEST = 1e3

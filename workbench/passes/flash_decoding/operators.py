@@ -34,11 +34,6 @@ def label(node: ir.Node) -> str:
     return f"{node.name} ({node.op_type})"
 
 
-def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if walk.is_op(node, *op_types) else None
-
-
 def readers(value: ir.Value, *op_types: str) -> list[ir.Node]:
     return [node for node in value.consumers() if walk.is_op(node, *op_types)]
 

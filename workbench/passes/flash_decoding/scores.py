@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Size
+from workbench.graph.walk import made_by
 from workbench.passes.flash_decoding import masks, operators, softmaxes
 from workbench.passes.flash_decoding.layouts import (
     Axis,
@@ -19,7 +20,7 @@ from workbench.passes.flash_decoding.layouts import (
     reshaped,
     size_of,
 )
-from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label, made_by
+from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label
 
 VIEWS = ("Concat", "Dropout", "Identity", "Slice", "Transpose", *CASTS, *RESHAPES)
 BEFORE_SOFTMAX = ("Add", "Clip", "Div", "Max", "Mul", "Neg", "Sub", "Sum", "Tanh", "Where", *VIEWS)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Dim
+from workbench.graph.walk import made_by
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import operators
 
@@ -94,7 +95,7 @@ class SharingBuilder(Builder):
         return self.op("Greater", value, self.constant(number, dtype))
 
     def negated(self, condition: ir.Value) -> ir.Value:
-        node = operators.made_by(condition, "Not")
+        node = made_by(condition, "Not")
         return self.op("Not", condition) if node is None else operators.first(node)
 
     def narrowed(self, value: ir.Value, depth: int = DEEPEST) -> ir.Value:

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts, product
-from workbench.passes.flash_decoding.operators import CASTS, RESHAPES, first, made_by, readers
+from workbench.graph.walk import made_by
+from workbench.passes.flash_decoding.operators import CASTS, RESHAPES, first, readers
 
 Axes = tuple[int, ...]
 

@@ -14,6 +14,7 @@ from workbench.passes.edit import Edit
 from workbench.passes.fp16 import demands
 from workbench.passes.fp16.operators import BOUNDED, Slots, slots
 from workbench.passes.operands import is_stored
+from workbench.passes.record import SKIPPED
 
 FLOAT = ir.DataType.FLOAT
 LARGEST = float(np.finfo(np.float16).max)
@@ -103,7 +104,7 @@ class Plan:
         read = floats if isinstance(found, str) else [walk.required_input(node, i) for i in found.inputs]
         risk = self._risk_within(node, read, cheap)
         if self._edit.skips(node):
-            found = "It is listed in skip."
+            found = SKIPPED
         elif not isinstance(found, str) and risk:
             found = _REASONS[risk]
         elif not isinstance(found, str) and self._rounded.isdisjoint(floats):

@@ -127,15 +127,7 @@ class Retyping:
         return twin
 
     def _builder(self, graph: ir.Graph, before: ir.Node | None, value: ir.Value) -> Builder:
-        edit = self._edit
-        return Builder(
-            graph,
-            opset=edit.opset,
-            names=edit.names,
-            stem=value.name or "",
-            before=before,
-            constant_nodes=edit.model.ir_version < 4,
-        )
+        return self._edit.builder(graph, value.name or "", before)
 
 
 def _rounded(tensor: ir.TensorProtocol, limit: float) -> ir.TensorProtocol:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.builder import Builder
+from workbench.graph.walk import made_by
 from workbench.passes.fuse.fusing import (
     KERNEL_TYPES,
     Fusing,
@@ -19,7 +20,6 @@ from workbench.passes.fuse.fusing import (
     Rule,
     leak,
     only_reader,
-    producer,
     tolerance,
 )
 
@@ -98,7 +98,7 @@ def _readings(node: ir.Node, fusing: Fusing) -> Iterator[_Reading]:
                 outer = _Expansion(fusing, x, gate)
                 if formula := outer.of(result):
                     yield _Reading(x, argument, formula, result, [*inner.nodes, node, *outer.nodes])
-        if len(candidates) < _MOST_NODES and (source := producer(x, *_ARITHMETIC)):
+        if len(candidates) < _MOST_NODES and (source := made_by(x, *_ARITHMETIC)):
             operands = (v for v in source.inputs if v is not None and not fusing.facts.is_constant(v))
             candidates += [value for value in operands if value not in candidates]
 
@@ -113,7 +113,7 @@ class _Expansion:
             return {(1, 0) if value is self._x else (0, 1): 1}
         if (number := self._fusing.scalar(value, beside=self._x)) is not None:
             return {(0, 0): number}
-        node = producer(value, *_ARITHMETIC)
+        node = made_by(value, *_ARITHMETIC)
         if node is None or len(self.nodes) == _MOST_NODES:
             return None
         self.nodes.append(node)

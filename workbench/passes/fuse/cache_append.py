@@ -13,7 +13,9 @@ from workbench.graph.builder import Builder
 from workbench.graph.editing import Names
 from workbench.graph.facts import Facts, Shape
 from workbench.graph.kv_cache import LENGTH_AXIS
-from workbench.passes.fuse.fusing import CONTRIB, Fusing, producer
+from workbench.graph.walk import made_by
+from workbench.passes.fuse.fusing import CONTRIB, Fusing
+from workbench.passes.record import SKIPPED
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _VIEWS = ("Reshape", "Unsqueeze")
@@ -71,7 +73,7 @@ def fuse_appends(fusing: Fusing) -> None:
             edit.decline(attention, f"Its cache writes stay apart from the QKV layer, since {found}.")
             continue
         if skipped := next(filter(edit.skips, found.nodes), None):
-            edit.decline(skipped, "It is listed in skip.")
+            edit.decline(skipped, SKIPPED)
             continue
         if found.signature not in names:
             names[found.signature] = next(free, None)
@@ -88,7 +90,7 @@ def fuse_appends(fusing: Fusing) -> None:
 def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
     """None where the attention reads no static cache, and else a match or what stands in its way."""
     results = [walk.required_input(attention, index) for index in range(3)]
-    writes = [node for value in results[1:] if (node := producer(value, "ScatterElements"))]
+    writes = [node for value in results[1:] if (node := made_by(value, "ScatterElements"))]
     if len(writes) != 2 or not all(map(_overwrites_rows, writes)):
         return None
     (past_key, places, new_key), (past_value, value_places, new_value) = (

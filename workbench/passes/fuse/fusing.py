@@ -11,8 +11,10 @@ import onnx_ir as ir
 from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
 from workbench.graph.editing import remove
+from workbench.graph.walk import made_by
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints, unpacks
+from workbench.passes.record import SKIPPED
 
 CONTRIB = "com.microsoft"
 KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)  # what the fused kernels take on the CPU and on CUDA
@@ -42,7 +44,7 @@ class Fusing:
     def offer(self, node: ir.Node, rule: Rule) -> None:
         found = rule(node, self)
         if isinstance(found, Fusion) and (skipped := next(filter(self.edit.skips, found.nodes), None)):
-            self.edit.decline(skipped, "It is listed in skip.")
+            self.edit.decline(skipped, SKIPPED)
         elif isinstance(found, str):
             self.edit.decline(node, found)
         elif found is not None:
@@ -90,7 +92,7 @@ class Fusing:
 
     def added_bias(self, value: ir.Value) -> tuple[ir.Node, ir.Value, ir.Value] | None:
         """Where `value` is x + b, with b a constant as long as the last axis: the Add, x and b."""
-        add, shape = producer(value, "Add"), self.facts.shape(value)
+        add, shape = made_by(value, "Add"), self.facts.shape(value)
         if add is None or not shape or self.edit.skips(add):
             return None
         for x, bias in either_way(add):
@@ -98,11 +100,6 @@ class Fusing:
             if fits and self.facts.is_constant(bias):
                 return add, x, bias
         return None
-
-
-def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if walk.is_op(node, *op_types) else None
 
 
 def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:

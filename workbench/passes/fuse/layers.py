@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.builder import Builder
+from workbench.graph.walk import made_by
 from workbench.passes.fuse.fusing import (
     KERNEL_TYPES,
     Array,
@@ -16,14 +17,13 @@ from workbench.passes.fuse.fusing import (
     either_way,
     is_finite,
     only_reader,
-    producer,
 )
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 
 
 def _padding(conv: ir.Node, fusing: Fusing) -> Fusion | None:
-    pad = producer(conv.inputs[0], "Pad")
+    pad = made_by(conv.inputs[0], "Pad")
     if pad is None or only_reader(pad.outputs[0], "Conv") is None or not _pads_with_zeros(pad, fusing):
         return None
     kernel, given = fusing.facts.shape(walk.required_input(conv, 1)), fusing.ints(pad, 1, "pads")
@@ -93,7 +93,7 @@ def _scale_or_shift(node: ir.Node, fusing: Fusing) -> Fusion | None:
 
 
 def _layer_before(value: ir.Value, reader: ir.Node) -> ir.Node | None:
-    return producer(value, *_LAYERS) if only_reader(value, reader.op_type) else None
+    return made_by(value, *_LAYERS) if only_reader(value, reader.op_type) else None
 
 
 def _per_channel(value: ir.Value, rank: int, fusing: Fusing) -> Array | None:
@@ -153,7 +153,7 @@ def _scaled(kernel: Array, scale: Array, layer: ir.Node) -> Array:
 
 
 def _gemm(product: ir.Value, bias: ir.Value, add: ir.Node, fusing: Fusing) -> Fusion | None:
-    matmul, facts = producer(product, "MatMul"), fusing.facts
+    matmul, facts = made_by(product, "MatMul"), fusing.facts
     if matmul is None or bias is product or only_reader(product, "Add") is None:
         return None
     operands = [walk.required_input(matmul, index) for index in (0, 1)]
@@ -169,7 +169,7 @@ def _gemm(product: ir.Value, bias: ir.Value, add: ir.Node, fusing: Fusing) -> Fu
         return None
     nodes, flags = [matmul, add], dict[str, Any]()
     for index, flag in enumerate(("transA", "transB")):
-        flip = producer(operands[index], "Transpose")
+        flip = made_by(operands[index], "Transpose")
         if flip and tuple(flip.attributes.get_ints("perm", (1, 0))) == (1, 0) and not fusing.edit.skips(flip):
             operands[index], flags[flag] = walk.required_input(flip, 0), 1
 

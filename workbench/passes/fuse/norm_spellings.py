@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Shape, product
-from workbench.passes.fuse.fusing import Fusing, either_way, only_reader, other_operand, producer, tolerance
+from workbench.graph.walk import made_by
+from workbench.passes.fuse.fusing import Fusing, either_way, only_reader, other_operand, tolerance
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _Reader:
 
     def _narrow(self, value: ir.Value) -> ir.Value:
         """`value` before any Casts that lose nothing. The fused operators compute in float32 themselves."""
-        while cast := producer(value, "Cast"):
+        while cast := made_by(value, "Cast"):
             source = walk.required_input(cast, 0)
             old, new = self._facts.dtype(source), self._facts.dtype(value)
             harmless = old == new or (old, new) == (ir.DataType.FLOAT16, ir.DataType.FLOAT)
@@ -79,7 +80,7 @@ class _Reader:
         return value
 
     def _without_epsilon(self, value: ir.Value) -> tuple[ir.Value, float]:
-        if add := producer(value, "Add"):
+        if add := made_by(value, "Add"):
             for variance, operand in either_way(add):
                 if (epsilon := self._fusing.scalar(operand, beside=variance)) is not None:
                     self._nodes.append(add)
@@ -88,7 +89,7 @@ class _Reader:
 
     def _variance(self, value: ir.Value) -> tuple[ir.Value, bool] | None:
         """Of what `value` is the variance (True) or the mean square (False)."""
-        if difference := producer(value, "Sub"):  # the mean of the squares less the square of the mean
+        if difference := made_by(value, "Sub"):  # the mean of the squares less the square of the mean
             x = self._squared(self._averaged(difference.inputs[0]))
             self._nodes.append(difference)
             return (
@@ -104,7 +105,7 @@ class _Reader:
 
     def _uncentred(self, value: ir.Value) -> ir.Value | None:
         """x, where `value` is x less its mean."""
-        sub = producer(self._narrow(value), "Sub")
+        sub = made_by(self._narrow(value), "Sub")
         if sub is None:
             return None
         x, kept = self._narrow(walk.required_input(sub, 0)), (list(self._nodes), set(self._axes))
@@ -115,7 +116,7 @@ class _Reader:
         return x
 
     def _squared(self, value: ir.Value | None) -> ir.Value | None:
-        node = producer(value, "Mul", "Pow")
+        node = made_by(value, "Mul", "Pow")
         if node is None:
             return None
         base, other = either_way(node)[0]
@@ -131,13 +132,13 @@ class _Reader:
         factor, inner = 1.0, self._narrow(value)
         self._nodes += _casts_between(value, inner)
         for _ in range(3):
-            step = producer(inner, "Div", "Mul", "Reshape", "Unsqueeze")
+            step = made_by(inner, "Div", "Mul", "Reshape", "Unsqueeze")
             if step is None:
                 break
             inner, number = self._unscaled(step)
             factor *= number
             self._nodes.append(step)
-        reduce = producer(inner, "ReduceMean", "ReduceSum")
+        reduce = made_by(inner, "ReduceMean", "ReduceSum")
         if reduce is None:
             return None
         source = walk.required_input(reduce, 0)

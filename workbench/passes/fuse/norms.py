@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.builder import Builder
+from workbench.graph.walk import made_by
 from workbench.passes.fuse.fusing import (
     KERNEL_TYPES,
     Fusing,
@@ -17,7 +18,6 @@ from workbench.passes.fuse.fusing import (
     leak,
     only_reader,
     other_operand,
-    producer,
 )
 from workbench.passes.fuse.norm_spellings import Norm, read_norm
 
@@ -131,7 +131,7 @@ def _suits_skip_kernel(norm: Norm) -> bool:
 
 def _with_skip(norm: Norm, fusing: Fusing) -> Fusion | None:
     """The fused node stands where the Add did, since others may read the sum before the norm does."""
-    facts, add, last = fusing.facts, producer(norm.x, "Add"), norm.result.producer()
+    facts, add, last = fusing.facts, made_by(norm.x, "Add"), norm.result.producer()
     if not fusing.contrib or add is None or last is None or add.graph is not last.graph:
         return None
     if (

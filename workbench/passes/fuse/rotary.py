@@ -8,7 +8,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Shape
-from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Fusion, either_way, leak, producer
+from workbench.graph.walk import made_by
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Fusion, either_way, leak
 
 MAX_HEAD_SIZE = 1024  # the CUDA kernel gives each element of a head a thread of one block
 _DEEPEST_TABLE = 24
@@ -26,7 +27,7 @@ class _Rotation:
 
 def match(add: ir.Node, fusing: Fusing) -> Fusion | str | None:
     for first, second in either_way(add):
-        plain, turned = producer(first, "Mul"), producer(second, "Mul")
+        plain, turned = made_by(first, "Mul"), made_by(second, "Mul")
         for rotated, sin in either_way(turned) if plain and turned else ():
             rotation = _rotation(rotated, fusing)
             for x, cos in either_way(plain) if plain and turned and rotation else ():
@@ -36,20 +37,20 @@ def match(add: ir.Node, fusing: Fusing) -> Fusion | str | None:
 
 
 def _rotation(value: ir.Value, fusing: Fusing) -> _Rotation | None:
-    shape, merge = fusing.facts.shape(value), producer(value, "Reshape")
-    concat = producer(merge.inputs[0] if merge else value, "Concat")
+    shape, merge = fusing.facts.shape(value), made_by(value, "Reshape")
+    concat = made_by(merge.inputs[0] if merge else value, "Concat")
     if not shape or concat is None or len(concat.inputs) != 2 or not isinstance(size := shape[-1], int):
         return None
     if not _is_last_axis(concat, fusing) or size % 2:
         return None
     nodes, parts = [concat], list(concat.inputs)
     if merge:  # the pairs are stacked along a new last axis
-        stacked = [producer(part, "Unsqueeze", "Reshape") for part in parts]
+        stacked = [made_by(part, "Unsqueeze", "Reshape") for part in parts]
         if fusing.facts.shape(concat.outputs[0]) != (*shape[:-1], size // 2, 2) or None in stacked:
             return None
         nodes += [merge, *filter(None, stacked)]
         parts = [node.inputs[0] for node in filter(None, stacked)]
-    negation = producer(parts[0], "Neg")
+    negation = made_by(parts[0], "Neg")
     second, first = _part(negation.inputs[0] if negation else None, fusing), _part(parts[1], fusing)
     if negation is None or first is None or second is None:
         return None
@@ -67,7 +68,7 @@ def _is_last_axis(node: ir.Node, fusing: Fusing) -> bool:
 
 def _part(value: ir.Value | None, fusing: Fusing) -> tuple[ir.Node, range] | None:
     """The node that cuts `value` from the last axis of its input, and the positions that it takes."""
-    node = producer(value, "Slice", "Split")
+    node = made_by(value, "Slice", "Split")
     if node is None or value is None:
         return None
     source, own = fusing.facts.shape(walk.required_input(node, 0)), fusing.facts.shape(value)
@@ -176,7 +177,7 @@ def _row_source(node: ir.Node, fusing: Fusing) -> ir.Value | None:
 
 
 def _is_doubled(pairs: ir.Value, fusing: Fusing) -> bool:
-    node = producer(pairs, "Concat", "Expand", "Tile")
+    node = made_by(pairs, "Concat", "Expand", "Tile")
     if node is None or (fusing.facts.shape(walk.required_input(node, 0)) or ())[-1:] != (1,):
         return False
     return node.op_type != "Concat" or len(set(node.inputs)) == 1

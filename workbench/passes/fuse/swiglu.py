@@ -10,7 +10,8 @@ from workbench.graph.builder import Builder
 from workbench.graph.editing import Names
 from workbench.graph.flash_call import DOMAIN
 from workbench.graph.swiglu_call import KERNEL_NAME
-from workbench.passes.fuse.fusing import CONTRIB, Fusing, Fusion, either_way, leak, producer
+from workbench.graph.walk import made_by
+from workbench.passes.fuse.fusing import CONTRIB, Fusing, Fusion, either_way, leak
 
 
 def fuse_gates(fusing: Fusing) -> None:
@@ -22,7 +23,7 @@ def fuse_gates(fusing: Fusing) -> None:
 
 def _match(mul: ir.Node, fusing: Fusing) -> Fusion | None:
     for gated, up in either_way(mul):
-        silu, split = gated.producer(), producer(up, "Split")
+        silu, split = gated.producer(), made_by(up, "Split")
         if silu and split and _is_silu(silu) and list(split.outputs) == [silu.inputs[0], up]:
             return _fusion(split, silu, mul, fusing)
     return None

@@ -14,6 +14,7 @@ from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
 from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Step, View, steps_for
 from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
+from workbench.passes.record import SKIPPED
 
 _COPIES_TWICE = (
     "Slices and a Concat copy each element twice, and on CUDA that is often slower than the Gather was. "
@@ -55,7 +56,7 @@ class GatherRewrite(Pass):
             if not walk.is_op(node, *GATHERS) or not walk.is_used(node.outputs[0]):
                 continue
             if edit.skips(node):
-                edit.decline(node, "It is listed in skip.")
+                edit.decline(node, SKIPPED)
             elif reads_a_size(node):
                 size_readers += 1
             elif isinstance(found := _match(node, edit.facts, edit.opset), str):

@@ -10,6 +10,7 @@ from workbench.graph import nbits, walk
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import option
+from workbench.passes.record import SKIPPED
 from workbench.passes.zero_point.matmul import Converter
 from workbench.passes.zero_point.qdq import convert_pairs, is_dequantize
 from workbench.passes.zero_point.storage import Store
@@ -43,7 +44,7 @@ class ZeroPoint(Pass):
         converter = Converter(edit, store, dtype, self.lossy)
         for node in filter(nbits.is_nbits, nodes):
             if edit.skips(node):
-                edit.decline(node, "It is listed in skip.")
+                edit.decline(node, SKIPPED)
             else:
                 converter.convert(node)
         if converter.unchanged:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
+from workbench.passes.record import SKIPPED
 from workbench.passes.zero_point.layer import DT, type_name
 from workbench.passes.zero_point.storage import Store
 
@@ -113,9 +114,7 @@ def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
     while pending:
         node = pending.pop()
         if edit.skips(node):
-            return (
-                "It is listed in skip." if node is head else f"{node.name} reads it, and is listed in skip."
-            )
+            return SKIPPED if node is head else f"{node.name} reads it, and is listed in skip."
         if is_quantize(node) or is_dequantize(node):
             if (points := _zero_points(node, dtype, edit)) is None:
                 return f"The zero point of {node.name} is not a constant of type {type_name(dtype)}."

@@ -65,15 +65,7 @@ class Store:
         return self.once((stored, "bits", layer.bits), lambda: _packed(build, stored, layer, shift))
 
     def _builder(self, node: ir.Node) -> Builder:
-        edit = self._edit
-        return Builder(
-            edit.model.graph,
-            opset=edit.opset,
-            names=edit.names,
-            stem=node.name or "",
-            before=self._first,
-            constant_nodes=edit.model.ir_version < 4,  # an initializer would be one more input
-        )
+        return self._edit.builder(self._edit.model.graph, node.name or "", self._first)
 
 
 def _packed(build: Builder, points: ir.Value, layer: Layer, shift: int) -> ir.Value:
