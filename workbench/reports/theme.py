@@ -105,8 +105,10 @@ def to_data_uri(figure: Figure, transparent: bool = False) -> str:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    with staged(user_path(path)) as draft:
-        figure.savefig(draft, dpi=200)
+    target, drawn = user_path(path), io.BytesIO()  # the PDF writer hides a full disk behind another error
+    figure.savefig(drawn, format=target.suffix[1:], dpi=200)
+    with staged(target) as draft:
+        draft.write_bytes(drawn.getvalue())
 
 
 def time_axis(axes: Axes, low: float, high: float, theme: Theme) -> None:
