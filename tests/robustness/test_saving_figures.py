@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -11,7 +12,7 @@ def test_a_full_disk_gives_one_line_and_leaves_the_old_plot(name, tmp_path):
     figure = Figure((1, 1))
     save_figure(figure, path)
     old, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    figure.subplots()
+    figure.subplots().plot(np.random.default_rng(0).random(3000))  # more than a file buffers
     resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
     try:
         with pytest.raises(wb.WorkbenchError, match="Cannot write"):
