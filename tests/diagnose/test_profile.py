@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -43,6 +44,15 @@ def test_a_planted_slowdown_is_named():
         kernel = replace(found.before.kernels[0], node="norm", ms=7.5, best_ms=best_ms)
         alone = replace(found, before=replace(found.before, kernels=(kernel,)), after=None)
         assert ("Unsteady: norm has a median" in repr(alone)) == is_told
+
+
+def test_a_body_without_names_counts_for_its_call():
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17, "my": 1]>
+        g (float[8] x) => (float[8] z) { [one] y = my.F(x)  [two] z = my.F(y) }
+        <domain: "my", opset_import: ["": 17]> F (a) => (b) { t = Sin(a)  b = Neg(t) }"""
+    )
+    assert [kernel.node for kernel in profile(model).before.kernels] == ["one", "one", "two", "two"]
 
 
 def test_fused_and_inlined_nodes_are_mapped_back():

@@ -14,6 +14,7 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime as ort
 
+from workbench.graph import walk
 from workbench.measure.origins import origins
 from workbench.measure.probes import Run
 from workbench.measure.profiles import Kernel, Span
@@ -139,7 +140,7 @@ def _read(
                 Span(one.name, "", (one.start - began) / 1e3, (one.end - one.start) / 1e3, True)
             )
     saved, model = _optimized_path(target), ir.load(target.path)
-    sources = {} if saved is None else origins(model, ir.load(saved, format="protobuf"))
+    sources = {} if saved is None else origins(model, _named(ir.load(saved, format="protobuf"), calls))
     peaks = [int(call.details.get("mem_in_use_peak", 0)) for call in calls if not call.on_cpu]
     middle = sorted(range(len(timed)), key=lambda run: timed[run][1] - timed[run][0])[len(timed) // 2 :]
     return Reading(
@@ -149,6 +150,17 @@ def _read(
         device_bytes=max(peaks, default=0) or None,
         no_device_times=refusal,
     )
+
+
+def _named(optimized: ir.Model, calls: Sequence[_Call]) -> ir.Model:
+    """A function's body may have no names, and the profile makes some up. Nodes run in the saved order."""
+    known = {node.name for node in walk.nodes(optimized.graph)}
+    made_up = {call.name: call.details["op_name"] for call in calls if call.name not in known}
+    unnamed = [node for node in optimized.graph if not node.name]
+    if [node.op_type for node in unnamed] == list(made_up.values()):
+        for node, name in zip(unnamed, made_up, strict=True):
+            node.name = name
+    return optimized
 
 
 def _subtract_nested(calls: Sequence[_Call]) -> None:
