@@ -15,6 +15,7 @@ from workbench.runtime.host import Timing
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
+UNTIMED = "The second model has no latency. "  # how the note that gives the reason begins
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
 
 
@@ -90,7 +91,7 @@ def measure_latencies(
             _with_graphs(latency, baseline, replay, notes)
             for latency, replay in zip(latencies, replays, strict=True)
         ]
-    return [(None, [f"The second model has no latency. {refusal}"]) for _ in afters]
+    return [(None, [f"{UNTIMED}{refusal}"]) for _ in afters]
 
 
 def _replays(

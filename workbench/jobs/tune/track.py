@@ -9,6 +9,7 @@ from typing import cast
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph.writing import weight_bytes
+from workbench.jobs.timing import UNTIMED
 from workbench.jobs.trials import Measurer, Settings
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.entry import Entry, largest_error, worst_within
@@ -161,7 +162,7 @@ class Track:
     def _record(self, entry: Entry, runs: list[Comparison]) -> None:
         entry.timings += 1
         if failed := next((run for run in runs if not run.latency), None):
-            reasons = (note.partition("no latency. ")[2] for note in failed.notes)
+            reasons = (note.partition(UNTIMED)[2] for note in failed.notes)
             entry.runs, entry.failure = [], next(filter(None, reasons), failed.accuracy.reason)
             return
         entry.runs, entry.failure = runs, None
