@@ -61,7 +61,7 @@ class GenerationPanel(JobPanel[SideBySide]):
         return self.start(work)
 
     def depends_on(self, request: Request) -> object:
-        return request.loading, request.plan.recipe(), request.setup.provider
+        return request.loading, request.plan.active, request.setup.provider
 
     def render(self, result: SideBySide, theme: str) -> Html:
         figure = result.curve and context_figure(result.curve, theme)

@@ -38,7 +38,7 @@ class ProfilePanel(JobPanel[Profile]):
         return self.start(work)
 
     def depends_on(self, request: Request) -> object:
-        return request.loading, request.plan.recipe(), request.setup.local_arguments()
+        return request.loading, request.plan.active, request.setup.local_arguments()
 
     def show(self, result: Profile, request: Request) -> None:
         super().show(result, request)

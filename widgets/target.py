@@ -120,7 +120,7 @@ class CheckPanel(FlaggingPanel[TargetCheck]):
             return self.check()
 
     def depends_on(self, request: Request) -> object:
-        return request.loading, request.plan.recipe(), request.setup.dims
+        return request.loading, request.plan.active, request.setup.dims
 
     def render(self, result: TargetCheck, theme: str) -> Html:
         return _markup(targets.check_outline(result))

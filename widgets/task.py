@@ -61,7 +61,7 @@ class TaskPanel(JobPanel[Evaluation]):
         return self.start(work)
 
     def depends_on(self, request: Request) -> object:
-        return request.loading, request.plan.recipe(), request.setup.provider
+        return request.loading, request.plan.active, request.setup.provider
 
     def render(self, result: Evaluation, theme: str) -> Html:
         verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.task}: {result.verdict}.")
