@@ -1,3 +1,4 @@
+import contextlib
 import re
 import shutil
 from urllib.parse import urlparse
@@ -35,7 +36,13 @@ def voila(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, tmp_path):
+def once_the_page_is_gone():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def page(browser, tmp_path, once_the_page_is_gone):
     """A page that reaches nothing but localhost, and fails the test if our code tries, or logs an error."""
     context = browser.new_context(viewport={"width": 1280, "height": 1100})
     context.set_default_timeout(PATIENCE * 1000)
@@ -62,10 +69,13 @@ def page(browser, tmp_path):
 
 
 @pytest.fixture
-def in_lab(lab, page):
-    yield lab
-    for session in lab.ask("sessions"):
-        lab.ask(f"sessions/{session['id']}", "DELETE")
+def in_lab(lab, once_the_page_is_gone):
+    @once_the_page_is_gone.callback  # a page that loses its kernel logs errors
+    def end_kernels():
+        for session in lab.ask("sessions"):
+            lab.ask(f"sessions/{session['id']}", "DELETE")
+
+    return lab
 
 
 @pytest.fixture(params=["in_lab", "voila"])

@@ -132,6 +132,7 @@ def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     expect(ui.button("Run")).to_be_visible()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ui", ["in_lab"], indirect=True)
 def test_a_reload_of_the_page_keeps_the_work(ui):
     ui.enter("splits, typed", 3)
@@ -162,8 +163,10 @@ def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):
     choose(page, "Settings", "Theme", "JupyterLab Dark")
     expect(two.graph("after").locator("body")).to_have_css("background-color", "rgb(17, 17, 17)")
     choose(page, "Settings", "Theme", "JupyterLab Light")
+    expect(two.graph("after").locator("body")).not_to_have_css("background-color", "rgb(17, 17, 17)")
 
 
+@pytest.mark.slow
 def test_two_widgets_in_voila(page, tmp_path):
     cells = ("import workbench as wb", *["wb.Workbench('sample:attention')"] * 2)
     notebook = write_notebook(tmp_path / "two.ipynb", *cells)
@@ -176,6 +179,7 @@ def test_two_widgets_in_voila(page, tmp_path):
         page.goto("about:blank")  # before its server goes
 
 
+@pytest.mark.slow
 def test_the_history_survives_a_restart_of_the_kernel(page, in_lab):
     cell = "import workbench as wb\nui = wb.Workbench('sample:attention', dims={'total_sequence_length': 64})"
     run_notebook(page, in_lab, "history.ipynb", f"{cell}\nui.configure(curve=False)\nui")

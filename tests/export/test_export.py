@@ -78,13 +78,14 @@ def test_a_decoder_has_the_usual_names_and_generates_as_pytorch_does(tmp_path):
             {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
             [("logits",)],
         ),
-        (
+        pytest.param(
             "T5ForConditionalGeneration",
             {"vocab_size": 50, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2},
             [
                 ("last_hidden_state", "present.0.encoder.key", "present.0.encoder.value"),
                 ("logits", "present.0.decoder.key", "present.0.decoder.value"),
             ],
+            marks=pytest.mark.slow,
         ),
     ],
 )
