@@ -110,7 +110,7 @@ def test_editing_the_passes_and_reading_the_graph(ui):
     expect(ui.button("decoder")).to_be_visible()
 
 
-@pytest.mark.parametrize("ui", ["voila", pytest.param("in_lab", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.slow
 def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     ui.open(stack(30).save(ui.folder / "stack.onnx"))
     expect(ui.pane("before")).to_contain_text(re.compile(r"\d+ of 2,\d\d\d nodes"))
@@ -141,6 +141,7 @@ def test_a_reload_of_the_page_keeps_the_work(ui):
     expect(ui.chosen("after")).to_contain_text("splits = 3")
 
 
+@pytest.mark.slow
 def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):
     page.set_viewport_size({"width": 1280, "height": 2800})
     # As on a very busy machine, anywidget's time to start runs out.
@@ -207,6 +208,7 @@ def test_the_server_wants_its_token(form, request):
         Server(server.address, "", server.folder).ask("kernels/00000000-0000-0000-0000-000000000000")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ui", ["voila"], indirect=True)
 def test_a_decoder_says_the_same_before_and_after(ui):
     ui.button("Text").click()

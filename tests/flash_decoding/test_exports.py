@@ -11,7 +11,7 @@ from tests.helpers import op_types, run
 from workbench.graph import flash_call
 
 SIZES = [(2, 3, 6), (1, 1, 40), (3, 9, 0)]  # batch, new tokens, past tokens
-QUICK = [e for e in EXPORTS if e.exporter == "torchscript" or e.architecture in ("gemma2", "opt", "vit")]
+QUICK = [e for e in EXPORTS if e.exporter == "torchscript" or e.architecture == "gemma2"]
 
 
 @pytest.fixture(

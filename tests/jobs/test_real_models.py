@@ -18,12 +18,9 @@ def test_minilm_from_the_hub(tmp_path, capsys):
 
 
 @pytest.mark.exports
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "layers"),
-    [
-        ("distilbert/distilgpt2", 6),
-        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", 30, marks=pytest.mark.slow),
-    ],
+    ("name", "layers"), [("distilbert/distilgpt2", 6), ("HuggingFaceTB/SmolLM2-135M-Instruct", 30)]
 )
 def test_a_decoder_says_the_same_after_flash_decoding_and_after_the_preset(tmp_path, name, layers):
     from transformers import AutoTokenizer
