@@ -326,6 +326,8 @@ def test_attention_in_a_local_function_counts_once_a_call():
         (lambda: layer("x = Relu(s)"), "come through Relu"),
         (lambda: layer("a = Add(s, one)  x = Tanh(a)"), "not a scale, a soft cap"),
         (lambda: layer("x = Clip(s, zero, two)"), "not a scale, a soft cap"),
+        (lambda: layer("a = Add(s, m)  b = Max(a, lowest)  x = Neg(b)", "float[N] m"), "not a scale"),
+        (lambda: layer("a = Add(s, m)  b = Max(a, lowest)  x = Sub(one, b)", "float[N] m"), "not a scale"),
         (lambda: layer("x = Mul(s, w)", "float[N] w"), "key by key"),
         (lambda: layer("m = ReduceMax(s, axis2)  x = Sub(s, m)"), "not taken over the keys"),
         (

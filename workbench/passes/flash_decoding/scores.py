@@ -89,7 +89,7 @@ class Scores:
             raise self._unlike_attention(node)
         if node.op_type in ("Add", "Sum", "Sub"):
             if node.op_type == "Sub" and position == 1:
-                self._scale(-1.0)
+                self._scale(node, -1.0)
             for other in others:
                 layout = self._meet(other)
                 if operators.uniform(other, self.facts) != 0:
@@ -99,7 +99,7 @@ class Scores:
         elif node.op_type == "Mul" or (node.op_type, position) == ("Div", 0):
             self._multiply(node, others[0])
         elif node.op_type == "Neg":
-            self._scale(-1.0)
+            self._scale(node, -1.0)
         elif (
             node.op_type == "Tanh"
             and not self.softcap
@@ -181,7 +181,9 @@ class Scores:
         self.layout = tuple(layout)
         return tuple(map(matched, layout[start:], shape))
 
-    def _scale(self, factor: float) -> None:
+    def _scale(self, node: ir.Node, factor: float) -> None:
+        if factor != 1 and any(term.kind == "floor" for term in self.terms):
+            raise self._unlike_attention(node)  # a floor's number is also its threshold, which must not move
         self.scale *= factor
         self.softcap *= abs(factor)
         self.terms = [
@@ -190,10 +192,8 @@ class Scores:
 
     def _multiply(self, node: ir.Node, other: ir.Value) -> None:
         layout, number = self._meet(other), operators.uniform(other, self.facts)
-        if any(term.kind == "floor" for term in self.terms) and number != 1:
-            raise self._unlike_attention(node)
         if number and math.isfinite(number):
-            self._scale(number if node.op_type == "Mul" else 1 / number)
+            self._scale(node, number if node.op_type == "Mul" else 1 / number)
         elif node.op_type == "Mul" and not self.terms and masks.holds_zeros_and_ones(other, self.facts):
             self.terms.append(Term("keep", other, layout, 0.0))
         elif not self.softcap and all(term.kind in ("times", "over") for term in self.terms):
@@ -206,8 +206,8 @@ class Scores:
         floor = operators.uniform(others[0], self.facts) if len(others) == 1 else None
         if node.op_type == "Clip" and walk.optional_input(node, 1) is None:
             floor = None if others or "max" in node.attributes else node.attributes.get_float("min")
-        masks = [(term.kind, term.number) for term in self.terms]
-        if floor is None or floor > LOWEST_HALF or masks not in ([], [("add", 1.0)]):
+        earlier = [(term.kind, term.number) for term in self.terms]
+        if floor is None or floor > LOWEST_HALF or earlier not in ([], [("add", 1.0)]):
             raise self._unlike_attention(node)
         for other in others:
             self._meet(other)
