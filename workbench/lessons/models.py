@@ -29,9 +29,9 @@ def operators(model: Model) -> HTML:
         if node.op_type == "Slice":
             given = [f"{role} {text}" for role, text in zip(_SLICE_OPERANDS, given, strict=False)]
         given += [f"{name} {attribute.value}" for name, attribute in node.attributes.items()]
-        rows.append(
-            [node.op_type, ", ".join(given), " × ".join(map(str, facts.shape(node.outputs[0]) or "?"))]
-        )
+        shape = facts.shape(node.outputs[0])
+        gives = "?" if shape is None else " × ".join(map(str, shape)) or "a scalar"
+        rows.append([node.op_type, ", ".join(given), gives])
     return table(["operator", "with", "gives"], rows)
 
 
