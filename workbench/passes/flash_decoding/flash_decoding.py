@@ -96,7 +96,8 @@ class FlashDecoding(Pass):
         if len(call.outputs) > 1:
             parts.append("with its log-sum-exp")
         count = "as the kernel sees fit" if self.splits == "auto" else f"into {self.splits}"
-        return f"{', '.join(parts)}; keys {'in one part' if self.splits == 1 else f'split {count}'}"
+        is_whole = self.splits == 1 or (self.splits == "auto" and self.inline)  # no kernel is left to choose
+        return f"{', '.join(parts)}; keys {'in one part' if is_whole else f'split {count}'}"
 
 
 def _inline_helpers(model: ir.Model) -> None:
