@@ -3,7 +3,6 @@ import importlib.util
 import re
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,6 +15,8 @@ OUTSIDE = ("sample_models", "widgets", "notebooks")
 LAYERS = [
     "errors files progress sample_models notebooks",
     "graph",
+    "ops",
+    "interface",
     "passes",
     "recipes",
     "model registration",
@@ -44,9 +45,8 @@ def source_files():
             yield path, parts[1:] if folder == "workbench" else parts
 
 
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert set(listed) == {".".join(("workbench", *parts[:-1])) for _, parts in source_files()}
+def test_every_folder_of_source_is_a_package_that_the_wheel_finds():
+    assert {path.parent for path, _ in source_files() if not (path.parent / "__init__.py").exists()} == set()
 
 
 def imports(source, parts):
