@@ -17,7 +17,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 import workbench as wb
-from workbench.graph import kv_cache, writing
+from workbench.graph import writing
 from workbench.kernels.images import kernel_variants
 from workbench.model import Origin
 from workbench.reports.tables import Table
@@ -50,7 +50,7 @@ def variants(folder, capacity):
 
 def step_inputs(model, length, shares_buffer):
     """A step that makes the cache `length` long. The builder's model gets a buffer of just that length."""
-    cache = kv_cache.find(model.ir)
+    cache = model.interface.cache
     capacity = cache.static_length or length
     heads, held = next(iter(cache.presents)).shape[1], capacity if shares_buffer else length - 1
     feed = {
@@ -71,7 +71,7 @@ def timed(binding, options=None):
 
 def measure(name, model, lengths, scratch, provider):
     """For each length: plain, with a CUDA graph (None where refused), and the logits."""
-    cache = kv_cache.find(model.ir)
+    cache = model.interface.cache
     shares_buffer = bool(cache.static_length) or name == "GenAI builder"
     library = kernel_library(kernel_variants(model.ir), ()) if provider == "cuda" else None
     path = model.save(scratch / "model.onnx", external_data=True)
@@ -119,7 +119,7 @@ def floor_bytes(model, length):
         for node in model.ir.graph
         if node.op_type == "Gather" and node.inputs[0].const_value
     )
-    cache = sum(past.shape[1] * length * 64 * 2 for past in kv_cache.find(model.ir).presents)
+    cache = sum(past.shape[1] * length * 64 * 2 for past in model.interface.cache.presents)
     return writing.weight_bytes(model.ir) - table + cache
 
 

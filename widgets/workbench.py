@@ -8,7 +8,6 @@ from typing import Any
 import ipywidgets
 
 from workbench.files import PathLike
-from workbench.graph import kv_cache
 from workbench.graph.writing import weight_bytes
 from workbench.jobs.history import History
 from workbench.measure.results import Comparison
@@ -226,7 +225,7 @@ class Workbench(Panel):
                 self._drawers.show(self.picker)
             return
         self._name.description = source.name
-        set_shown(self._text_tab, is_decoder := kv_cache.is_decoder(source.ir))
+        set_shown(self._text_tab, is_decoder := source.interface.is_decoder)
         if not is_decoder and self._tabs.shown is self.generation:
             self._tabs.show(self.changes)
         if state.loading or (state.rewriting and state.tuned):

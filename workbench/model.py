@@ -13,9 +13,12 @@ import onnx_ir as ir
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, output_path, user_path
 from workbench.graph import walk, writing
+from workbench.graph.editing import clone
 from workbench.graph.mapping import MappedFile
 from workbench.graph.reading import read_file, read_proto
 from workbench.graph.swapping import data_file
+from workbench.interface import ModelInterface
+from workbench.interface.corrections import Corrections
 from workbench.passes.base import Pass
 from workbench.passes.driver import apply_pass
 from workbench.passes.record import Step
@@ -66,6 +69,29 @@ class Model:
     def recipe(self) -> Recipe:
         """The passes applied since loading."""
         return Recipe(step.applied for step in self.steps)
+
+    @functools.cached_property
+    def interface(self) -> ModelInterface:
+        """What the inputs, outputs and open dimensions are for. `with_roles` corrects a wrong guess."""
+        return ModelInterface(self.ir)
+
+    def with_roles(self, roles: Mapping[str, str]) -> "Model":
+        """A snapshot in which these inputs, outputs or dimensions have these roles.
+
+        A key may be a pattern, such as "past*". The role "auto" takes a correction back.
+        """
+        return self._with_corrections(self.interface.corrected(roles))
+
+    def with_roles_of(self, other: "Model") -> "Model":
+        """A snapshot with the roles that were given to `other`, in place of its own."""
+        return self._with_corrections(other.interface.corrections)
+
+    def _with_corrections(self, corrections: Corrections) -> "Model":
+        if corrections == self.interface.corrections:
+            return self
+        parent = self.parent and self.parent._with_corrections(corrections)
+        corrections.write(twin := clone(self.ir))
+        return Model(twin, self.origin, parent, self.steps[-1] if self.steps else None)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -5,7 +5,6 @@ import pytest
 
 import workbench as wb
 from tests.helpers import parse, run
-from workbench.graph import kv_cache
 
 
 def signature(inputs):
@@ -105,4 +104,4 @@ def test_what_keeps_a_token_in_a_float_mask(body, keeps):
 def test_other_outputs_with_a_layers_number_are_no_cache():
     model = parse("""g (float[1, 1, past, 4] past_0) => (float[] present_0, float[] hidden_states_0) {
         present_0 = Relu(past_0)  hidden_states_0 = Neg(past_0) }""")
-    assert kv_cache.find(model.ir).names == {"past_0": "present_0"}
+    assert model.interface.cache.names == {"past_0": "present_0"}

@@ -6,7 +6,6 @@ import pytest
 
 import workbench as wb
 from tests.helpers import op_types
-from workbench.graph import kv_cache
 from workbench.kernels.images import kernel_variants
 from workbench.runtime.binding import Binding
 from workbench.runtime.sessions import Target, kernel_library
@@ -56,7 +55,7 @@ def texts(seed, prompt_length):
 def cache_of(model, length):
     return {
         past.name: np.zeros((2, past.shape[1], length, past.shape[3]), past.dtype.numpy())
-        for past in kv_cache.find(model.ir).presents
+        for past in model.interface.cache.presents
     }
 
 
@@ -68,7 +67,7 @@ def in_one_run(model, provider, whole_texts):
 def step_by_step(model, path, whole_texts):
     """Every text goes through the same buffers and, after its prompt, the same graph."""
     library = kernel_library(kernel_variants(model.ir), ())
-    in_place = tuple(kv_cache.find(model.ir).names.items())
+    in_place = tuple(model.interface.cache.names.items())
     target = Target(model.save(path), "cuda", library=library, in_place=in_place)
     session = target.with_graph().open()
     steps = Binding(session, target, cache_of(model, CAPACITY))

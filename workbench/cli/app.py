@@ -15,6 +15,7 @@ from workbench.cli import (
     passes,
     profile,
     report,
+    roles,
     suite,
     sweep,
     targets,
@@ -49,3 +50,6 @@ app.command()(passes.passes)
 app.command()(export.export)
 app.command()(kernels.kernels)
 app.command()(doctor.doctor)
+
+for command in app.registered_commands:
+    command.callback = command.callback and roles.with_role_option(command.callback)

@@ -74,6 +74,10 @@ def options(texts: list[str] | None) -> dict[str, str]:
     return _pairs("--provider-option", texts)
 
 
+def roles(texts: list[str] | None) -> dict[str, str]:
+    return _pairs("--role", texts)
+
+
 def sizes(flag: str, texts: list[str] | None) -> dict[str, int]:
     return {name: _size(flag, name, size) for name, size in _pairs(flag, texts).items()}
 

@@ -16,12 +16,13 @@ def inspect(model: arguments.ModelArgument, as_json: arguments.Json = False) -> 
     opsets = ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())
     size = sentences.extent(summary)
     terminal.say((found.name, "bold"), f"  {size}; IR version {summary.ir_version}; opsets {opsets}")
-    terminal.print_table(tables.ports_table("input", summary.inputs))
-    terminal.print_table(tables.ports_table("output", summary.outputs))
+    terminal.print_table(tables.ports_table("input", summary.inputs, found.roles))
+    terminal.print_table(tables.ports_table("output", summary.outputs, found.roles))
+    if found.dims:
+        terminal.print_table(tables.dimensions_table(found.dims, found.roles))
     terminal.say(
         ("Operators: ", "bold"), ", ".join(f"{op} {count}" for op, count in summary.operators.items())
     )
-    terminal.say(("Measured by default at: ", "bold"), sentences.dims(found.dims))
     terminal.say()
     terminal.say("What each pass would do, by itself:")
     terminal.print_steps(found.findings, most=3)

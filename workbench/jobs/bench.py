@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from workbench import kernels
 from workbench.errors import RunError
-from workbench.graph import kv_cache, walk
+from workbench.graph import walk
 from workbench.graph.scratch import ScratchModels
 from workbench.jobs.mishaps import WatchedWorker
 from workbench.kernels.images import kernel_variants
@@ -122,7 +122,7 @@ class Bench:
         return self._feeds[key]
 
     def stage(self, model: Model, progress: Progress) -> Staged:
-        cache = kv_cache.find(model.ir)
+        cache = model.interface.cache
         in_place = tuple(cache.names.items()) if cache.static_length else ()
         stock = Target(self.file(model.ir), self.provider, self._options, in_place=in_place)
         library = None

@@ -7,7 +7,6 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import walk
-from workbench.graph.signature import required_inputs
 from workbench.measure.inputs import InputMaker
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model, ModelSource, load
@@ -136,7 +135,7 @@ def _all_sizes(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
     """A size for each open dimension of the inputs, also for those that follow from others."""
     maker = InputMaker(model)
     sizes = maker.sizes(maker.dimensions.check(dims)).by_label
-    labels = {axis for item in required_inputs(model.ir) for axis in item.axes or ()}
+    labels = {axis for item in model.interface.inputs for axis in item.axes or ()}
     return {label: size for label, size in sizes.items() if label in labels}
 
 

@@ -4,10 +4,9 @@ import numpy as np
 import onnx
 
 from workbench.errors import RunError, WorkbenchError
-from workbench.graph import kv_cache
+from workbench.interface import Kind
 from workbench.jobs.bench import Bench
 from workbench.jobs.timing import measure_latency
-from workbench.measure.axes import Kind
 from workbench.measure.contexts import ContextCurve, ContextPoint, cache_read, weights_read
 from workbench.measure.inputs import Draw, InputMaker, InputSet
 from workbench.model import Model, load
@@ -26,7 +25,7 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
     if not dimensions.has_cache:
         raise WorkbenchError("Step times by context length need a decoder with a KV cache.")
     with Bench(provider, None, progress) as bench:
-        limits = (dimensions.position_table.safe, dimensions.capacity, kv_cache.find(after.ir).static_length)
+        limits = (dimensions.position_table.safe, dimensions.capacity, after.interface.cache.static_length)
         longest = min(filter(None, (*limits, LONGEST_ON_CPU if bench.provider == "cpu" else LENGTHS[-1])))
         lengths = [*(length for length in LENGTHS if length < longest), longest]
         rate, points = memory_rate(bench, progress.part(0, 0.1, "Memory: ")), []

@@ -7,7 +7,6 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text
-from workbench.graph.signature import required_inputs
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model, ModelSource, load
 from workbench.targets import atc_command, atc_log, atc_names
@@ -94,7 +93,7 @@ def explain_log(
         lines,
         atc_log.read_setting(content),
         {failure.name: failure.operator for failure in failures if failure.operator},
-        [item.name for item in required_inputs(loaded.ir)] if loaded else (),
+        [item.name for item in loaded.interface.inputs] if loaded else (),
         _shape_option(loaded, lines),
     )
     return LogExplanation(

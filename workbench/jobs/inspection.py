@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.graph.summary import Summary, summarize
+from workbench.interface import Entry
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import ModelSource, load
@@ -20,6 +21,7 @@ class Inspection:
     dims: dict[str, int]  # the open dimensions, with the sizes that a measurement would give them
     findings: list[Step]  # each pass by itself, with its default options
     refusals: dict[str, str]  # by pass
+    roles: tuple[Entry, ...] = ()
 
     @property
     def suggested_recipe(self) -> str | None:
@@ -36,6 +38,7 @@ class Inspection:
             **asdict(self.summary),
             "nodes": self.summary.nodes,
             "dims": self.dims,
+            "roles": [{"name": entry.name, "part": entry.part, "role": entry.role} for entry in self.roles],
             "passes": [step.to_dict() for step in self.findings],
             "suggested_recipe": self.suggested_recipe,
             "refusals": self.refusals,
@@ -49,7 +52,9 @@ class Inspection:
     def _repr_html_(self) -> str:
         from workbench.reports.html import overview_html
 
-        return overview_html(self.name, self.summary, self.findings, "What each pass would do, by itself:")
+        return overview_html(
+            self.name, self.summary, self.findings, self.roles, "What each pass would do, by itself:"
+        )
 
 
 def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:
@@ -62,4 +67,11 @@ def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspecti
             findings.append(loaded.apply(cls.from_settings({})).steps[-1])
         except WorkbenchError as error:
             refusals[cls.name] = str(error)
-    return Inspection(loaded.name, summarize(loaded.ir), open_dimensions(loaded), findings, refusals)
+    return Inspection(
+        loaded.name,
+        summarize(loaded.ir),
+        open_dimensions(loaded),
+        findings,
+        refusals,
+        loaded.interface.entries,
+    )

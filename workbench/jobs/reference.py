@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workbench.errors import LoadError, RunError
-from workbench.graph import kv_cache, nbits, walk
+from workbench.graph import nbits, walk
 from workbench.jobs.bench import Bench, Staged
 from workbench.measure import runs, stand_ins
 from workbench.measure.accuracy import Difference
@@ -61,7 +61,7 @@ class Reference:
     def errors(self, target: Target, model: Model, case: Case, progress: Progress) -> dict[str, Difference]:
         """By output. `target` runs `model`."""
         exact, feed = self._bench.exact(target), self._bench.feed(case.inputs, model)
-        caches = (kv_cache.find(one.ir) for one in (self.original.model, model))
+        caches = (one.interface.cache for one in (self.original.model, model))
         used = {
             name: case.inputs.total
             for cache in caches
@@ -82,7 +82,7 @@ class Reference:
         Random keys and values are nothing that a trained model has met. On them a small change to its
         weights moves its logits ten times as far as in use.
         """
-        cache, maker = kv_cache.find(self.source.ir), InputMaker(self.source)
+        cache, maker = self.source.interface.cache, InputMaker(self.source)
         prompts = [case for case in self.cases if cache.presents and case.inputs.has_empty(cache)]
         if not prompts:
             return self

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from workbench.graph import kv_cache, walk, writing
+from workbench.graph import walk, writing
+from workbench.interface import ModelInterface
 from workbench.measure.latency import Latency
 from workbench.runtime.environment import Environment
 
@@ -38,5 +39,5 @@ def weights_read(model: ir.Model) -> int:
 
 def cache_read(model: ir.Model, shapes: dict[str, tuple[int, ...]]) -> int:
     """The bytes of the used part of the cache, whose pasts have these shapes."""
-    pasts = kv_cache.find(model).presents
+    pasts = ModelInterface(model).cache.presents
     return int(sum(math.prod(shapes[past.name or ""]) * past.dtype.itemsize for past in pasts if past.dtype))

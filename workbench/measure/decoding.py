@@ -11,12 +11,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench.errors import WorkbenchError
-from workbench.graph import kv_cache
-from workbench.graph.facts import Facts
-from workbench.graph.signature import Role
+from workbench.interface import Kind, ModelInterface, Role
 from workbench.measure import memory
-from workbench.measure.axes import Kind
-from workbench.measure.dimensions import Dimensions
 from workbench.measure.inputs import constant_for
 from workbench.progress import Progress
 from workbench.runtime import host
@@ -27,6 +23,7 @@ Ids = npt.NDArray[np.int64]
 _READS_AHEAD = 0.05  # of the range of the logits; quantised activations alone move them by less
 _STEP_ROLES = (
     Role.TOKENS,
+    Role.TOKEN_TYPES,
     Role.POSITIONS,
     Role.MASK,
     Role.USE_CACHE,
@@ -57,7 +54,8 @@ class Plan:
 
 
 def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: str = "generate") -> Plan:
-    dimensions = Dimensions(model, Facts(model))
+    interface = ModelInterface(model)
+    dimensions = interface.dimensions
     for item in dimensions.inputs:
         if item.role not in (*_STEP_ROLES, Role.CACHE) or item.is_encoder_side:
             raise WorkbenchError(
@@ -72,7 +70,7 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
             f"{prompt_length} + {new_tokens} tokens exceed the static cache's max_length of {capacity}."
         )
     wishes = {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}
-    shapes, present_of = dimensions.solve({}, wishes).shapes, kv_cache.find(model).names
+    shapes, present_of = dimensions.solve({}, wishes).shapes, interface.cache.names
     caches = [item for item in dimensions.inputs if item.role is Role.CACHE]
     memory.check_inputs(
         (([size or capacity or 0 for size in shapes[i.name]], i.dtype.numpy().itemsize) for i in caches),
@@ -87,12 +85,15 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
             empty_cache[item.name] = np.zeros([size or capacity or 0 for size in shape], item.dtype.numpy())
         else:
             raise WorkbenchError(f"{job} finds no output that extends the cache input {item.name!r}.")
-    outputs = [value.name or "" for value in model.graph.outputs]
-    logits = next((name for name in outputs if "logits" in name), outputs[0])
     tokens = next(item for item in dimensions.inputs if item.role is Role.TOKENS)
     step = tokens.axes[-1] if tokens.axes else None
     return Plan(
-        tuple(slots), empty_cache, present_of, logits, capacity, step if isinstance(step, int) else None
+        tuple(slots),
+        empty_cache,
+        present_of,
+        interface.logits,
+        capacity,
+        step if isinstance(step, int) else None,
     )
 
 
@@ -181,8 +182,8 @@ def _logits(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDA
 
 
 def _fill(slot: Slot, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
-    if slot.role is Role.TOKENS:
-        values = ids[:, past:] * ("type" not in slot.name)
+    if slot.role in (Role.TOKENS, Role.TOKEN_TYPES):
+        values = ids[:, past:] * (slot.role is Role.TOKENS)
     elif slot.role is Role.MASK:
         values = np.pad(mask, [(0, 0), (0, capacity - mask.shape[1])]) if capacity else mask
     elif slot.role is Role.POSITIONS and len(slot.shape) == 2:

@@ -11,12 +11,11 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
-from workbench.graph import kv_cache, tables
+from workbench.graph import tables
 from workbench.graph.facts import Facts
-from workbench.graph.signature import Input, Role
+from workbench.interface import LENGTH_AXIS, Cache, Input, Kind, Role
+from workbench.interface.dimensions import Sizes
 from workbench.measure import memory, user_inputs
-from workbench.measure.axes import Kind
-from workbench.measure.dimensions import Dimensions, Sizes
 from workbench.measure.user_inputs import UserInputs, cast
 from workbench.model import Model, ModelSource, load
 
@@ -34,17 +33,17 @@ class InputSet:
     arrays: dict[str, Any]
     total: int  # past plus new tokens
 
-    def has_empty(self, cache: kv_cache.Cache) -> bool:
+    def has_empty(self, cache: Cache) -> bool:
         return not any(self.arrays[name].size for name in cache.names)
 
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
         inputs = [(value.name or "", value) for value in model.ir.graph.inputs]
         arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
-        cache = kv_cache.find(model.ir)
+        cache = model.interface.cache
         if capacity := cache.static_length:
             axes = {
-                name: 1 if value is cache.mask else kv_cache.LENGTH_AXIS
+                name: 1 if value is cache.mask else LENGTH_AXIS
                 for name, value in inputs
                 if value is cache.mask or value in cache.presents
             }
@@ -84,7 +83,7 @@ class Draw:
 class InputMaker:
     def __init__(self, model: Model) -> None:
         self._model, self._facts = model, Facts(model.ir)
-        self.dimensions = Dimensions(model.ir, self._facts)
+        self.dimensions = model.interface.dimensions
 
     def sizes(self, given: Mapping[str, int]) -> Sizes:
         return self.dimensions.solve(given, self.dimensions.kinds_of(self._model.origin.dims))
@@ -93,9 +92,8 @@ class InputMaker:
         self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None, cautious: bool = False
     ) -> list[InputSet]:
         """The set to time and judge with and, unless the user gave inputs, others to judge with."""
-        dimensions, pinned = self.dimensions, self._pinned_by(after)
-        capacities = (dimensions.capacity, kv_cache.find(after.ir).static_length)
-        dimensions.capacity = min(filter(None, capacities), default=None)
+        self.dimensions = dimensions = self.dimensions.within(after.interface.cache.static_length)
+        pinned = self._pinned_by(after)
         chosen = _agreeing(dimensions.check(dims), pinned, "the second model")
         if inputs is not None:
             arrays = user_inputs.read(inputs, self._model.ir)
@@ -173,7 +171,7 @@ class InputMaker:
         if not item.dtype.is_integer():
             floats = (
                 random.uniform(0.1, 0.9, shape)
-                if draw.positive
+                if draw.positive or item.role is Role.CACHE_SCALE
                 else random.standard_normal(shape, np.float32)
             )
             return np.asarray(floats).astype(dtype, copy=False)
@@ -183,7 +181,7 @@ class InputMaker:
         elif item.dtype.bitwidth <= 8:  # pixels, or quantised values
             low, high = int(limits.min), int(limits.max) + 1
         else:  # small and positive suits a count, a size and a divisor alike
-            low, high = 1, 2 if "type" in item.name else 8
+            low, high = 1, 2 if item.role is Role.TOKEN_TYPES else 8
         values = np.asarray(random.integers(low, high, shape)).astype(dtype)
         if values.size and not values.any():
             values.flat[0] = high - 1
@@ -192,7 +190,7 @@ class InputMaker:
     def _pinned_by(self, after: Model) -> dict[str, int]:
         """The sizes that the second model has fixed, as `fix-dims` does."""
         known = {value.name for value in self._model.ir.graph.inputs}
-        inputs = kv_cache.inputs_as_growing(after.ir)
+        inputs = after.interface.growing_inputs
         if extra := [item.name for item in inputs if item.name not in known]:
             raise WorkbenchError(
                 f"The models cannot be compared: only the second has the input {extra[0]!r}."

@@ -14,8 +14,8 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, user_path
-from workbench.graph import signature
-from workbench.graph.signature import Input
+from workbench.interface import Input
+from workbench.interface.roles import describe
 
 UserInputs = Mapping[str, Any] | PathLike
 
@@ -29,7 +29,7 @@ def read(inputs: UserInputs, model: ir.Model) -> dict[str, Any]:
     values = {value.name or "": value for value in model.graph.inputs}
     for name in given.keys() - values.keys():
         raise unknown("input", name, values)
-    return {name: _conformed(signature.describe(values[name]), array) for name, array in given.items()}
+    return {name: _conformed(describe(values[name]), array) for name, array in given.items()}
 
 
 def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, walk
-from workbench.graph.signature import axis_label
+from workbench.interface.roles import axis_label
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import OptionValue

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from workbench.graph.summary import Summary, summarize
+from workbench.interface import Entry
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
@@ -19,11 +20,13 @@ def model_html(model: Model) -> str:
     return overview_html(model.name, summarize(model.ir), model.steps)
 
 
-def overview_html(name: str, summary: Summary, steps: Iterable[Step], heading: str = "") -> str:
+def overview_html(
+    name: str, summary: Summary, steps: Iterable[Step], roles: Sequence[Entry] = (), heading: str = ""
+) -> str:
     return block(
         f"<b>{escape(name)}</b>: {sentences.extent(summary)}",
-        table_html(tables.ports_table("input", summary.inputs)),
-        table_html(tables.ports_table("output", summary.outputs)),
+        table_html(tables.ports_table("input", summary.inputs, roles)),
+        table_html(tables.ports_table("output", summary.outputs, roles)),
         escape(heading),
         steps_html(steps),
     )

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.graph.summary import Port
+from workbench.interface import Entry
 from workbench.measure.accuracy import Accuracy, OutputError
 from workbench.passes.record import Decline, Rewrite
 from workbench.reports import sentences
@@ -76,7 +77,14 @@ def items_table(title: str, items: Iterable[Rewrite | Decline], most: int) -> Ta
     return Table([title, ""], rows)
 
 
-def ports_table(side: str, ports: Sequence[Port], most: int = 8) -> Table:
+def ports_table(side: str, ports: Sequence[Port], roles: Iterable[Entry] = (), most: int = 8) -> Table:
+    role_of = {entry.name: entry.role for entry in roles if entry.part == side}
     shown = ports if len(ports) <= most + 1 else ports[:most]
-    more = [[f"and {len(ports) - len(shown)} more", ""]] if len(shown) < len(ports) else []
-    return Table([side, "type"], [*([port.name, port.type_text] for port in shown), *more])
+    more = [[f"and {len(ports) - len(shown)} more", "", ""]] if len(shown) < len(ports) else []
+    rows = [[port.name, port.type_text, role_of.get(port.name, "")] for port in shown]
+    return Table([side, "type", "role" * bool(role_of)], [*rows, *more])
+
+
+def dimensions_table(sizes: Mapping[str, int], roles: Iterable[Entry]) -> Table:
+    rows = [[e.name, str(sizes.get(e.name, "")), e.role] for e in roles if e.part == "dimension"]
+    return Table(["dimension", "measured at", "role"], rows)

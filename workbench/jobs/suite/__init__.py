@@ -9,10 +9,10 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, check_amount
 from workbench.files import PathLike
+from workbench.interface import Kind
 from workbench.jobs.suite.file import Test, read_suite
 from workbench.jobs.suite.judging import against_baseline, measured_row
 from workbench.jobs.trials import Measurer, Settings, Trial
-from workbench.measure.axes import Kind
 from workbench.measure.inputs import InputMaker
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.errors import RunError, WorkbenchError, unknown
-from workbench.graph.signature import Input, Role
+from workbench.interface import Input, Kind, Role
 from workbench.jobs.bench import Bench
 from workbench.jobs.tasks.data import Array, Arrays
 from workbench.measure import user_inputs
-from workbench.measure.axes import Kind
 from workbench.measure.inputs import Draw, InputMaker, InputSet
 from workbench.model import Model
 from workbench.progress import Progress
@@ -29,8 +28,8 @@ class Ports:
         self.model, self._maker = model, InputMaker(model)
         self.dimensions = self._maker.dimensions
         self.outputs = {value.name or "": value for value in model.ir.graph.outputs}
-        self.types = self._input(lambda item: item.dtype.is_integer() and _holds_types(item))
-        self.tokens = self._input(lambda item: item.role is Role.TOKENS and not _holds_types(item))
+        self.types = self._input(lambda item: item.role is Role.TOKEN_TYPES)
+        self.tokens = self._input(lambda item: item.role is Role.TOKENS)
         self.mask = self._input(lambda item: item.role is Role.MASK and len(item.axes or ()) == 2)
 
     @property
@@ -77,7 +76,7 @@ class Ports:
         ids = arrays.get(self.tokens.name) if self.tokens else None
         has_past = any(item.role is Role.CACHE and item.name in arrays for item in self.dimensions.inputs)
         for item in missing:
-            if ids is None or has_past or (item.role in _NOT_GUESSED and item is not self.types):
+            if ids is None or has_past or item.role in _NOT_GUESSED:
                 raise WorkbenchError(f"The data has nothing for the input {item.name!r}.")
         assert ids is not None
         if self.types:
@@ -149,10 +148,6 @@ def _checked(name: str, values: Array) -> Array:
     if not (values < np.inf).all():  # -inf is how a class is ruled out
         raise RunError(f"Its output {name!r} holds NaN or Inf.")
     return values
-
-
-def _holds_types(item: Input) -> bool:
-    return bool(re.search("type|segment", item.name.lower()))
 
 
 def _fixed(item: Input, axis: int) -> int | None:

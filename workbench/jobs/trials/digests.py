@@ -13,7 +13,7 @@ import numpy as np
 from workbench.graph import streaming, walk, writing
 from workbench.model import Model
 
-_DECISIVE_CODE = ("graph", "passes", "kernels", "runtime", "measure", "jobs")
+_DECISIVE_CODE = ("graph", "ops", "interface", "passes", "kernels", "runtime", "measure", "jobs")
 _of_models: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 
 

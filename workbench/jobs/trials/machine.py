@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.errors import Cancelled, WorkbenchError
-from workbench.graph import kv_cache
 from workbench.graph.summary import interface_changes
 from workbench.graph.writing import weight_bytes
 from workbench.jobs.bench import Bench
@@ -163,9 +162,9 @@ class Machine:
     def _prepare(self, order: Order, after: Model, is_first: bool, progress: Progress) -> _Prepared:
         """Candidates share a reference where they take inputs of the same sizes."""
         before, arrays = order.before, order.inputs.arrays if order.inputs else None
-        sizes = frozenset((item.name, item.axes) for item in kv_cache.inputs_as_growing(after.ir))
+        sizes = frozenset((item.name, item.axes) for item in after.interface.growing_inputs)
         given = frozenset(order.dims.items()), order.inputs and order.inputs.digest
-        key = before, given, sizes, kv_cache.find(after.ir).static_length
+        key = before, given, sizes, after.interface.cache.static_length
         if key in self._prepared:
             return self._prepared[key]
         if is_first:

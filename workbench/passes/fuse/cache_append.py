@@ -12,8 +12,8 @@ from workbench.graph import append_call, flash_call, walk
 from workbench.graph.builder import Builder
 from workbench.graph.editing import Names
 from workbench.graph.facts import Facts, Shape
-from workbench.graph.kv_cache import LENGTH_AXIS
 from workbench.graph.walk import made_by
+from workbench.interface import LENGTH_AXIS
 from workbench.passes.fuse.fusing import CONTRIB, Fusing
 from workbench.passes.record import SKIPPED
 

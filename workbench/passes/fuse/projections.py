@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import kv_cache, nbits, walk
+from workbench.graph import nbits, walk
+from workbench.interface import ModelInterface
 from workbench.passes.fuse.fusing import Array, Fusing, only_reader
 from workbench.passes.operands import is_stored
 
@@ -33,7 +34,7 @@ class _Layer:
 
 
 def merge_siblings(fusing: Fusing) -> None:
-    if not kv_cache.is_decoder(fusing.edit.model):
+    if not ModelInterface(fusing.edit.model).is_decoder:
         return
     groups: dict[object, list[_Layer]] = {}
     for node in walk.nodes(fusing.edit.model.graph):

@@ -1,7 +1,7 @@
 """The static contract around an unchanged decoder: right for any, but no faster."""
 
 from workbench.graph.builder import END
-from workbench.graph.kv_cache import LENGTH_AXIS, Cache
+from workbench.interface import LENGTH_AXIS, Cache
 from workbench.passes.edit import Edit
 from workbench.passes.static_cache.lengths import Lengths
 

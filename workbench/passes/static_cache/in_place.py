@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim
-from workbench.graph.kv_cache import LENGTH_AXIS
+from workbench.interface import LENGTH_AXIS
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import bind_calls
 from workbench.passes.static_cache.lengths import INT64, Lengths

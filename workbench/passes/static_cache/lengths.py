@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import signature
 from workbench.graph.editing import remove_dead
 from workbench.graph.facts import Dim, Size
 from workbench.graph.facts.sizes import terms_of
-from workbench.graph.kv_cache import LENGTH_AXIS, Cache
-from workbench.graph.signature import Role
+from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.passes.edit import Edit
 
 INT64, FLOAT = ir.DataType.INT64, ir.DataType.FLOAT
@@ -115,7 +113,7 @@ class Lengths:
 @contextlib.contextmanager
 def assuming_contract(edit: Edit, cache: Cache, capacity: int) -> Iterator[Lengths]:
     """Tell the facts what a file does not: all pasts are of one length, and the mask covers past and new."""
-    inputs = [item for item in signature.required_inputs(edit.model) if not item.is_encoder_side]
+    inputs = [item for item in ModelInterface(edit.model).inputs if not item.is_encoder_side]
     tokens = next(item.value for item in inputs if item.role in (Role.TOKENS, Role.EMBEDDINGS))
     declared, mask = {item.value: item.value.shape for item in inputs}, cache.mask
     assert mask is not None
@@ -123,7 +121,7 @@ def assuming_contract(edit: Edit, cache: Cache, capacity: int) -> Iterator[Lengt
         if item.value in cache.presents:
             _relabel(item.value, {0: BATCH, LENGTH_AXIS: PAST})
         elif item.value is tokens or (
-            item.role in (Role.TOKENS, Role.POSITIONS) and len(item.axes or ()) == 2
+            item.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS) and len(item.axes or ()) == 2
         ):
             _relabel(item.value, {0: BATCH, 1: NEW})
     _relabel(mask, {0: BATCH, 1: "cache_mask"})

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from workbench.graph import flash_call, walk
 from workbench.graph.facts import Dim, Shape, Size, product
-from workbench.graph.kv_cache import LENGTH_AXIS, Cache
+from workbench.interface import LENGTH_AXIS, Cache
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints
 from workbench.passes.static_cache.lengths import PAST, Lengths

@@ -6,10 +6,9 @@ from typing import ClassVar, Literal
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import flash_call, kv_cache, signature, tables, walk
+from workbench.graph import flash_call, tables, walk
 from workbench.graph.editing import remove_dead
-from workbench.graph.kv_cache import LENGTH_AXIS, Cache
-from workbench.graph.signature import Role
+from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
@@ -41,9 +40,9 @@ class StaticCache(Pass):
     )
 
     def run(self, edit: Edit) -> None:
-        if not kv_cache.is_decoder(edit.model):
+        if not ModelInterface(edit.model).is_decoder:
             return
-        cache = kv_cache.find(edit.model)
+        cache = ModelInterface(edit.model).cache
         writers = [node for present in cache.presents.values() if (node := present.producer())]
         if reason := self._obstacle(cache, writers, edit):
             for node in dict.fromkeys(writers):
@@ -51,11 +50,11 @@ class StaticCache(Pass):
             return
         self._prepare(edit.model)
         work = Edit(edit.model)
-        cache, length = kv_cache.find(work.model), self._length(work)
+        cache, length = ModelInterface(work.model).cache, self._length(work)
         with assuming_contract(work, cache, length) as lengths:
             how = self._rewrite(work, cache, lengths, edit)
         _declare(edit.model, cache, length)
-        for node, present in zip(writers, kv_cache.find(edit.model).presents.values(), strict=True):
+        for node, present in zip(writers, ModelInterface(edit.model).cache.presents.values(), strict=True):
             edit.point_at(node, present.producer() or node)
             edit.record(node, f"{length:,} positions, {how}")
         edit.note(
@@ -65,7 +64,7 @@ class StaticCache(Pass):
         )
 
     def _obstacle(self, cache: Cache, writers: list[ir.Node], edit: Edit) -> str | None:
-        inputs = signature.required_inputs(edit.model)
+        inputs = ModelInterface(edit.model).inputs
         pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
         if cache.static_length:
             return f"The cache is static already, at {cache.static_length}. Resize it from the original."
@@ -85,7 +84,7 @@ class StaticCache(Pass):
 
     def _prepare(self, model: ir.Model) -> None:
         """Leave one branch of a merged decoder, attention as calls, and no needless shape arithmetic."""
-        for item in signature.required_inputs(model):
+        for item in ModelInterface(model).inputs:
             if item.role is Role.USE_CACHE and item.value.uses():
                 shape = [size if isinstance(size, int) else 1 for size in item.axes or ()]
                 yes = Edit(model).before(model.graph[0]).constant(np.ones(shape, bool))
@@ -98,9 +97,7 @@ class StaticCache(Pass):
     def _length(self, edit: Edit) -> int:
         if self.max_length != "auto":
             return self.max_length
-        positions = [
-            item.value for item in signature.required_inputs(edit.model) if item.role is Role.POSITIONS
-        ]
+        positions = [item.value for item in ModelInterface(edit.model).inputs if item.role is Role.POSITIONS]
         return min(
             DEFAULT_LENGTH, tables.position_table(edit.model, edit.facts, positions).safe or DEFAULT_LENGTH
         )
@@ -126,7 +123,7 @@ def _declare(model: ir.Model, cache: Cache, length: int) -> None:
     assert cache.mask is not None
     assert cache.mask.shape is not None
     cache.mask.shape = ir.Shape([cache.mask.shape[0], length])
-    for past, present in kv_cache.find(model).presents.items():
+    for past, present in ModelInterface(model).cache.presents.items():
         assert past.shape is not None
         dims = [length if axis == LENGTH_AXIS else dim for axis, dim in enumerate(past.shape)]
         past.shape, present.shape = ir.Shape(dims), ir.Shape(dims)

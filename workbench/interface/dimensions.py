@@ -1,17 +1,18 @@
 """Sizes for a model's open dimensions: the user's, and sensible ones that agree with those for the rest."""
 
+import copy
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.graph import formulas, kv_cache, tables
+from workbench.graph import formulas, tables
 from workbench.graph.facts import Facts
-from workbench.graph.signature import Input, Role
-from workbench.measure import axes
-from workbench.measure.axes import Kind
+from workbench.interface import axes
+from workbench.interface.axes import Kind
+from workbench.interface.roles import Input, Role
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,19 @@ class Sizes:
 
 
 class Dimensions:
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
-        self.inputs = kv_cache.inputs_as_growing(model)
-        self.capacity = kv_cache.find(model).static_length
+    def __init__(
+        self,
+        model: ir.Model,
+        inputs: Sequence[Input],
+        capacity: int | None,
+        facts: Facts,
+        corrected: Mapping[str, Kind | None],
+    ) -> None:
+        self.inputs, self.capacity = inputs, capacity  # the capacity is a static cache's
         self.has_cache = any(i.role is Role.CACHE and not i.is_encoder_side for i in self.inputs)
         positions = [i.value for i in self.inputs if i.role is Role.POSITIONS]
         self.position_table = tables.position_table(model, facts, positions)
-        self._kinds: dict[str, Kind | None] = {}
+        self.kinds: dict[str, Kind | None] = {}
         self._defaults: dict[str, int] = {}
         self._static: dict[Kind, int] = {}
         self._needed: set[str] = set()  # labels whose size the weights or a convention decide
@@ -38,13 +45,20 @@ class Dimensions:
         for item in sorted(self.inputs, key=axes.is_mask):
             for axis, size in enumerate(item.axes or ()):
                 self._meet(item, axis, size)
+        self.kinds |= {label: kind for label, kind in corrected.items() if label in self.kinds}
+
+    def within(self, capacity: int | None) -> "Dimensions":
+        """The same, with lengths that also fit a static cache of this capacity."""
+        twin = copy.copy(self)
+        twin.capacity = min(filter(None, (self.capacity, capacity)), default=None)
+        return twin
 
     @property
     def free_labels(self) -> list[str]:
         """The labels that do not follow from others."""
         return [
             label
-            for label, kind in self._kinds.items()
+            for label, kind in self.kinds.items()
             if formulas.parse(label) is None and not (kind is Kind.TOTAL and self.has_cache)
         ]
 
@@ -52,25 +66,25 @@ class Dimensions:
         if not isinstance(dims, Mapping):
             raise WorkbenchError(f"Dimensions are a dict of sizes by name, not {dims!r}.")
         for label, size in dims.items():
-            if label not in self._kinds:
-                raise unknown("dimension", label, self._kinds)
+            if label not in self.kinds:
+                raise unknown("dimension", label, self.kinds)
             if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 0:
                 raise WorkbenchError(f"The size of {label} must be a whole number from 0, not {size!r}.")
         return {label: int(size) for label, size in dims.items()}
 
     def solve(self, given: Mapping[str, int], wishes: Mapping[Kind, int] | None = None) -> Sizes:
         """`wishes` replace the defaults, for kinds that neither `given` nor the model fixes."""
-        known = {kind: size for label, size in given.items() if (kind := self._kinds[label])} | self._static
+        known = {kind: size for label, size in given.items() if (kind := self.kinds[label])} | self._static
         by_kind = self._solve_kinds(known, wishes or {})
         sizes = {
             label: given.get(label, by_kind[kind] if kind else self._defaults[label])
-            for label, kind in self._kinds.items()
+            for label, kind in self.kinds.items()
         }
-        for label, kind in self._kinds.items():
+        for label, kind in self.kinds.items():
             if label not in given and kind is not Kind.TOTAL and (formula := formulas.parse(label)):
                 sizes[label] = max(0, formulas.evaluate(formula, sizes))
                 if kind is Kind.ENCODED:  # Whisper's "encoder_sequence_length / 2" is its cache's length too
-                    kin = {other for other in sizes if self._kinds[other] is kind} - {
+                    kin = {other for other in sizes if self.kinds[other] is kind} - {
                         *given,
                         *formulas.names(formula),
                     }
@@ -79,7 +93,7 @@ class Dimensions:
         for item in self.inputs:
             shape = [size if isinstance(size, int) else sizes[size] for size in item.axes or ()]
             is_total = axes.kind_by_role(item, len(shape) - 1, self.has_cache) is Kind.TOTAL
-            if is_total and item.axes and self._kinds.get(str(item.axes[-1])):
+            if is_total and item.axes and self.kinds.get(str(item.axes[-1])):
                 shape[-1] = by_kind[Kind.TOTAL]
             shapes[item.name] = tuple(shape)
         return Sizes(sizes, by_kind[Kind.PAST], by_kind[Kind.TOTAL], shapes)
@@ -89,16 +103,16 @@ class Dimensions:
         large = [
             label
             for label in self.free_labels
-            if not self._kinds[label] and label not in self._needed and self._defaults[label] >= 128
+            if not self.kinds[label] and label not in self._needed and self._defaults[label] >= 128
         ]
         return {label: self._defaults[label] - 32 * (1 + index % 2) for index, label in enumerate(large)}
 
     def kinds_of(self, dims: Mapping[str, int]) -> dict[Kind, int]:
-        return {kind: size for label, size in dims.items() if (kind := self._kinds.get(label))}
+        return {kind: size for label, size in dims.items() if (kind := self.kinds.get(label))}
 
     def _solve_kinds(self, known: dict[Kind, int], wishes: Mapping[Kind, int]) -> dict[Kind, int]:
         limit = min(self.position_table.safe or 2**62, self.capacity or 2**62)
-        decodes = self.has_cache or Kind.TOTAL in self._kinds.values() or Kind.PAST in self._kinds.values()
+        decodes = self.has_cache or Kind.TOTAL in self.kinds.values() or Kind.PAST in self.kinds.values()
         if Kind.NEW not in known and {Kind.PAST, Kind.TOTAL} <= known.keys():
             known[Kind.NEW] = max(1, known[Kind.TOTAL] - known[Kind.PAST])
         new = known.get(
@@ -126,12 +140,12 @@ class Dimensions:
         formula, limit = formulas.parse(size), self.position_table.safe
         if size not in self._needed and (needed := axes.needed_size(item, axis, self._facts)):
             self._needed.add(size)
-            self._kinds[size], self._defaults[size] = None, needed
-        if size not in self._needed and self._kinds.get(size) is None:
-            self._kinds[size] = kind or (
+            self.kinds[size], self._defaults[size] = None, needed
+        if size not in self._needed and self.kinds.get(size) is None:
+            self.kinds[size] = kind or (
                 None if formula else axes.kind_by_label(size, axis, len(item.axes or ()))
             )
             self._defaults.setdefault(size, axes.usual_size(item, axis, size, limit))
         for name in formulas.names(formula) if formula else ():
-            self._kinds.setdefault(name, axes.kind_by_label(name, axis, 0))
+            self.kinds.setdefault(name, axes.kind_by_label(name, axis, 0))
             self._defaults.setdefault(name, axes.usual_size(item, axis, name, limit))

@@ -7,17 +7,17 @@ import onnx_ir as ir
 
 from workbench.graph import tables, walk
 from workbench.graph.facts import Dim, Facts
-from workbench.graph.signature import Input, Role
+from workbench.interface.roles import Input, Role
 
 
 class Kind(enum.Enum):
     """Dimensions of one kind have one size, whatever they are called."""
 
-    BATCH = enum.auto()
-    NEW = enum.auto()  # tokens in this step
-    PAST = enum.auto()
-    TOTAL = enum.auto()
-    ENCODED = enum.auto()  # what cross-attention reads
+    BATCH = "batch"
+    NEW = "new-tokens"  # in this step
+    PAST = "past-tokens"
+    TOTAL = "all-tokens"
+    ENCODED = "encoder-length"  # of what cross-attention reads
 
 
 _LABELS = (
@@ -37,11 +37,11 @@ def is_mask(item: Input) -> bool:
 
 def kind_by_role(item: Input, axis: int, has_cache: bool) -> Kind | None:
     rank = len(item.axes or ())
-    if item.role is Role.CACHE:
+    if item.role is Role.CACHE or (item.role is Role.CACHE_SCALE and rank >= 4):
         if axis == _length_axis(item):
             return Kind.ENCODED if item.is_encoder_side else Kind.PAST
         return Kind.BATCH if axis == rank - 4 else None
-    if not (item.role in (Role.TOKENS, Role.POSITIONS, Role.EMBEDDINGS) or is_mask(item)):
+    if not (item.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS, Role.EMBEDDINGS) or is_mask(item)):
         return Kind.ENCODED if item.is_encoder_side and rank == 3 and axis == 1 else None
     if axis == 0 and rank > 1:
         return None if item.role is Role.POSITIONS and rank == 3 else Kind.BATCH
