@@ -15,18 +15,31 @@ from workbench.model import Model, ModelSource
 from workbench.notebooks import MODEL_VARIABLE
 from workbench.passes.base import Pass
 from workbench.recipes import Recipe
+from workbench.reports.export_folder import Export
+from workbench.reports.markup import tag
 from workbench.reports.page import Report
 from workbench.reports.sentences import size
-from workbench.widgets.changes import ChangesPanel
-from workbench.widgets.diagnosing import DiagnosisPanel, WaterfallPanel
-from workbench.widgets.export import ExportPanel
-from workbench.widgets.exporting import Export
-from workbench.widgets.generation import GenerationPanel
-from workbench.widgets.graph import GraphView
-from workbench.widgets.history import HistoryPanel
-from workbench.widgets.job_panel import JobPanel
-from workbench.widgets.markup import tag
-from workbench.widgets.panel import (
+from workbench.widgets.graph.view import GraphView
+from workbench.widgets.panels.changes import ChangesPanel
+from workbench.widgets.panels.errors import DiagnosisPanel, WaterfallPanel
+from workbench.widgets.panels.export import ExportPanel
+from workbench.widgets.panels.generation import GenerationPanel
+from workbench.widgets.panels.history import HistoryPanel
+from workbench.widgets.panels.passes import PassesPanel
+from workbench.widgets.panels.picker import ModelPicker
+from workbench.widgets.panels.profile import ProfilePanel
+from workbench.widgets.panels.results import ResultsPanel
+from workbench.widgets.panels.setup import SetupPanel
+from workbench.widgets.panels.status import StatusLine
+from workbench.widgets.panels.suite import SuitePanel
+from workbench.widgets.panels.target import CheckPanel, LogPanel, ParityPanel
+from workbench.widgets.panels.task import TaskPanel
+from workbench.widgets.panels.tuning import TuningPanel
+from workbench.widgets.state.pass_list import PassList
+from workbench.widgets.state.runs import Runs
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.job_panel import JobPanel
+from workbench.widgets.toolkit.panel import (
     Panel,
     Stack,
     Switch,
@@ -38,19 +51,6 @@ from workbench.widgets.panel import (
     set_shown,
     text,
 )
-from workbench.widgets.passes import PassesPanel
-from workbench.widgets.picker import ModelPicker
-from workbench.widgets.plan import Plan
-from workbench.widgets.profiling import ProfilePanel
-from workbench.widgets.results import ResultsPanel
-from workbench.widgets.runner import Runner
-from workbench.widgets.setup import SetupPanel
-from workbench.widgets.state import State
-from workbench.widgets.status import StatusLine
-from workbench.widgets.suite import SuitePanel
-from workbench.widgets.target import CheckPanel, LogPanel, ParityPanel
-from workbench.widgets.task import TaskPanel
-from workbench.widgets.tuning import TuningPanel
 
 DEFAULT_MODEL = "sample:decoder"
 
@@ -77,12 +77,12 @@ class Workbench(Panel):
         )
         with state.lock:  # so that loading ends only once the panels listen
             self.configure(provider=provider, dims=dims or {}, inputs=inputs, scheduler=scheduler)
-            self._runner = runner = Runner(state, History())
+            self._runs = runs = Runs(state, History())
             self.graph = GraphView(background=state.background)
             self.passes, self.setup = PassesPanel(state, self._show_changes), SetupPanel(state)
             self.changes = ChangesPanel(state, self.graph)
-            self.results, self.history = ResultsPanel(state, runner), HistoryPanel(state, runner)
-            self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runner, self._jobs)
+            self.results, self.history = ResultsPanel(state, runs), HistoryPanel(state, runs)
+            self.picker, self.exporter = ModelPicker(self._picked), ExportPanel(state, runs, self._jobs)
             self.diagnosis, self.waterfall = DiagnosisPanel(state, self.graph), WaterfallPanel(state)
             self.profile = ProfilePanel(state, self.graph)
             self.task, self.suite = TaskPanel(state), SuitePanel(state)
@@ -90,12 +90,12 @@ class Workbench(Panel):
             self.tuning = TuningPanel(state)
             self.check, self.atc_log = CheckPanel(state, self.graph), LogPanel(state, self.graph)
             self.parity = ParityPanel(state)
-            self.status = StatusLine(state, runner)
-            self._drawn_plan = state.plan
+            self.status = StatusLine(state, runs)
+            self._drawn_passes = state.pass_list
             self._lay_out()
             state.follow(self._show_model, "rewriting", "loading")
-            runner.observe(lambda _: self._show_running(), "activity")
-            runner.observe(lambda _: self._show_result(), "results")
+            runs.observe(lambda _: self._show_running(), "activity")
+            runs.observe(lambda _: self._show_result(), "results")
             self._show_running()
 
     @property
@@ -106,11 +106,11 @@ class Workbench(Panel):
     @property
     def recipe(self) -> Recipe:
         """The passes that are on. Assign a `Recipe`, or a list of passes or their text forms."""
-        return self._state.plan.recipe()
+        return self._state.pass_list.recipe()
 
     @recipe.setter
     def recipe(self, passes: Recipe | Iterable[str | Pass]) -> None:
-        self._state.edit(Plan.of((passes if isinstance(passes, Recipe) else Recipe(passes)).passes))
+        self._state.edit(PassList.of((passes if isinstance(passes, Recipe) else Recipe(passes)).passes))
 
     def control(self, name: str, option: str | None = None) -> ipywidgets.Widget:
         """The control of a pass's option, or with no option the pass's toggle."""
@@ -126,11 +126,11 @@ class Workbench(Panel):
 
     def run(self) -> Future[Comparison]:
         """What the Run button does. A run that is under way is cancelled."""
-        return self._runner.run()
+        return self._runs.run()
 
     def cancel(self) -> None:
         """Stop the run, whose future then raises `Cancelled`."""
-        self._runner.cancel()
+        self._runs.cancel()
 
     def export(self, path: PathLike) -> Export:
         """Save the model as the controls have it now, and beside it a folder that documents it."""
@@ -205,17 +205,17 @@ class Workbench(Panel):
         self.graph.reveal([node])
 
     def _run_or_cancel(self) -> None:
-        self.cancel() if self._runner.activity else self.run()
+        self.cancel() if self._runs.activity else self.run()
 
     def _show_running(self) -> None:
         """Run and Cancel are one button, so that the keyboard's focus stays on it."""
-        running = bool(self._runner.activity)
+        running = bool(self._runs.activity)
         self._run.description = "Cancel" if running else "Run"
         self._run.tooltip = "Stop the run" if running else "Check accuracy and time both models (Ctrl+Enter)"
         set_class(self._run, "primary", not running)
 
     def _show_result(self) -> None:
-        if self._runner.results and self._tabs.shown is self.changes and not self._runner.results[-1].curve:
+        if self._runs.results and self._tabs.shown is self.changes and not self._runs.results[-1].curve:
             self._tabs.show(self.results)
 
     def _show_model(self) -> None:
@@ -232,8 +232,8 @@ class Workbench(Panel):
             return  # the graphs stay until there are new ones
         notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."
         self.graph.show(source, state.tuned, notice)
-        step = state.steps().get(state.plan.tuned_since(self._drawn_plan) or "")
-        self._drawn_plan = state.plan
+        step = state.steps().get(state.pass_list.tuned_since(self._drawn_passes) or "")
+        self._drawn_passes = state.pass_list
         if step and step.rewritten:
             self.graph.reveal(item.node for item in step.rewritten)
         weights = [weight_bytes(model.ir) for model in (source, state.tuned or source)]

@@ -40,6 +40,7 @@ from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import register
+from workbench.reports.export_folder import export_folder
 from workbench.reports.page import Report, report
 from workbench.runtime.sessions import session
 
@@ -77,6 +78,7 @@ __all__ = [
     "evaluate",
     "explain_log",
     "export",
+    "export_folder",
     "generate",
     "inspect",
     "is_op",

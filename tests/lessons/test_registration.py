@@ -133,8 +133,8 @@ def test_an_open_widget_follows_each_registration(model):
 
 
 def test_a_run_does_not_vouch_for_a_pass_that_was_redefined_since(model, monkeypatch, tmp_path):
-    monkeypatch.setattr("workbench.widgets.runner.compare", InstantCompare())
-    monkeypatch.setattr("workbench.widgets.exporting.plots", lambda *_: [])
+    monkeypatch.setattr("workbench.widgets.state.runs.compare", InstantCompare())
+    monkeypatch.setattr("workbench.reports.run_plots.plots", lambda *_: [])
     define()
     ui = wb.Workbench(model.apply("swap"))
     ui.run().result()

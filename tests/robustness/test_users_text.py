@@ -45,7 +45,7 @@ def markup_in(widget):
 
 def test_the_widget_its_report_and_its_export(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_HISTORY", str(tmp_path / "history"))
-    monkeypatch.setattr("workbench.widgets.runner.compare", InstantCompare())
+    monkeypatch.setattr("workbench.widgets.state.runs.compare", InstantCompare())
     source = awkward().save(tmp_path / "=<wbx> 'it'.onnx")
     ui = wb.Workbench(source, dims={NAME: 3})
     ui.configure(curve=False)

@@ -84,7 +84,7 @@ def test_the_tab_fills_in_and_a_point_sets_the_controls(monkeypatch, tmp_path):
         machine = simulation.Machine(by_precision, loss)
         return simulation.search(simulation.block(), machine, tolerance=tolerance, watcher=watch)
 
-    monkeypatch.setattr("workbench.widgets.tuning.tune", simulated)
+    monkeypatch.setattr("workbench.widgets.panels.tuning.tune", simulated)
     panel.tolerance.value = "a little"
     with pytest.raises(wb.WorkbenchError, match="must be a number"):
         panel.tune().result()

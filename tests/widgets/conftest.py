@@ -46,5 +46,5 @@ def ui(layer):
 def instant(monkeypatch):
     """Runs that answer at once with a made-up result. Set `verdict`, or clear `gate` to hold them."""
     fake = InstantCompare()
-    monkeypatch.setattr("workbench.widgets.runner.compare", fake)
+    monkeypatch.setattr("workbench.widgets.state.runs.compare", fake)
     return fake

@@ -44,7 +44,7 @@ def click(panel, markup, *start):
     """Press the first button in `markup` whose call starts so, as the page would."""
     calls = (json.loads(html.unescape(found)) for found in re.findall(r'data-call="([^"]*)"', markup.value))
     call = next(call for call in calls if tuple(call[: len(start)]) == start)
-    panel.wiring._handle_custom_msg({"call": call}, [])
+    panel.page._handle_custom_msg({"call": call}, [])
 
 
 def words(markup):

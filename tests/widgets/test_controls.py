@@ -10,7 +10,7 @@ from tests.widgets.fakes import click, words
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
 from workbench.passes.options import option
-from workbench.widgets.plan import Plan
+from workbench.widgets.state.pass_list import PassList
 
 
 def names(ui):
@@ -65,7 +65,7 @@ def test_a_new_pass_gets_its_controls_from_its_fields(layer, monkeypatch):
         def run(self, edit):
             pass
 
-    monkeypatch.setattr("workbench.widgets.plan.PASSES", [*PASSES, Novel])
+    monkeypatch.setattr("workbench.widgets.state.pass_list.PASSES", [*PASSES, Novel])
     monkeypatch.setattr("workbench.recipes.PASSES", [*PASSES, Novel])
     ui = wb.Workbench(layer)
     chosen = {"flag": False, "mode": "b", "count": 9, "size": 5, "level": 3}
@@ -124,12 +124,12 @@ def test_a_tuned_model_brings_its_recipe_repeats_and_all(layer):
 
 
 def test_moving_steps_over_unlisted_passes_and_stops_at_the_ends():
-    plan = Plan.of(wb.Recipe(["flash-decoding", "zero-point", "quantize"]).passes)
+    pass_list = PassList.of(wb.Recipe(["flash-decoding", "zero-point", "quantize"]).passes)
 
-    def order(plan):
-        return [entry.key for entry in plan.active]
+    def order(pass_list):
+        return [entry.key for entry in pass_list.active]
 
-    assert order(plan.moved("quantize", -1)) == ["flash-decoding", "quantize", "zero-point"]
-    assert order(plan.moved("flash-decoding", 1)) == ["zero-point", "flash-decoding", "quantize"]
-    assert plan.moved("flash-decoding", -1) == plan.moved("quantize", 1) == plan
-    assert [entry.kind for entry in plan.entries] == PASSES
+    assert order(pass_list.moved("quantize", -1)) == ["flash-decoding", "quantize", "zero-point"]
+    assert order(pass_list.moved("flash-decoding", 1)) == ["zero-point", "flash-decoding", "quantize"]
+    assert pass_list.moved("flash-decoding", -1) == pass_list.moved("quantize", 1) == pass_list
+    assert [entry.kind for entry in pass_list.entries] == PASSES

@@ -20,7 +20,7 @@ def test_the_tabs_colour_the_graph_and_fill_the_report_until_they_are_stale(ui, 
     assert ui.graph.colour_by.value == "time"
     assert "mix" in dict(ui.graph.panes.scene["before"]["fills"])
     sent = []
-    monkeypatch.setattr(ui.profile.wiring, "send", lambda message, buffers=(): sent.extend(buffers))
+    monkeypatch.setattr(ui.profile.page, "send", lambda message, buffers=(): sent.extend(buffers))
     ui.profile.trace.click()
     assert json.loads(sent[0])["traceEvents"]
 

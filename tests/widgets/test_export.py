@@ -80,7 +80,8 @@ def test_both_scripts_make_the_same_file_again(layer, recipe, monkeypatch):
     assert (export.path.read_bytes(), asked) == (wanted, {"dims": {"length": 9}})
 
     export.path.unlink()
-    program, *arguments = shlex.split((export.folder / "reproduce.sh").read_text().replace("\\\n", ""))
+    command = (export.folder / "reproduce.sh").read_text().split("\n", 3)[3]
+    program, *arguments = shlex.split(command.replace("\\\n", ""))
     assert main([*arguments, "--no-verify"]) == 0
     assert (program, export.path.read_bytes()) == ("workbench", wanted)
 
@@ -108,8 +109,8 @@ def test_a_bad_name_is_a_sentence(ui, name, cause):
 
 def test_the_download_holds_the_model_and_its_folder(ui, monkeypatch):
     sent = []
-    monkeypatch.setattr("workbench.widgets.export.PART_BYTES", 1000)
-    monkeypatch.setattr(ui.exporter.wiring, "send", lambda message, buffers=(): sent.extend(buffers))
+    monkeypatch.setattr("workbench.widgets.panels.export.PART_BYTES", 1000)
+    monkeypatch.setattr(ui.exporter.page, "send", lambda message, buffers=(): sent.extend(buffers))
     ui.exporter.download.click()
     ui.wait(60)
     assert len(sent) > 1

@@ -9,7 +9,7 @@ ADDRESS = "tcp://127.0.0.1:1"  # no run here is real, so nothing connects to it
 
 
 def test_the_address_reaches_the_run_but_never_comes_from_a_file(ui, instant, monkeypatch, tmp_path):
-    monkeypatch.setattr("workbench.widgets.runner.compare", compare := Mock(side_effect=instant))
+    monkeypatch.setattr("workbench.widgets.state.runs.compare", compare := Mock(side_effect=instant))
     ui.setup.provider.value = "cann"
     ui.setup.scheduler.value = f" {ADDRESS} "
     assert ui.setup.provider.label == "CANN"  # whether or not it is installed here

@@ -11,7 +11,7 @@ import workbench as wb
 from tests.widgets.fakes import click, comparison, words
 from workbench.measure.results import Sweep
 from workbench.recipes import expand_sweep
-from workbench.widgets import state
+from workbench.widgets.state import shared
 
 
 def is_stale(ui):
@@ -22,7 +22,7 @@ def is_stale(ui):
 
 
 def test_a_real_run_gives_the_comparison_and_its_plots(ui, monkeypatch):
-    monkeypatch.setattr("workbench.widgets.curve.COUNTS", "1/2")
+    monkeypatch.setattr("workbench.jobs.split_curve.COUNTS", (1, 2))
     ui.configure(provider="CPU", dims={"length": 33}, curve=True)
     ui.control("flash-decoding", "splits").value = 3
     report = ui.run().result(300)
@@ -108,7 +108,7 @@ def test_loading_blocks_nobody_and_a_slow_older_load_is_dropped(ui, monkeypatch)
         assert source != "sample:attention" or held.wait(60)
         return wb.load(source)
 
-    monkeypatch.setattr(state, "load", load)
+    monkeypatch.setattr(shared, "load", load)
     ui.load("sample:attention")
     assert "Loading sample:attention" in words(ui.status.line)
     ui.load("sample:detector")
@@ -159,9 +159,9 @@ def test_the_curve_is_timed_once_for_all_positions_of_the_slider(ui, instant, mo
 
     def sweep(model, passes, **_):
         sweeps.append(passes)
-        return Sweep(tuple(comparison(model.apply(f"flash-decoding:splits={n}")) for n in (1, 2)))
+        return Sweep(tuple(comparison(model.apply(*recipe)) for recipe in expand_sweep(passes)))
 
-    monkeypatch.setattr("workbench.widgets.curve.sweep", sweep)
+    monkeypatch.setattr("workbench.jobs.split_curve.sweep", sweep)
     ui.configure(curve=True)
     for count in (2, 4):
         ui.recipe = [f"flash-decoding:splits={count}", "gather-rewrite"]
@@ -170,9 +170,12 @@ def test_the_curve_is_timed_once_for_all_positions_of_the_slider(ui, instant, mo
     assert expand_sweep(swept) == [
         (wb.FlashDecoding(splits=n), wb.GatherRewrite()) for n in (1, 2, 4, 8, 16, 32, 64, "auto")
     ]
+    ui.control("flash-decoding", "splits").value = 7  # only the new point is timed
+    ui.run().result(60)
+    assert expand_sweep(sweeps[1]) == [(wb.FlashDecoding(splits=7), wb.GatherRewrite())]
     ui.control("gather-rewrite").value = False
     ui.run().result(60)
-    assert len(sweeps) == 2
+    assert len(sweeps) == 3
 
 
 def test_a_closed_widget_lets_go_of_its_model(layer):

@@ -11,6 +11,9 @@ def optimize(
     passes: arguments.Passes = None,
     recipe: pairs.RecipeOption = None,
     verify: Annotated[bool, typer.Option(help="Check the result against the original before saving.")] = True,
+    export_folder: Annotated[
+        bool, typer.Option("--export-folder", help="Also write OUT-export: the recipe, plots and scripts.")
+    ] = False,
     provider: arguments.Provider = "auto",
     provider_options: arguments.ProviderOptions = None,
     dims: arguments.Dims = None,
@@ -30,6 +33,8 @@ def optimize(
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         result = wb.optimize(model, output, chosen or None, verify=verify, progress=progress, **settings)
+    if export_folder and result.saved:
+        wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
     if as_json:
         terminal.print_json(result.to_dict())
     else:

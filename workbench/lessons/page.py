@@ -10,8 +10,8 @@ from IPython.display import HTML, Markdown, clear_output, display
 
 from workbench.errors import unknown
 from workbench.reports.html import table_html
+from workbench.reports.markup import join, tag
 from workbench.reports.tables import Table
-from workbench.widgets.markup import join, tag
 
 _ASKING, _RIGHT, _WRONG = "#0072b2", "#009e73", "#e69f00"
 

@@ -1,21 +1,30 @@
 """Scripts that make a tuned model again, in Python and in a shell. `settings` are `compare`'s arguments."""
 
 import shlex
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.jobs.history import address
 from workbench.model import Model
 
+# A script file starts in the folder that holds the model, since a downloaded export names relative paths.
+PYTHON_PREAMBLE = "import os\n\nos.chdir(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))\n\n"
 
-def python_script(tuned: Model, settings: Mapping[str, Any], path: Path) -> str:
+
+def shell_preamble() -> str:
+    """It finds the `workbench` command of this environment, which need not be activated."""
+    commands = shlex.quote(sysconfig.get_path("scripts"))
+    return f'#!/bin/sh\nPATH={commands}:"$PATH"\ncd "$(dirname "$0")/.." || exit\n'
+
+
+def python_script(tuned: Model, source: str, settings: Mapping[str, Any], path: Path) -> str:
     given = {key: value for key, value in settings.items() if value not in (None, {}, "auto")}
     passes = "".join(f"    {step.text!r},\n" for step in tuned.steps)
     keywords = "".join(f", {key}={value!r}" for key, value in given.items())
     lines = (
         "import workbench as wb\n",
-        f"model = wb.load({_source(tuned)!r})",
+        f"model = wb.load({source!r})",
         f"tuned = model.apply(\n{passes})",
         f"print(wb.compare(model, tuned{keywords}))",
         f"tuned.save({str(path)!r})\n",
@@ -23,21 +32,20 @@ def python_script(tuned: Model, settings: Mapping[str, Any], path: Path) -> str:
     return "\n".join(lines)
 
 
-def shell_script(tuned: Model, settings: Mapping[str, Any], path: Path, recipe: Path) -> str:
+def shell_script(tuned: Model, source: str, settings: Mapping[str, Any], path: Path, recipe: Path) -> str:
     """`recipe` is the file of its passes. With none named, the command would apply its default ones."""
+
+    def pairs(flag: str, key: str) -> list[tuple[str, str]]:
+        return [(flag, f"{name}={value}") for name, value in (settings.get(key) or {}).items()]
+
     options = [
         ("-o", path),
         *([("--pass", step.text) for step in tuned.steps] or [("--recipe", str(recipe))]),
-        ("--provider", None if settings["provider"] == "auto" else settings["provider"]),
-        *(("--dim", f"{label}={size}") for label, size in settings["dims"].items()),
-        ("--inputs", settings["inputs"]),
-        ("--tolerance", settings["tolerance"]),
+        ("--provider", None if settings.get("provider") == "auto" else settings.get("provider")),
+        *pairs("--provider-option", "provider_options"),
+        *pairs("--dim", "dims"),
+        ("--inputs", settings.get("inputs")),
+        ("--tolerance", settings.get("tolerance")),
     ]
-    lines = [("workbench", "optimize", _source(tuned)), *((k, str(v)) for k, v in options if v is not None)]
+    lines = [("workbench", "optimize", source), *((k, str(v)) for k, v in options if v is not None)]
     return " \\\n  ".join(map(shlex.join, lines)) + "\n"
-
-
-def _source(tuned: Model) -> str:
-    """A model that came as a message has no address: the user saves it under this name."""
-    origin = tuned.origin
-    return address(tuned) if origin.path or origin.source.startswith("sample:") else "original.onnx"

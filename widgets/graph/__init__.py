@@ -1,0 +1,1 @@
+"""The graph before and after the passes, drawn by Netron."""

@@ -1,0 +1,1 @@
+"""The panels and tabs of the workbench, one module each."""

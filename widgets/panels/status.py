@@ -1,0 +1,122 @@
+"""One line that says where things stand: what is under way, what went wrong, or how the result measured."""
+
+from collections.abc import Iterator
+
+from workbench.measure.accuracy import Accuracy
+from workbench.measure.latency import Latency
+from workbench.measure.results import Comparison
+from workbench.reports import sentences
+from workbench.reports.markup import Markup, join, tag
+from workbench.reports.run_plots import recording
+from workbench.runtime.providers import LABELS
+from workbench.widgets.state.runs import Runs
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.panel import Panel, text
+
+NOTICEABLE = 1e-2  # an error that passes, since a lossy pass allows it, but that the user should weigh
+
+
+class StatusLine(Panel):
+    def __init__(self, state: State, runs: Runs) -> None:
+        super().__init__("status")
+        self._state, self._runs = state, runs
+        self._recording: Comparison | None = None
+        self.line = text("line")
+        self.arrange(self.line)
+        state.follow(self._find_recording, "rewriting", "setup")
+        state.follow(self._show, "loading", "problem")
+        runs.observe(lambda _: self._show(), ["results", "activity", "fraction", "outcome"])
+
+    def _find_recording(self) -> None:
+        state, setup = self._state, self._state.setup
+        self._take_recording(None)
+        state.background.cancel("recording", quietly=True)
+        if (tuned := state.tuned) and not state.rewriting:
+            state.background.start(
+                "recording",
+                lambda _: recording(tuned, setup.arguments()),
+                self._take_recording,
+                state.complain,
+            )
+
+    def _take_recording(self, found: Comparison | None) -> None:
+        self._recording = found
+        self._show()
+
+    def _show(self) -> None:
+        problem = self._state.problem and tag("p.bad", self._state.problem, role="alert")
+        self.line.value = join(problem, tag("div", *self._parts(), role="status"))
+
+    def _parts(self) -> Iterator[object]:
+        state, runs = self._state, self._runs
+        result, stale = runs.shown()
+        if state.loading:
+            yield from (tag("span", f"Loading {state.loading}…"), tag("span.bar.waiting"))
+            return
+        if result and not (stale and runs.activity):
+            yield tag("span.verdicts" + ".stale" * stale, summary(result.comparison))
+        if runs.activity:
+            percent = round(100 * runs.fraction)
+            yield tag("span", f"{runs.activity}…")
+            width = f"width:{percent}%"
+            yield tag("span.bar", role="progressbar", aria_label="Run", aria_valuenow=percent, style=width)
+            return
+        yield runs.outcome and tag("span", runs.outcome)
+        if stale:
+            yield tag("span.chip", "Stale: run again")
+        elif state.source and not (result or state.problem):
+            yield tag("span.muted", f"Press Run to check accuracy and speed on {state.setup.place}.")
+        if (recorded := self._recording) and (not result or result.comparison.provider == "cpu"):
+            how = " with the kernel" if recorded.latency and recorded.latency.fused else ""
+            where = tag("span.muted", f"Recorded on {recorded.environment.device}{how}: ")
+            hint = recorded.latency and sentences.latency_sentence(recorded.latency)
+            yield tag("span.recording", where, tag("b", speed(recorded.latency)), title=hint)
+        if state.source and state.rewriting:
+            yield tag("span.bar.waiting")
+
+
+def summary(comparison: Comparison) -> Markup:
+    accuracy, latency, provider = comparison.accuracy, comparison.latency, comparison.provider
+    times = "on the CPU" if provider == "cpu" else f"on {LABELS[provider]}"
+    if latency:
+        times = f"{sentences.duration(latency.before_ms)} → {sentences.duration(latency.after_ms)} {times}"
+    if latency and latency.fused:
+        times += f" with the fused kernel, {sentences.duration(latency.stock_ms)} without"
+    return join(
+        tag(
+            "span",
+            tag("b", verdict(accuracy)),
+            " ",
+            tag("span.muted", error(accuracy)),
+            title=accuracy.reason,
+        ),
+        tag(
+            "span", tag("b", speed(latency)), " ", tag("span.muted", times), title=sentences.where(comparison)
+        ),
+    )
+
+
+def verdict(accuracy: Accuracy) -> Markup:
+    if accuracy.verdict != "pass":
+        return tag("span.bad", "✕ Inaccurate" if accuracy.verdict == "fail" else "! Not verified")
+    if accuracy.caveat:
+        return tag("span.caution", "✓ Passes with a caveat")
+    if (accuracy.worst_rel_l2 or 0.0) > NOTICEABLE:
+        return tag("span.caution", "✓ Within tolerance")
+    return tag("span.good", "✓ Accurate")
+
+
+def error(accuracy: Accuracy) -> str:
+    worst = accuracy.worst_rel_l2
+    if accuracy.caveat or worst is None:
+        return accuracy.caveat or accuracy.reason
+    return (
+        f"error {worst:.1%}" if worst >= 1e-3 else f"error {sentences.error(worst)}" if worst else "identical"
+    )
+
+
+def speed(latency: Latency | None) -> Markup:
+    if latency is None:
+        return tag("span", "not timed")
+    kind = ".good" if latency.verdict == "faster" else ".bad" if latency.verdict == "slower" else ""
+    return tag(f"span{kind}", sentences.change(latency))

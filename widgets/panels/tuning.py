@@ -1,0 +1,136 @@
+"""The search for a recipe. Its trials fill in as they finish, and each can be put into the controls."""
+
+import functools
+import time
+from concurrent.futures import Future
+
+import ipywidgets
+
+from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.tune.result import Candidate
+from workbench.progress import Progress
+from workbench.recipes import Recipe
+from workbench.reports import sentences, tuning
+from workbench.reports.markup import Markup, cells, image, join, table, tag
+from workbench.reports.tables import Table
+from workbench.reports.tuning_figure import tuning_figure
+from workbench.widgets.panels.setup import typed_number
+from workbench.widgets.state.pass_list import PassList
+from workbench.widgets.state.shared import Request, State
+from workbench.widgets.toolkit.job_panel import JobPanel
+from workbench.widgets.toolkit.panel import action, on_enter, row
+
+DRAWING_SHARE = 0.1  # of the time, which the search pays for out of its budget
+Spot = tuple[Candidate, float, float]  # in percent of the picture, from its top left
+
+
+class TuningPanel(JobPanel[Tuning]):
+    def __init__(self, state: State) -> None:
+        hint = "Searches the passes and their options for the fastest recipe, at the sizes under Measure."
+        super().__init__("tuning", state, "Tune", self.tune, hint)
+        self.tolerance = ipywidgets.Text(
+            description="error up to",
+            placeholder="nothing lossy",
+            tooltip="The relative L2 error that an output may have, such as 0.01",
+        )
+        self.time_budget = ipywidgets.Text(description="seconds", placeholder="by model size")
+        self.stock = ipywidgets.Checkbox(description="without the fused kernel", indent=False)
+        for field in (self.tolerance, self.time_budget):
+            on_enter(field, self.tune)
+        self._picture = functools.lru_cache(maxsize=2)(_picture)
+        self.actions["use"] = lambda passes, place: state.edit(PassList.of(Recipe(passes).passes))
+        state.observe(lambda _: self.redraw(), "tuned")
+        asking = row("asking", self.tolerance, self.time_budget, self.stock, self.go)
+        self.arrange(asking, self.activity, self.answers)
+
+    def tune(self) -> Future[Tuning]:
+        """What the button does. The controls stay as they are until a trial is chosen."""
+        tolerance, seconds, stock = self.tolerance.value, self.time_budget.value, self.stock.value
+
+        def work(request: Request, progress: Progress) -> Tuning:
+            due = 0.0
+
+            def show_so_far(result: Tuning) -> None:
+                nonlocal due
+                if (began := time.monotonic()) >= due and result.best.latency_ms:
+                    self._picture(result, self.page.theme)  # before the lock is taken
+                    with self._state.lock:
+                        progress.raise_if_cancelled()
+                        self.show(result, request)
+                    due = began + (time.monotonic() - began) / DRAWING_SHARE
+
+            return tune(
+                request.loading.result().source,
+                **{**request.setup.arguments(), "tolerance": typed_number(float, tolerance, "The error")},
+                time_budget=typed_number(float, seconds, "The time"),
+                stock=stock,
+                progress=progress,
+                watcher=show_so_far,
+            )
+
+        return self.start(work)
+
+    def depends_on(self, request: Request) -> object:
+        return request.loading, {**request.setup.arguments(), "tolerance": None}
+
+    def render(self, result: Tuning, theme: str) -> Markup:
+        in_use = tuple(step.text for step in tuned.steps) if (tuned := self._state.tuned) else None
+        picture, spots = self._picture(result, theme)
+        points = (
+            action(
+                ".point",
+                ("use", trial.passes, place),
+                style=f"left:{left:.2f}%;top:{top:.2f}%",
+                title=_description(trial),
+                aria_label=f"Use {_description(trial)}",
+                aria_pressed=str(trial.passes == in_use).lower(),
+                tabindex=None if trial.on_front else -1,  # the table has a button for each of the others
+            )
+            for place, (trial, left, top) in enumerate(spots)
+        )
+        bought = tuning.contributions_table(result)
+        return join(
+            tag("p", tag("b", tuning.headline(result))),
+            *(tag("p", line) for line in tuning.findings(result) if result.finished),
+            tag("figure", picture, *points, data_plot="front"),
+            bool(result.finished and bought.rows) and _table("What each pass bought", bought),
+            _trials("The front of latency, error and size", list(result.front), in_use),
+            _trials("Tried and lost", [trial for trial in result.trials if not trial.on_front], in_use),
+            *(tag("p.muted", line) for line in tuning.method(result)),
+        )
+
+
+def _picture(result: Tuning, theme: str) -> tuple[Markup, list[Spot]]:
+    figure, marks = tuning_figure(result, theme)
+    picture = image(figure, "Each trial's latency, against its error and against its size")
+    spots = []  # only now, since drawing settles the layout
+    for trial, axes, place in marks:
+        x, y = (axes.transData + figure.transFigure.inverted()).transform(place)
+        spots.append((trial, 100 * x, 100 * (1 - y)))
+    return picture, spots
+
+
+def _description(trial: Candidate) -> str:
+    error = "" if trial.error is None else f", error {sentences.error(trial.error)}"
+    figures = f"{sentences.duration(trial.latency_ms)}{error}, {sentences.size(trial.size_bytes)}"
+    return f"{trial.label} ({trial.outcome}): {figures}"
+
+
+def _trials(title: str, trials: list[Candidate], in_use: tuple[str, ...] | None) -> Markup:
+    buttons = [
+        action(
+            ".link",
+            ("use", trial.passes, "table"),
+            "In use" if trial.passes == in_use else "Use",
+            aria_label=f"Use {_description(trial)}",
+            aria_pressed=str(trial.passes == in_use).lower(),
+        )
+        for trial in trials
+    ]
+    plain = tuning.trials_table(trials)
+    rows = [[*texts, button] for texts, button in zip(plain.rows, buttons, strict=True)]
+    return _table(title, Table([*plain.header, ""], rows)) if rows else Markup()
+
+
+def _table(title: str, content: Table) -> Markup:
+    return tag("section", tag("h4", title), table("table", content.header, map(cells, content.rows)))

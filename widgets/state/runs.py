@@ -1,0 +1,140 @@
+"""Running comparisons in the background, and knowing which result belongs to the controls as they are."""
+
+import functools
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import traitlets
+
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.jobs.compare import compare
+from workbench.jobs.history import History
+from workbench.jobs.split_curve import missing_counts, time_splits, wants_curve, with_counts
+from workbench.measure.results import Comparison, Sweep
+from workbench.model import Model
+from workbench.passes import BUILT_IN
+from workbench.progress import Progress
+from workbench.reports.export_folder import ExportDraft
+from workbench.widgets.state.shared import Request, RunSetup, State
+
+
+@dataclass(frozen=True)
+class RunResult:
+    source: Model
+    setup: RunSetup
+    comparison: Comparison
+    curve: Sweep | None = None
+    own_passes: tuple[type, ...] = ()  # a user's pass can be redefined, and keep its text form
+
+    def is_of(self, tuned: Model) -> bool:
+        """Passes are deterministic, so one loaded model and one recipe make one result."""
+        made = tuned.original, tuple(step.text for step in tuned.steps), own_passes(tuned)
+        return (self.source, self.comparison.passes, self.own_passes) == made
+
+
+def own_passes(tuned: Model) -> tuple[type, ...]:
+    return tuple(type(step.applied) for step in tuned.steps if type(step.applied) not in BUILT_IN)
+
+
+def export_draft(tuned: Model, setup: RunSetup, results: Sequence[RunResult]) -> ExportDraft:
+    """With the newest run of this very model, under the present settings if there is one."""
+    own = [result for result in reversed(results) if result.is_of(tuned)]
+    if not own:
+        return ExportDraft(tuned, setup.arguments())
+    newest = next((result for result in own if result.setup.arguments() == setup.arguments()), own[0])
+    failure = next((r.comparison for r in own if r.comparison.accuracy.verdict == "fail"), None)
+    return ExportDraft(tuned, setup.arguments(), newest.comparison, newest.curve, failure)
+
+
+class Runs(traitlets.HasTraits):
+    results: tuple[RunResult, ...] = traitlets.Tuple()  # type: ignore[assignment]  # of this model, oldest first
+    activity = traitlets.Unicode()  # empty unless a run is under way
+    fraction = traitlets.Float()
+    outcome = traitlets.Unicode()  # what the user should know of a run that ended early
+    stored = traitlets.Int()  # rises as runs go into the history
+
+    def __init__(self, state: State, history: History) -> None:
+        super().__init__()
+        self._state, self.history = state, history
+        self._heard_at = 0.0
+        state.follow(lambda: setattr(self, "results", ()), "source")
+        state.follow(lambda: self.cancel() if state.loading else None, "loading")
+        state.follow(lambda: setattr(self, "outcome", ""), "pass_list", "setup", "source")
+
+    def shown(self) -> tuple[RunResult | None, bool]:
+        """The result to show, and whether it is stale. After an undo, an earlier one is fresh again."""
+        state = self._state
+        if state.tuned and not state.rewriting:
+            for result in reversed(self.results):
+                if result.is_of(state.tuned) and result.setup.arguments() == state.setup.arguments():
+                    return result, False
+        return (self.results[-1], True) if self.results else (None, False)
+
+    def run(self) -> Future[Comparison]:
+        state = self._state
+        with state.lock:
+            state.dismiss_problem()
+            self.outcome, self.fraction, self.activity = "", 0.0, "Starting"
+            work = functools.partial(self._measure, state.request())
+            return state.background.start("run", work, lambda _: self._ended(""), self._failed, self._heard)
+
+    def _measure(self, request: Request, progress: Progress) -> Comparison:
+        """The comparison is shown as soon as it is made, while the slower curve is still being timed."""
+        tuned, setup = request.tuned(progress.part(0, 0.02)), request.setup
+        curve = self._known_curve(tuned, setup)
+        passes = [step.text for step in tuned.steps]
+        share = 0.35 if wants_curve(tuned, setup.curve) and missing_counts(passes, curve) else 1.0
+        comparison = compare(tuned.original, tuned, **setup.arguments(), progress=progress.part(0.02, share))
+        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned))
+        self._keep(result, progress)
+        self._store(tuned, result)
+        if share < 1 and comparison.latency:
+            stage = progress.part(share, 1, "Split counts: ")
+            curve = time_splits(result.source, passes, curve, **setup.arguments(), progress=stage)
+            self._keep(replace(result, curve=curve), progress)
+        return comparison
+
+    def _known_curve(self, tuned: Model, setup: RunSetup) -> Sweep | None:
+        """Moving the slider changes nothing in the curve but its marker."""
+        wanted = (tuned.original, setup.arguments(), with_counts(tuple(step.text for step in tuned.steps)))
+        alike = (
+            r
+            for r in reversed(self.results)
+            if (r.source, r.setup.arguments(), with_counts(r.comparison.passes)) == wanted
+        )
+        return next((r.curve for r in alike if r.curve and r.own_passes == own_passes(tuned)), None)
+
+    def cancel(self) -> None:
+        with self._state.lock:
+            if self.activity:
+                self._state.background.cancel("run")
+                self.activity = "Cancelling"
+
+    def _keep(self, result: RunResult, progress: Progress) -> None:
+        with self._state.lock:
+            progress.raise_if_cancelled()
+            self.results = (*(r for r in self.results if r.comparison is not result.comparison), result)
+
+    def _store(self, tuned: Model, result: RunResult) -> None:
+        settings = result.setup.arguments()
+        del settings["scheduler"]  # only the user may choose whom to connect to, and never a file
+        try:
+            self.history.add(tuned, result.comparison, **settings)
+        except WorkbenchError as error:
+            self._state.complain(WorkbenchError(f"The run is not in the history. {error}"))
+        with self._state.lock:
+            self.stored += 1
+
+    def _heard(self, activity: str, fraction: float) -> None:
+        if activity != self.activity or time.monotonic() > self._heard_at + 0.2:
+            self._heard_at, self.fraction, self.activity = time.monotonic(), fraction, activity
+
+    def _ended(self, outcome: str) -> None:
+        self.outcome, self.activity = outcome, ""
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, Cancelled):
+            self._state.complain(error)
+        self._ended("Cancelled." if isinstance(error, Cancelled) else "")
