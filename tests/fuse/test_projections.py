@@ -32,7 +32,7 @@ def assert_same(before, after):
     ("widths", "biased", "expected"),
     [
         ((16, 4, 4), (0, 1, 2), ["MatMul", "Add", "Split"]),
-        ((16, 4, 4), (0,), ["MatMul", "Split", "Add", "Neg", "Neg"]),
+        ((16, 4, 4), (0,), ["MatMul", "Add", "Split", "Neg", "Neg"]),
         ((8, 8), (), ["MatMul", "Split", "Neg", "Neg"]),
     ],
 )
@@ -64,3 +64,32 @@ def test_quantised_layers_are_stacked(bits, symmetric):
 )
 def test_what_stays(model, text):
     assert model.apply(text).ir is model.ir
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        ("p{0} = MatMul(x, w{0})  y{0} = Add(p{0}, b{0})", ["Gemm", "Split"]),
+        ("y{0} = Gemm<transB = 1>(x, w{0}, b{0})", ["Gemm", "Split"]),
+        ("y{0} = Gemm<alpha = 2.0>(x, w{0}, b{0})", ["Gemm"] * 3),
+    ],
+)
+def test_layers_on_a_matrix_are_stacked_in_a_gemm(layer, expected):
+    shapes = {"w": (96, 96), "b": (96,)}
+    tensors = {
+        f"{k}{i}": RANDOM.standard_normal(shape, np.float32) for k, shape in shapes.items() for i in "012"
+    }
+    outputs = ", ".join(f"float[n, 96] y{i}" for i in "012")
+    model = parse(f"g (float[n, 96] x) => ({outputs}) {{ {' '.join(map(layer.format, '012'))} }}", **tensors)
+    fused = model.apply("fuse")
+    assert op_types(fused) == expected
+    np.testing.assert_allclose(run(fused, x=X[0]), run(model, x=X[0]), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("biased", [(0, 1, 2), (0, 2)], ids=["BERT", "Whisper"])
+def test_an_encoder_has_its_three_projections_stacked(biased):
+    model = siblings((8, 8, 8), biased, cache="other")
+    fused = model.apply("fuse")
+    assert op_types(fused)[1:4] == ["MatMul", "Add", "Split"]
+    for got, want in zip(run(fused, x=X, other=PAST), run(model, x=X, other=PAST), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-4)

@@ -126,6 +126,13 @@ def test_in_place(spelling):
     assert_same_steps(model, static, [4, 1, 1, 3, 2, 1])
 
 
+def test_a_mask_that_gather_rewrite_has_sliced_is_still_written_in_place():
+    model = decoder(IN_PLACE["mask looked up by pairs"])
+    static = model.apply("gather-rewrite", wb.StaticCache(CAPACITY))
+    assert static.steps[1].declined == ()
+    assert_same_steps(model, static, [4, 1, 2])
+
+
 @pytest.mark.parametrize("spelling", COPIED)
 def test_what_cannot_be_proved_is_copied_and_still_right(spelling):
     model = decoder(COPIED[spelling])

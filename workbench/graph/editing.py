@@ -81,6 +81,17 @@ def remove(node: ir.Node) -> None:
     wiring.unlink(node)
 
 
+def remove_unused(last: ir.Node | None) -> None:
+    """Remove a node that nothing reads, and all that only it needed."""
+    pending = [last]
+    while pending:
+        node = pending.pop()
+        if node is not None and node.graph is not None and not any(map(walk.is_used, node.outputs)):
+            sources = [value.producer() for value in node.inputs if value is not None]
+            remove(node)
+            pending += sources
+
+
 def remove_dead_functions(model: ir.Model) -> None:
     called, pending = set(), [model.graph]
     while pending:

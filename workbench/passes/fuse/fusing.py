@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
-from workbench.graph.editing import remove
+from workbench.graph.editing import remove_unused
 from workbench.graph.walk import made_by
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints, unpacks
@@ -58,7 +58,7 @@ class Fusing:
 
     def substitute(self, old: ir.Value, new: ir.Value) -> None:
         self.edit.replace(old, new)
-        _release(old.producer())
+        remove_unused(old.producer())  # so that the next match counts readers right
 
     def contrib_node(self, build: Builder, op_type: str, *inputs: ir.Value | None, **options: Any) -> ir.Node:
         self.edit.import_domain(CONTRIB)
@@ -135,14 +135,3 @@ def tolerance(dtype: ir.DataType | None) -> float:
 
 def is_finite(*arrays: Array) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
-
-
-def _release(last: ir.Node | None) -> None:
-    """Remove a node and all that only it needed, so that the next match counts readers right."""
-    pending = [last]
-    while pending:
-        node = pending.pop()
-        if node is not None and node.graph is not None and not any(map(walk.is_used, node.outputs)):
-            sources = [value.producer() for value in node.inputs if value is not None]
-            remove(node)
-            pending += sources

@@ -1,7 +1,7 @@
 """Layers that read the same input become one layer and a Split: Q, K and V, or gate and up.
 
-That pays in a decoder, where a layer has one row to work on and its launch costs as much as its weights.
-With many rows the Split's copy would cost more than it saves.
+In a decoder a layer has one row to work on, and its launch costs as much as its weights. In other models
+only Q, K and V are stacked: their results are copied anyway, to be laid out by heads.
 """
 
 from dataclasses import dataclass
@@ -11,20 +11,21 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.builder import Builder
 from workbench.interface import ModelInterface
 from workbench.passes.fuse.fusing import Array, Fusing, only_reader
 from workbench.passes.operands import is_stored
 
-_LAYOUT = ("K", "bits", "block_size", "accuracy_level")
+_LAYOUT = ("K", "bits", "block_size", "accuracy_level", "transB")
 
 
 @dataclass(frozen=True)
 class _Layer:
     node: ir.Node
     width: int
-    stored: list[Array | None]  # its inputs after the first; for MatMulNBits, one row for each output column
-    bias: Array | None  # of the Add that follows
-    add: ir.Node | None
+    stored: list[Array | None]  # its weights; for MatMulNBits, all its inputs after the first
+    bias: Array | None  # of a Gemm, or of the Add that follows
+    result: ir.Value  # with the bias
 
     @property
     def kind(self) -> object:
@@ -34,25 +35,31 @@ class _Layer:
 
 
 def merge_siblings(fusing: Fusing) -> None:
-    if not ModelInterface(fusing.edit.model).is_decoder:
-        return
-    groups: dict[object, list[_Layer]] = {}
+    is_decoder = ModelInterface(fusing.edit.model).is_decoder
+    siblings: dict[object, list[ir.Node]] = {}
     for node in walk.nodes(fusing.edit.model.graph):
-        if not fusing.edit.skips(node) and (layer := _layer(node, fusing)):
-            groups.setdefault((node.graph, node.inputs[0], layer.kind), []).append(layer)
-    for layers in groups.values():
-        # On CUDA, any other Split first copies its sizes to the device.
-        if len(layers) == 3 or (len(layers) > 1 and len({layer.width for layer in layers}) == 1):
-            _merge(layers, fusing)
+        if (walk.is_op(node, "MatMul", "Gemm") or nbits.is_nbits(node)) and not fusing.edit.skips(node):
+            siblings.setdefault((node.graph, node.inputs[0]), []).append(node)
+    for nodes in siblings.values():
+        groups: dict[object, list[_Layer]] = {}
+        for node in nodes if len(nodes) > 1 else ():
+            if layer := _layer(node, fusing):
+                groups.setdefault(layer.kind, []).append(layer)
+        for layers in groups.values():
+            # On CUDA, any other Split first copies its sizes to the device.
+            is_even = len(layers) > 1 and len({layer.width for layer in layers}) == 1
+            if len(layers) == 3 or (is_decoder and is_even):
+                _merge(layers, fusing)
 
 
 def _layer(node: ir.Node, fusing: Fusing) -> _Layer | None:
-    is_dense = walk.is_op(node, "MatMul")
-    if not (is_dense or nbits.is_nbits(node)) or walk.optional_input(node, nbits.G_IDX) is not None:
-        return None
-    if node.attributes.get_int("weight_prepacked"):
+    is_dense, result = not nbits.is_nbits(node), node.outputs[0]
+    if walk.optional_input(node, nbits.G_IDX) is not None or node.attributes.get_int("weight_prepacked"):
         return None  # such weights do not lie row by row
-    operands, shape = node.inputs[1:], fusing.facts.shape(node.outputs[0])
+    factors = [node.attributes.get_float(name, 1.0) for name in ("alpha", "beta")]
+    if node.attributes.get_int("transA") or factors != [1, 1]:
+        return None
+    operands, shape = node.inputs[1 : 2 if is_dense else None], fusing.facts.shape(result)
     if not shape or not isinstance(width := shape[-1], int) or not width:
         return None
     if any(value is not None and (len(value.uses()) > 1 or not is_stored(value)) for value in operands):
@@ -64,31 +71,50 @@ def _layer(node: ir.Node, fusing: Fusing) -> _Layer | None:
         or any(a is not None and a.size % width for a in stored)
     ):
         return None
-    add = only_reader(node.outputs[0], "Add")
+    if is_dense and (given := walk.optional_input(node, 2)) is not None:
+        bias = fusing.weight(given)
+        return (
+            _Layer(node, width, stored, bias, result) if bias is not None and bias.shape == (width,) else None
+        )
+    add = only_reader(result, "Add")
     found = fusing.added_bias(add.outputs[0]) if add else None
     bias = fusing.weight(found[2]) if found else None
-    return _Layer(node, width, stored, bias, None if bias is None else add)
+    return _Layer(node, width, stored, bias, result if add is None or bias is None else add.outputs[0])
 
 
 def _merge(layers: list[_Layer], fusing: Fusing) -> None:
     first, widths = layers[0].node, [layer.width for layer in layers]
-    build, is_dense = fusing.edit.before(first), first.op_type == "MatMul"
-
-    def stacked(index: int) -> ir.Value | None:
-        parts = [array for layer in layers if (array := layer.stored[index]) is not None]
-        if not parts or is_dense:
-            return build.constant(np.concatenate(parts, axis=1), label="weight") if parts else None
-        rows = np.concatenate([part.reshape(width, -1) for part, width in zip(parts, widths, strict=True)])
-        return build.constant(rows.reshape(-1, *parts[0].shape[1:]), label="weight")
-
-    operands = [stacked(index) for index in range(len(layers[0].stored))]
-    attributes: dict[str, Any] = {**first.attributes, "N": None if is_dense else sum(widths)}
+    build, bias = fusing.edit.before(first), _stacked_bias(layers)
+    operands = [_stacked(layers, index, build) for index in range(len(layers[0].stored))]
+    if bias is not None and first.op_type == "Gemm":
+        operands.append(build.constant(bias, label="bias"))
+    attributes: dict[str, Any] = {**first.attributes, "N": sum(widths) if nbits.is_nbits(first) else None}
     merged = build.node(first.op_type, first.inputs[0], *operands, domain=first.domain, **attributes)
-    result, biases = merged.outputs[0], [layer.bias for layer in layers if layer.bias is not None]
-    if all_biased := len(biases) == len(layers):
-        result = build.op("Add", result, build.constant(np.concatenate(biases), label="bias"))
+    result = merged.outputs[0]
+    if bias is not None and first.op_type != "Gemm":
+        result = build.op("Add", result, build.constant(bias, label="bias"))
     last_axis = len(fusing.facts.shape(first.outputs[0]) or ()) - 1
     for layer, part in zip(layers, build.split(result, widths, last_axis), strict=True):
         fusing.edit.point_at(layer.node, merged)
         fusing.edit.record(layer.node, f"One of {len(layers)} layers on the same input, stacked into one")
-        fusing.substitute((layer.add if all_biased and layer.add else layer.node).outputs[0], part)
+        fusing.substitute(layer.result, part)
+
+
+def _stacked(layers: list[_Layer], index: int, build: Builder) -> ir.Value | None:
+    first = layers[0].node
+    parts = [array for layer in layers if (array := layer.stored[index]) is not None]
+    if not parts:
+        return None
+    if not nbits.is_nbits(first):
+        axis = 0 if first.attributes.get_int("transB") else 1
+        return build.constant(np.concatenate(parts, axis), label="weight")
+    rows = np.concatenate([part.reshape(layer.width, -1) for part, layer in zip(parts, layers, strict=True)])
+    return build.constant(rows.reshape(-1, *parts[0].shape[1:]), label="weight")
+
+
+def _stacked_bias(layers: list[_Layer]) -> Array | None:
+    """A layer without a bias, such as Whisper's K, gets zeros."""
+    dtype = next((layer.bias.dtype for layer in layers if layer.bias is not None), None)
+    if dtype is None:
+        return None
+    return np.concatenate([np.zeros(one.width, dtype) if one.bias is None else one.bias for one in layers])

@@ -10,6 +10,7 @@ from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
+from workbench.passes.gather_rewrite.counted import counted_view
 from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
 from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Step, View, steps_for
@@ -52,13 +53,18 @@ class GatherRewrite(Pass):
 
     def run(self, edit: Edit) -> None:
         matches, size_readers = [], 0
-        for node in walk.nodes(edit.model.graph):
+        for node in list(walk.nodes(edit.model.graph)):
             if not walk.is_op(node, *GATHERS) or not walk.is_used(node.outputs[0]):
                 continue
             if edit.skips(node):
                 edit.decline(node, SKIPPED)
             elif reads_a_size(node):
                 size_readers += 1
+            elif view := counted_view(node, edit.facts):
+                result = view.write(edit.before(node))
+                how = _operators(result, walk.required_input(node, 0))
+                edit.replace(node.outputs[0], result)
+                edit.record(node, f"every element in order: {how}")
             elif isinstance(found := _match(node, edit.facts, edit.opset), str):
                 edit.decline(node, found)
             else:

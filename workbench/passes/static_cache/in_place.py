@@ -49,12 +49,10 @@ def rewrite(edit: Edit, changes: Changes, lengths: Lengths) -> None:
         output = node.outputs[0]
         edit.replace(output, shaped(counting(start, count), facts.dtype(output), (count,)))
     for node, (axis, start, count) in changes.slices.items():
-        edit.replace(
-            node.outputs[0], edit.before(node).op("Gather", node.inputs[0], counting(start, count), axis=axis)
-        )
-    for node in changes.mask_views:  # a GatherND cannot be replayed in a CUDA graph
-        between = range(1, len(facts.shape(node.outputs[0]) or ()) - 1)
-        edit.replace(node.outputs[0], edit.before(node).unsqueeze(walk.required_input(node, 0), between))
+        part = walk.required_input(node, 0)
+        if start != 0 or (facts.shape(part) or ())[axis] != count:
+            part = edit.before(node).op("Gather", part, counting(start, count), axis=axis)
+        edit.replace(node.outputs[0], part)
     _write_in_place(edit, changes.writes, lengths)
     _limit_keys(edit, changes.calls, lengths)
     lengths.old_mask.replace_all_uses_with(lengths.mask)

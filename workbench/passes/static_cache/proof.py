@@ -41,7 +41,6 @@ class Changes:
     numbers: dict[Operand, tuple[Dim, ...]] = field(default_factory=dict)  # lengths that are computed with
     ranges: dict[ir.Node, tuple[Dim, Dim]] = field(default_factory=dict)  # start and count
     slices: dict[ir.Node, tuple[int, Dim, Dim]] = field(default_factory=dict)  # axis, start and count
-    mask_views: list[ir.Node] = field(default_factory=list)  # each GatherND that only reshapes the mask
 
 
 def prove(edit: Edit, cache: Cache, lengths: Lengths) -> Changes:
@@ -181,8 +180,6 @@ class _Proof:
             if data in self.keyed or self.shape(node.inputs[1], node)[LENGTH_AXIS] != self.total:
                 raise Unproven(node, "Its keys are not the cache's.")
             self.changes.calls.append(node)
-        elif self.is_mask_view(node):
-            self.changes.mask_views.append(node)
         elif node.domain or not (node.op_type in _ELEMENTWISE or self.moves_whole_axes(node, data)):
             raise Unproven(node, "It would mix the cache's unused positions into the used ones.")
 
@@ -222,34 +219,6 @@ class _Proof:
             if producer and producer.op_type == "Cast"
             else value is self.lengths.old_mask
         )
-
-    def is_mask_view(self, node: ir.Node) -> bool:
-        """mask[b, j] for every row b and key j, as torch.export writes it."""
-        pairs = walk.required_input(node, 1).producer() if walk.is_op(node, "GatherND") else None
-        if pairs is None or not walk.is_op(pairs, "Concat") or not self.is_mask(node.inputs[0]):
-            return False
-        batch, shape = self.shape(node.inputs[0], node)[0], self.shape(node.outputs[0], node)
-        ones = (1,) * (len(shape) - 1)
-        wanted = [((batch, *ones), (0, batch)), ((*ones, self.total), (0, self.total))]
-        found = [self.counter(value, len(shape)) for value in pairs.inputs]
-        return len(shape) > 2 and found == wanted and shape == (batch, *ones[1:], self.total)
-
-    def counter(self, index: ir.Value | None, rank: int) -> tuple[Shape, tuple[Dim, Dim] | None] | None:
-        """For Unsqueeze(Expand(x)), where x is a view of a Range: x's shape, and the start and count."""
-        stacked = index.producer() if index else None
-        if (
-            stacked is None
-            or not walk.is_op(stacked, "Unsqueeze")
-            or self.shape(index, stacked)[rank:] != (1,)
-        ):
-            return None
-        value = walk.required_input(stacked, 0)
-        if (source := value.producer()) and walk.is_op(source, "Expand"):
-            value = walk.required_input(source, 0)
-        shape = self.shape(value, stacked)
-        while (source := value.producer()) and walk.is_op(source, "Unsqueeze", "Reshape"):
-            value = walk.required_input(source, 0)
-        return (*(1,) * (rank - len(shape)), *shape), self.changes.ranges.get(source) if source else None
 
     # TorchScript writes mask[b, j] as flat_mask[b * length + j]. That length is the mask's, so the capacity.
 

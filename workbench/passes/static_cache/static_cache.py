@@ -7,12 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import flash_call, tables, walk
-from workbench.graph.editing import remove_dead
+from workbench.graph.editing import remove_dead, remove_unused
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import FlashDecoding
+from workbench.passes.gather_rewrite.counted import counted_view
 from workbench.passes.options import option
 from workbench.passes.static_cache import copying, in_place
 from workbench.passes.static_cache.lengths import Lengths, assuming_contract
@@ -103,6 +104,10 @@ class StaticCache(Pass):
         )
 
     def _rewrite(self, work: Edit, cache: Cache, lengths: Lengths, edit: Edit) -> str:
+        for node in list(work.model.graph):  # a GatherND cannot be replayed in a CUDA graph
+            if not edit.skips(node) and (view := counted_view(node, work.facts)):
+                work.replace(node.outputs[0], view.write(work.before(node)))
+                remove_unused(node)
         try:
             changes = prove(work, cache, lengths)
         except Unproven as obstacle:
