@@ -60,7 +60,8 @@ def expand_sweep(texts: str | Pass | Iterable[str | Pass]) -> list[tuple[Pass, .
 
 
 def _variants(cls: type[Pass], settings: dict[str, str], skip: list[str]) -> list[Pass]:
-    combinations = itertools.product(*(value.split("/") for value in settings.values()))
+    texts = {name for name, option in cls.options().items() if option.is_text}
+    combinations = itertools.product(*([v] if key in texts else v.split("/") for key, v in settings.items()))
     passes = (cls.from_settings(dict(zip(settings, values, strict=True)), skip) for values in combinations)
     return list({str(variant): variant for variant in passes}.values())
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import os
 import types
 import typing
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ _TRUTH = {
 def option(
     default: T, help: str, *, minimum: int | None = None, maximum: int | None = None, stops: Sequence[T] = ()
 ) -> T:
-    """Declare a field of type bool, int, a Literal, or `int | Literal[...]`.
+    """Declare a field of type bool, int, str, a Literal, or `int | Literal[...]`.
 
     `stops` are the values that a slider offers for a number.
     """
@@ -48,11 +49,14 @@ class Option:
     stops: tuple[OptionValue, ...]
     minimum: int | None
     maximum: int | None
+    is_text: bool = False  # free text, such as a path, in which a slash separates no values
 
     @property
     def allowed(self) -> str:
         if self.is_flag:
             return "true or false"
+        if self.is_text:
+            return "text"
         kinds = [str(choice) for choice in self.choices]
         if self.takes_numbers:
             low = "" if self.minimum is None else f" from {self.minimum}"
@@ -61,6 +65,8 @@ class Option:
 
     def read(self, given: object) -> OptionValue:
         """The value that `given` stands for, be it text or a Python value."""
+        if self.is_text and isinstance(given, str | os.PathLike):
+            return str(given)
         text = as_text(given).strip().lower()
         if self.is_flag and text in _TRUTH:
             return _TRUTH[text]
@@ -94,6 +100,7 @@ def options_of(cls: Any) -> dict[str, Option]:
             default=typing.cast(OptionValue, field.default),
             is_flag=bool in kinds,
             takes_numbers=int in kinds,
+            is_text=hint is str,
             choices=tuple(
                 c for kind in kinds if typing.get_origin(kind) is Literal for c in typing.get_args(kind)
             ),
