@@ -68,6 +68,8 @@ def control_for(option: Option, refused: Callable[[Exception], None]) -> tuple[A
     control: Any
     if option.is_flag:
         control = ipywidgets.Checkbox(option.default, indent=False)
+    elif option.is_text:
+        control = Field(option.default)
     elif option.stops:
         control = StopSlider(option)
     elif not option.takes_numbers:
