@@ -11,6 +11,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from workbench.api import *  # noqa: F403
+    from workbench.passes import *  # noqa: F403
     from workbench.widgets import Workbench as Workbench
 
 

@@ -25,18 +25,10 @@ from workbench.measure.results import Comparison, Sweep
 from workbench.measure.scores import Evaluation
 from workbench.measure.waterfalls import Waterfall
 from workbench.model import Model, load
+from workbench.passes import BUILT_IN
 from workbench.passes.base import NodePass, Pass
-from workbench.passes.cleanup import Cleanup
-from workbench.passes.fix_dims import FixDims
-from workbench.passes.flash_decoding import FlashDecoding
-from workbench.passes.fp16 import Float16
-from workbench.passes.fuse import Fuse
-from workbench.passes.gather_rewrite import GatherRewrite
 from workbench.passes.options import option
-from workbench.passes.quantize import Quantize
 from workbench.passes.record import Step
-from workbench.passes.static_cache import StaticCache
-from workbench.passes.zero_point import ZeroPoint
 from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import register
@@ -46,32 +38,23 @@ from workbench.runtime.sessions import session
 
 __all__ = [
     "Cancelled",
-    "Cleanup",
     "Comparison",
     "Diagnosis",
     "Evaluation",
-    "FixDims",
-    "FlashDecoding",
-    "Float16",
-    "Fuse",
-    "GatherRewrite",
     "Model",
     "NodePass",
     "Pass",
     "Profile",
     "Progress",
-    "Quantize",
     "Recipe",
     "Report",
     "RunError",
-    "StaticCache",
     "Step",
     "Suite",
     "Sweep",
     "Tuning",
     "Waterfall",
     "WorkbenchError",
-    "ZeroPoint",
     "check",
     "compare",
     "diagnose",
@@ -97,3 +80,6 @@ __all__ = [
     "tune",
     "waterfall",
 ]
+
+globals().update({cls.__name__: cls for cls in BUILT_IN})
+__all__ += [cls.__name__ for cls in BUILT_IN]

@@ -78,3 +78,4 @@ def _check_options(cls: type[Pass]) -> None:
             )
         for value in (option.default, *option.stops):
             option.read(value)
+    cls.tune_candidates()

@@ -111,3 +111,9 @@ def test_a_function_whose_operators_mean_something_else_in_the_models_opset_stay
         <domain: "local", opset_import: ["": 11]> Old (u) => (w) { v = Neg(u)  n = Neg(v)  w = Softmax(n) }
     """)
     assert model.apply(DropDoubleNeg()).ir is model.ir
+
+
+def test_a_pass_declares_what_tune_may_try():
+    assert [one.splits for one in wb.FlashDecoding.tune_candidates()] == ["auto", 4, 16, 64]
+    assert wb.Cleanup.tune_candidates() == [wb.Cleanup()]
+    assert DropDoubleNeg.tune_candidates() == []

@@ -1,17 +1,17 @@
-"""The rewrites. A new pass is one file, and one line in `PASSES`."""
+"""The rewrites. With a pass listed here, `workbench`, the command line, the widget and `tune` have it."""
 
 from workbench.passes.base import Pass
-from workbench.passes.cleanup import Cleanup
-from workbench.passes.fix_dims import FixDims
-from workbench.passes.flash_decoding import FlashDecoding
-from workbench.passes.fp16 import Float16
-from workbench.passes.fuse import Fuse
-from workbench.passes.gather_rewrite import GatherRewrite
-from workbench.passes.quantize import Quantize
-from workbench.passes.static_cache import StaticCache
-from workbench.passes.zero_point import ZeroPoint
+from workbench.passes.cleanup import Cleanup as Cleanup
+from workbench.passes.fix_dims import FixDims as FixDims
+from workbench.passes.flash_decoding import FlashDecoding as FlashDecoding
+from workbench.passes.fp16 import Float16 as Float16
+from workbench.passes.fuse import Fuse as Fuse
+from workbench.passes.gather_rewrite import GatherRewrite as GatherRewrite
+from workbench.passes.quantize import Quantize as Quantize
+from workbench.passes.static_cache import StaticCache as StaticCache
+from workbench.passes.zero_point import ZeroPoint as ZeroPoint
 
-# The order is the widget's, and the one in which the passes are best applied within their group.
+# In the widget's order.
 PASSES: list[type[Pass]] = [
     FlashDecoding,
     GatherRewrite,

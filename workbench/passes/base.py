@@ -1,5 +1,6 @@
 """What a pass is: a frozen dataclass of options, with a rewrite."""
 
+import itertools
 import json
 import re
 from abc import ABC, abstractmethod
@@ -24,6 +25,10 @@ class Pass(ABC):
     name: ClassVar[str]
     looks_for: ClassVar[frozenset[str]] = frozenset()
     """Local functions that hold these operators are inlined first, since shapes are known only at a call."""
+    recipe_order: ClassVar[int] = 75
+    """Where `tune` puts it: lower comes first. Exact passes have up to 70, and lossy ones from 80."""
+    tune_values: ClassVar[Mapping[str, Sequence[OptionValue]] | None] = None
+    """The values that `tune` tries for some options, the usual one first. With None, it must be asked to."""
 
     skip: Sequence[str] = field(default=(), kw_only=True)
     """The names of nodes to leave alone."""
@@ -42,6 +47,20 @@ class Pass(ABC):
     def expected_loss(self) -> float | None:
         """For a lossy pass, the relative error of a model's outputs above which something is wrong."""
         return None
+
+    def may_lose_accuracy(self) -> bool:
+        """Whether it may change results by more than rounding. `Step.lossy` says whether it did."""
+        return self.expected_loss() is not None
+
+    @classmethod
+    def tune_candidates(cls) -> list[Self]:
+        """The pass with each combination of `tune_values`. The search starts from the first."""
+        if (values := cls.tune_values) is None:
+            return []
+        return [
+            cls.from_settings(dict(zip(values, chosen, strict=True)))
+            for chosen in itertools.product(*values.values())
+        ]
 
     @classmethod
     def summary(cls) -> str:

@@ -103,9 +103,9 @@ class Edit:
     def import_domain(self, domain: str, version: int = 1) -> None:
         self.model.opset_imports.setdefault(domain, version)
 
-    def record(self, node: ir.Node, description: str) -> None:
+    def record(self, node: ir.Node, description: str, kind: str = "") -> None:
         shown = self._successors.get(node, node)
-        self.rewritten.append(Rewrite(node.name or "", node.op_type, description, shown.name))
+        self.rewritten.append(Rewrite(node.name or "", node.op_type, description, shown.name, kind))
 
     def point_at(self, node: ir.Node, replacement: ir.Node) -> None:
         """Name the node to show for the rewrite of `node`, if not the one that gives its result."""

@@ -23,6 +23,7 @@ class FixDims(Pass):
     """
 
     name = "fix-dims"
+    recipe_order = 10
 
     sizes: tuple[tuple[str, int], ...]
 

@@ -15,6 +15,7 @@ class Rewrite:
     op_type: str
     description: str
     replacement: str | None = None  # the node that now gives its result, where there is one
+    kind: str = ""  # for programs: rewrites of one kind by one pass tend to gain or lose together
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import onnx_ir as ir
 
@@ -33,6 +34,8 @@ class Cleanup(Pass):
 
     name = "cleanup"
     looks_for = frozenset({"Constant", "If", "Shape", *no_ops.OP_TYPES, *views.OP_TYPES})
+    recipe_order = 60
+    tune_values: ClassVar = {}
 
     def run(self, edit: Edit) -> None:
         root, sweep = edit.model.graph, Sweep(edit)

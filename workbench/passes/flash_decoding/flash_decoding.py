@@ -37,6 +37,8 @@ class FlashDecoding(Pass):
 
     name: ClassVar[str] = "flash-decoding"
     looks_for: ClassVar[frozenset[str]] = frozenset({"Softmax", "Exp", *fused.OP_TYPES})
+    recipe_order = 20
+    tune_values: ClassVar = {"splits": ("auto", 4, 16, 64)}
 
     splits: int | Literal["auto"] = option(
         "auto",

@@ -1,6 +1,7 @@
 """The `fp16` pass."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from workbench.graph import flash_call
 from workbench.graph.editing import remove_dead
@@ -19,8 +20,13 @@ class Float16(Pass):
 
     name = "fp16"
     looks_for = frozenset(STANDARD)
+    recipe_order = 90
+    tune_values: ClassVar = {}
 
     keep_io_types: bool = option(True, "Inputs and outputs stay float32, with a Cast at each.")
+
+    def may_lose_accuracy(self) -> bool:
+        return True
 
     def run(self, edit: Edit) -> None:
         remove_dead(edit.model.graph)

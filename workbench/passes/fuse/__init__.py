@@ -1,7 +1,7 @@
 """The `fuse` pass."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from workbench.graph import walk
 from workbench.graph.editing import remove_dead
@@ -24,6 +24,8 @@ class Fuse(Pass):
 
     name = "fuse"
     looks_for = frozenset({"BatchNormalization", "Conv", "MatMul", "Neg", *activations.RULES, *norms.RULES})
+    recipe_order = 70
+    tune_values: ClassVar = {}
 
     target: Literal["ort", "onnx"] = option(
         "ort",

@@ -50,6 +50,8 @@ class GatherRewrite(Pass):
 
     name: ClassVar[str] = "gather-rewrite"
     looks_for: ClassVar[frozenset[str]] = frozenset(GATHERS)
+    recipe_order = 40
+    tune_values: ClassVar = {}
 
     def run(self, edit: Edit) -> None:
         matches, size_readers = [], 0
@@ -62,9 +64,9 @@ class GatherRewrite(Pass):
                 size_readers += 1
             elif view := counted_view(node, edit.facts):
                 result = view.write(edit.before(node))
-                how = _operators(result, walk.required_input(node, 0))
+                chain = _chain(result, walk.required_input(node, 0))
                 edit.replace(node.outputs[0], result)
-                edit.record(node, f"every element in order: {how}")
+                edit.record(node, f"every element in order: {_listed(chain)}", _kind(chain))
             elif isinstance(found := _match(node, edit.facts, edit.opset), str):
                 edit.decline(node, found)
             else:
@@ -82,17 +84,18 @@ class GatherRewrite(Pass):
                 block = (selection.indices.size,)
                 writer = Writer(build, selection, match.dtype)
                 result = writer.chain(pieces[node], block, [View(selection.indices.shape)])
-                how = f"one of {len(group)} outputs of a Split"
+                how, kind = f"one of {len(group)} outputs of a Split", "Split"
             else:
                 result = write_steps(build, data, match.steps, selection, match.dtype)
-                how = _operators(result, data)
+                chain = _chain(result, data)
+                how, kind = _listed(chain), _kind(chain)
                 if any(isinstance(step, Join) for step in match.steps):
                     edit.note(_COPIES_TWICE)
             old = node.outputs[0]
             if result.shape is not None and not old.is_graph_output():  # what the writer declared must stay
                 old.type, old.shape = result.type, result.shape
             edit.replace(old, result)
-            edit.record(node, f"{_words(match)}: {how}")
+            edit.record(node, f"{_words(match)}: {how}", kind)
         if size_readers:
             edit.note(
                 f"Gathers that only read sizes from a Shape stay as they are ({size_readers}): "
@@ -178,9 +181,19 @@ def _roll(selection: Selection, pattern: Pattern) -> int:
     return first.offset if ranges and [(p.offset, p.size) for p in rest] == [(0, first.offset)] else 0
 
 
-def _operators(result: ir.Value, data: ir.Value) -> str:
-    names: list[str] = []
+def _chain(result: ir.Value, data: ir.Value) -> list[ir.Node]:
+    """The new nodes from `data` to `result`, along their first inputs."""
+    nodes: list[ir.Node] = []
     while result is not data and (node := result.producer()):
-        names.insert(0, f"Concat of {len(node.inputs)} such" if node.op_type == "Concat" else node.op_type)
+        nodes.insert(0, node)
         result = walk.required_input(node, 0)
+    return nodes
+
+
+def _listed(chain: list[ir.Node]) -> str:
+    names = (f"Concat of {len(n.inputs)} such" if n.op_type == "Concat" else n.op_type for n in chain)
     return ", ".join(names) or "dropped"
+
+
+def _kind(chain: list[ir.Node]) -> str:
+    return ", ".join(node.op_type for node in chain) or "nothing"

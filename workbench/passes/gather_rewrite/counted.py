@@ -82,9 +82,9 @@ def _source(value: ir.Value, facts: Facts) -> Counter | None:
     if (array := facts.constant(value)) is not None:
         if not array.any():
             return Counter(None, 1)
-        for axis, positions in enumerate(np.indices(array.shape, sparse=True)):
-            if (array == positions).all():
-                return Counter(axis, array.shape[axis])
+        for axis, count in enumerate(array.shape):
+            if (np.moveaxis(array, axis, -1) == np.arange(count)).all():
+                return Counter(axis, count)
     elif (counting := walk.made_by(value, "Range")) and (shape := facts.shape(value)):
         start, limit, step = (facts.elements(walk.required_input(counting, index)) for index in range(3))
         if (start, limit, step) == ((0,), shape, (1,)):

@@ -31,6 +31,7 @@ class StaticCache(Pass):
     """
 
     name: ClassVar[str] = "static-cache"
+    recipe_order = 30
 
     max_length: int | Literal["auto"] = option(
         "auto",

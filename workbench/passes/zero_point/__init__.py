@@ -25,6 +25,8 @@ class ZeroPoint(Pass):
 
     name: ClassVar[str] = "zero-point"
     looks_for: ClassVar[frozenset[str]] = frozenset({"MatMulNBits", "QuantizeLinear", "DequantizeLinear"})
+    recipe_order = 50
+    tune_values: ClassVar = {"dtype": ("uint8", "float16", "int8", "float32", "int32")}
 
     dtype: Literal["uint8", "int8", "int32", "float16", "float32"] = option(
         "uint8", "The type to store. uint8 is packed: the smallest, and what the fast kernels read."
