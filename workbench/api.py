@@ -34,6 +34,7 @@ from workbench.recipes import Recipe
 from workbench.registration import register
 from workbench.reports.export_folder import export_folder
 from workbench.reports.page import Report, report
+from workbench.runtime.replay import GraphSession
 from workbench.runtime.sessions import session
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "Comparison",
     "Diagnosis",
     "Evaluation",
+    "GraphSession",
     "Model",
     "NodePass",
     "Pass",

@@ -12,14 +12,13 @@ import onnx_ir as ir
 
 from workbench import kernels
 from workbench.errors import RunError
-from workbench.graph import walk
 from workbench.graph.scratch import ScratchModels
 from workbench.jobs.mishaps import WatchedWorker
 from workbench.kernels.images import kernel_variants
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
-from workbench.runtime import host, providers
+from workbench.runtime import host, providers, replay
 from workbench.runtime.sessions import (
     Target,
     as_options,
@@ -45,9 +44,7 @@ class Staged:
     @property
     def replay_hazard(self) -> str | None:
         """Why a CUDA graph of it would be wrong, although ONNX Runtime captures one."""
-        nodes = (node for root in walk.roots(self.model.ir) for node in walk.nodes(root))
-        culprit = next((node for node in nodes if walk.is_op(node, "GatherND")), None)
-        return f"a replay of the GatherND {culprit.name} would read freed host memory" if culprit else None
+        return replay.hazard(self.model.ir)
 
 
 class Bench:
@@ -125,6 +122,7 @@ class Bench:
         cache = model.interface.cache
         in_place = tuple(cache.names.items()) if cache.static_length else ()
         stock = Target(self.file(model.ir), self.provider, self._options, in_place=in_place)
+        stock = stock.with_options_of(model.ir)
         library = None
         if self.provider == "cuda" and (variants := kernel_variants(model.ir)):
             try:

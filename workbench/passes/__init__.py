@@ -7,6 +7,7 @@ from workbench.passes.flash_decoding import FlashDecoding as FlashDecoding
 from workbench.passes.fp16 import Float16 as Float16
 from workbench.passes.fuse import Fuse as Fuse
 from workbench.passes.gather_rewrite import GatherRewrite as GatherRewrite
+from workbench.passes.provider_options import ProviderOptions as ProviderOptions
 from workbench.passes.quantize import Quantize as Quantize
 from workbench.passes.static_cache import StaticCache as StaticCache
 from workbench.passes.zero_point import ZeroPoint as ZeroPoint
@@ -20,6 +21,7 @@ PASSES: list[type[Pass]] = [
     Cleanup,
     FixDims,
     Fuse,
+    ProviderOptions,
     Float16,
     Quantize,
 ]

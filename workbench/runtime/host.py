@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from workbench.errors import RunError
 from workbench.progress import Progress
-from workbench.runtime import environment, providers, tensors
+from workbench.runtime import environment, providers, replay, tensors
 from workbench.runtime.binding import Binding
 from workbench.runtime.rounds import FEWEST_SITTINGS, ROUNDS_PER_SITTING, is_plain, is_settled
 from workbench.runtime.sessions import Target, device_id
@@ -52,9 +52,7 @@ def capture_refusal(progress: Progress, target: Target) -> str | None:
     try:
         opened(target.with_graph())
     except RunError as error:
-        if "partitioned" in str(error):
-            return "it copies between host and device in each run"
-        return "it has control flow" if "control flow" in str(error) else str(error)
+        return replay.refusal_in(error)
     return None
 
 

@@ -1,20 +1,23 @@
 """Opening a model in ONNX Runtime, with the fused kernel where it applies."""
 
+import contextlib
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench import kernels
 from workbench.errors import LoadError, RunError, WorkbenchError
+from workbench.graph.provider_options import recorded
 from workbench.graph.scratch import ScratchModels
 from workbench.kernels.images import Variant, kernel_variants
-from workbench.model import ModelSource, load, stamped
+from workbench.model import Model, ModelSource, load, stamped
 from workbench.runtime import providers
 
 
@@ -32,6 +35,10 @@ class Target:
     def with_options(self, **options: str) -> "Target":
         """These provider options too, unless it has them."""
         return replace(self, provider_options=tuple((options | dict(self.provider_options)).items()))
+
+    def with_options_of(self, model: ir.Model) -> "Target":
+        """The provider options that the model records too, unless it has them."""
+        return self.with_options(**recorded(model, self.provider))
 
     def with_graph(self) -> "Target":
         """Its first run is captured as a CUDA graph, which later runs replay on the same buffers."""
@@ -78,21 +85,33 @@ def session(
     *,
     session_options: ort.SessionOptions | None = None,
 ) -> ort.InferenceSession:
-    """An `InferenceSession` in this process. On CUDA, FlashDecode calls run as the fused kernel."""
-    chosen, loaded, options = providers.resolve(provider), load(model), as_options(provider_options)
+    """An `InferenceSession` in this process. On CUDA, FlashDecode calls run as the fused kernel.
+
+    It has the provider options that the model records, unless `provider_options` says otherwise.
+    """
+    with target_for(model, provider, provider_options, load(model)) as target:
+        return target.open(session_options)
+
+
+@contextlib.contextmanager
+def target_for(
+    source: ModelSource, provider: str, provider_options: Mapping[str, Any] | None, loaded: Model
+) -> Iterator[Target]:
+    """The best way to run `source`, which has been `loaded`, in this process. Open it inside the block."""
+    chosen, options = providers.resolve(provider), as_options(provider_options)
     library = None
     if chosen == "cuda":
         try:
             library = kernel_library(kernel_variants(loaded.ir), options)
         except kernels.KernelUnavailable as error:
-            warnings.warn(f"{error} The portable body runs in its place.", stacklevel=2)
+            warnings.warn(f"{error} The portable body runs in its place.", stacklevel=4)
     with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
         path = loaded.origin.path
         # ONNX Runtime refuses external data behind links, which is how the hub's cache keeps it.
-        if loaded is model or path is None or any(file.is_symlink() for file in loaded.origin.data_files):
+        if loaded is source or path is None or any(file.is_symlink() for file in loaded.origin.data_files):
             path = ScratchModels().write(stamped(loaded), Path(folder, "model.onnx"))
         try:
-            return Target(path, chosen, options, library).open(session_options)
+            yield Target(path, chosen, options, library).with_options_of(loaded.ir)
         except RunError:
             check_options(chosen, options)
             raise

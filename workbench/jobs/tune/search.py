@@ -50,6 +50,7 @@ class Search:
             track.admits(track.original)
             budget.costs["check"] /= 4  # most of that was the worker's start and the reference
         with self.stage("Trying the usual passes"):
+            self._space.narrow_to(track.checked_on.provider if track.checked_on else None)
             self._space.find_families(track.model)
             self._begin()
         if not self.best.is_admitted:

@@ -16,6 +16,7 @@ Point = Mapping[str, str]
 Move = tuple[str, str]  # a knob and its new value, which is empty for off
 
 SPLITS, GATHERS, FP16, QUANTIZE = "flash-decoding", "gather-rewrite", "fp16", "quantize"
+PROVIDER_OPTIONS = "provider-options"
 NEW_ZERO_POINTS = "zero-point of the new layers"
 MOST_SPLITS = 128
 
@@ -25,10 +26,11 @@ _OWN_VALUES = {  # the search starts from the first of each
     "zero-point": "zero-point:dtype=uint8/float16/int8/float32/int32",
     "cleanup": "cleanup",
     "fuse": "fuse",
+    PROVIDER_OPTIONS: "provider-options:prefer_nhwc=true/false,fuse_conv_bias=true/false",
     FP16: "fp16",
     QUANTIZE: "quantize:bits=4/8",
 }
-_ORDER = ("fix-dims", SPLITS, "static-cache", GATHERS, "zero-point", "cleanup", "fuse")
+_ORDER = ("fix-dims", SPLITS, "static-cache", GATHERS, "zero-point", "cleanup", "fuse", PROVIDER_OPTIONS)
 _LAST = (QUANTIZE, FP16, NEW_ZERO_POINTS)  # after the fusions, which decide what the layers are
 
 
@@ -53,6 +55,11 @@ class Space:
         self.values = own | asked
         self._free = own.keys() - asked.keys()  # knobs whose values the search may refine
         self._families: dict[str, list[str]] = {}
+
+    def narrow_to(self, provider: str | None) -> None:
+        """Only CUDA has options to try."""
+        if provider != "cuda" and PROVIDER_OPTIONS in self._free:
+            del self.values[PROVIDER_OPTIONS]
 
     def find_families(self, model: Model) -> None:
         """Gathers that become the same operators tend to win or lose together. One knob keeps them."""
