@@ -11,7 +11,8 @@ import onnx
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, output_path, user_path
+from workbench.files import PathLike, inputs, is_remote, output_path, user_path
+from workbench.files.external_data import check_holds_no_weights
 from workbench.graph import walk, writing
 from workbench.graph.editing import clone
 from workbench.graph.mapping import MappedFile
@@ -40,6 +41,13 @@ class Origin:
     def check_unchanged(self) -> None:
         for file in self.mapped:
             file.check_unchanged()
+
+    def note_as_input(self) -> None:
+        """Keep the running job from writing over these files."""
+        if self.path:
+            inputs.note_model(self.path)
+        for file in self.data_files:
+            inputs.note_input(file, f"holds the weights of {self.path}")
 
 
 class Model:
@@ -131,13 +139,15 @@ class Model:
         """
         target = output_path(path)
         apart = bool(self.origin.data_files) if external_data is None else external_data
-        needed = self._weights_of_another(target)
-        for written in (target, *[data_file(target)] * (apart or not writing.fits_one_file(self.ir))):
-            if written.resolve() in needed:
-                raise WorkbenchError(
-                    f"{written} holds the weights of {self.origin.path}. Choose another name."
-                )
-        writing.write_file(stamped(self), target, apart, keep=needed)
+        with inputs.protecting_inputs():
+            self.origin.note_as_input()
+            if self.origin.path:
+                inputs.release_model(self.origin.path, self.origin.data_files, target)
+            inputs.check_not_input(target)
+            if apart or not writing.fits_one_file(self.ir):
+                inputs.check_not_input(data_file(target))
+            check_holds_no_weights([target])
+            writing.write_file(stamped(self), target, apart)
         return target
 
     def to_proto(self) -> onnx.ModelProto:
@@ -166,12 +176,6 @@ class Model:
             known = (node.name or "" for node in walk.nodes(self.ir.graph))
             raise unknown("node", min(unseen), known, f"in the skip list of {step.name}")
 
-    def _weights_of_another(self, target: Path) -> set[Path]:
-        """The source's data files, unless `target` replaces the source."""
-        if self.origin.path is None or target.resolve() == self.origin.path.resolve():
-            return set()
-        return {file.resolve() for file in self.origin.data_files}
-
     def __repr__(self) -> str:
         return f"Model({' | '.join([self.origin.source, *(step.text for step in self.steps)])})"
 
@@ -197,9 +201,10 @@ ModelSource = Model | onnx.ModelProto | PathLike
 
 
 def load(source: ModelSource) -> Model:
-    """Load a path, an `onnx.ModelProto`, "sample:NAME" or "hf://OWNER/REPO/FILE"."""
+    """Load a path, an `onnx.ModelProto`, "sample:NAME", "hf://OWNER/REPO/FILE" or a link to such a file."""
     if isinstance(source, Model):
         source.origin.check_unchanged()
+        source.origin.note_as_input()
         return source
     if isinstance(source, onnx.ModelProto):
         return Model(read_proto(source), Origin("ModelProto", source.graph.name or "model"))
@@ -208,19 +213,19 @@ def load(source: ModelSource) -> Model:
     text = os.fspath(source)
     if text.lower().startswith("sample:"):
         return _sample(text.lower().removeprefix("sample:"))
-    if text.startswith(("http://", "https://")):
-        raise WorkbenchError(f"{text} is a web address. Download the file, or write hf://OWNER/REPO/FILE.")
-    if text.startswith("hf://"):
-        from workbench.graph.hub import download
+    if is_remote(text):
+        from workbench.graph import hub
 
-        path = download(text)
-        name = text.split("/")[3]
+        address = hub.parse(text)
+        path, name, text = hub.download(text), address.id.partition("/")[2], hub.as_text(address)
     else:
         path = user_path(text)
         name = path.stem
     ir_model, mapped = read_file(path)
     data_files = tuple(file.path for file in mapped)
-    return Model(ir_model, Origin(text, name, path.absolute(), data_files, mapped=tuple(mapped)))
+    origin = Origin(text, name, path.absolute(), data_files, mapped=tuple(mapped))
+    origin.note_as_input()
+    return Model(ir_model, origin)
 
 
 @functools.cache

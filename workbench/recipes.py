@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import re
 import tomllib
@@ -10,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, output_path, read_text, user_path, write_text
+from workbench.files import PathLike, note_input, output_path, read_text, user_path, write_text
 from workbench.graph.reading import read_file
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
 from workbench.passes.fix_dims import FixDims
 
 RECIPE_VERSION = 1
+MOST_COMBINATIONS = 10_000  # of a sweep, which takes some seconds for each
 METADATA_KEY = "workbench.recipe"
 PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
@@ -56,12 +58,22 @@ def expand_sweep(texts: str | Pass | Iterable[str | Pass]) -> list[tuple[Pass, .
         choices += (
             [_variants(*part) for part in _parts(item)] if isinstance(item, str) else [[parse_pass(item)]]
         )
+    check_combinations(map(len, choices))
     return list(itertools.product(*choices))
+
+
+def check_combinations(counts: Iterable[int]) -> None:
+    if (count := math.prod(counts)) > MOST_COMBINATIONS:
+        raise WorkbenchError(
+            f"These values make {count:,} combinations, and the limit is {MOST_COMBINATIONS:,}. List fewer."
+        )
 
 
 def _variants(cls: type[Pass], settings: dict[str, str], skip: list[str]) -> list[Pass]:
     texts = {name for name, option in cls.options().items() if option.is_text}
-    combinations = itertools.product(*([v] if key in texts else v.split("/") for key, v in settings.items()))
+    listed = [[value] if key in texts else value.split("/") for key, value in settings.items()]
+    check_combinations(map(len, listed))
+    combinations = itertools.product(*listed)
     passes = (cls.from_settings(dict(zip(settings, values, strict=True)), skip) for values in combinations)
     return list({str(variant): variant for variant in passes}.values())
 
@@ -133,6 +145,7 @@ class Recipe:
                 f"There is no recipe file {path}, and the presets are: {', '.join(PRESETS)}."
             )
         if path.suffix.lower() == ".onnx":
+            note_input(path)
             recorded = read_file(path)[0].metadata_props.get(METADATA_KEY)
             if recorded is None:
                 raise WorkbenchError(f"{path} records no recipe: it was not saved by ONNX Workbench.")

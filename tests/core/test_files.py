@@ -125,11 +125,18 @@ def test_weights_that_are_missing_short_or_elsewhere(tmp_path):
         wb.load(path)
 
 
-def test_links_as_the_hub_cache_makes_them(tmp_path):
-    linear().save(tmp_path / "blobs" / "model.onnx", external_data=True)
-    (snapshot := tmp_path / "snapshot").mkdir()
-    for name in ("model.onnx", "model.onnx.data"):
-        (snapshot / name).symlink_to(tmp_path / "blobs" / name)
+@pytest.mark.parametrize(
+    "stores",
+    [("models--a--b/blobs",) * 2, ("blobs/0a", "blobs/f1"), ("models--a--b/blobs", "blobs/f1")],
+    ids=["one repository", "shared store", "both"],
+)
+def test_links_as_the_hub_cache_makes_them(tmp_path, stores):
+    linear().save(tmp_path / "model.onnx", external_data=True)
+    (snapshot := tmp_path / "models--a--b" / "snapshots" / "1234" / "onnx").mkdir(parents=True)
+    for name, store in zip(("model.onnx", "model.onnx.data"), stores, strict=True):
+        (tmp_path / store).mkdir(parents=True, exist_ok=True)
+        (snapshot / name).symlink_to((tmp_path / name).rename(tmp_path / store / name.encode().hex()))
+    assert np.array_equal(run(wb.load(snapshot / "model.onnx"), x=X)[0], X @ WEIGHT)
     assert np.array_equal(wb.session(snapshot / "model.onnx", "cpu").run(None, {"x": X})[0], X @ WEIGHT)
 
 

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -24,9 +25,16 @@ def _run(given: list[str]) -> int:
 
     from workbench.cli.app import app
     from workbench.cli.arguments import CHECK_FAILED
+    from workbench.files import protecting_inputs
 
     try:
-        return int(app(given or ["--help"], prog_name="workbench", standalone_mode=False) or 0)
+        with protecting_inputs():
+            status = int(app(given or ["--help"], prog_name="workbench", standalone_mode=False) or 0)
+        sys.stdout.flush()
+        return status
+    except OSError as error:
+        where = error.filename or ("Cannot write to standard output" if _drop_unwritable_output() else "")
+        message, status = ": ".join(map(str, filter(None, (where, error.strerror or error)))) + ".", BAD_INPUT
     except WorkbenchError as error:
         message, status = str(error), CHECK_FAILED if isinstance(error, RunError) else BAD_INPUT
     except typer.TyperException as error:
@@ -35,3 +43,13 @@ def _run(given: list[str]) -> int:
     printable = "".join(character if character.isprintable() else " " for character in message)
     print(f"workbench: {printable}", file=sys.stderr)
     return status
+
+
+def _drop_unwritable_output() -> bool:
+    """As on a full disk. Otherwise Python would try again as it ends, and change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return True
+    return False

@@ -1,12 +1,13 @@
 """The arguments that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from workbench.errors import WorkbenchError
-from workbench.files import check_writable, user_path
+from workbench.files import check_writable, note_input, user_path
 
 CHECK_FAILED = 1
 
@@ -61,6 +62,8 @@ def measuring(
     tolerance: float | None,
 ) -> dict[str, Any]:
     """The keyword arguments of the jobs that measure."""
+    if inputs:
+        note_input(inputs)  # also where nothing will be verified
     return {
         "provider": provider,
         "provider_options": options(provider_options),
@@ -71,7 +74,7 @@ def measuring(
 
 
 def options(texts: list[str] | None) -> dict[str, str]:
-    return _pairs("--provider-option", texts)
+    return _pairs("--provider-option", texts, str.partition)
 
 
 def roles(texts: list[str] | None) -> dict[str, str]:
@@ -94,10 +97,13 @@ def _size(flag: str, name: str, text: str) -> int:
     return int(text)
 
 
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+def _pairs(
+    flag: str, texts: list[str] | None, split: Callable[[str, str], tuple[str, str, str]] = str.rpartition
+) -> dict[str, str]:
+    """A dimension's name may hold an equals sign, and so may an option's value."""
     pairs = {}
     for text in texts or ():
-        name, equals, value = text.partition("=")
+        name, equals, value = split(text, "=")
         if not equals:
             raise WorkbenchError(f"{flag} takes NAME=VALUE, not {text!r}.")
         pairs[name.strip()] = value.strip()

@@ -1,53 +1,84 @@
-"""Fetching a model, and its external data, from the Hugging Face hub."""
+"""Fetching a model, and its external data, from the Hugging Face hub.
 
-from pathlib import Path, PurePosixPath
+An address is hf://[TYPE/]OWNER/REPO[@REVISION]/FILE or a link to the hub's site.
+"""
 
-import onnx
-import onnx_ir as ir
-from google.protobuf.message import DecodeError
-from huggingface_hub import errors, hf_hub_download
+import contextlib
+import dataclasses
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import HfUri, errors, hf_hub_download, parse_hf_uri
 
 from workbench.errors import WorkbenchError
-from workbench.graph import walk
+from workbench.files import external_data
+
+_FORM = "Write hf://OWNER/REPO/FILE, such as hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx."
+
+
+def parse(address: str) -> HfUri:
+    try:
+        found = parse_hf_uri(address.strip())
+    except errors.HfUriError as error:
+        if address.startswith("hf://"):
+            raise WorkbenchError(f"{address} is no address on the hub. {_FORM}") from error
+        raise WorkbenchError(
+            f"{address} is a web address, but not that of a file on Hugging Face. Download the file first."
+        ) from error
+    if not found.is_repo:
+        raise WorkbenchError(f"{address} is in a bucket. Download the file first, with `hf buckets cp`.")
+    return found
+
+
+def as_text(address: HfUri) -> str:
+    """The one spelling that results and the history keep."""
+    return address.to_uri().replace("hf://models/", "hf://", 1)
+
+
+def in_repository(address: str, name: str) -> str:
+    """The address of another file, named from the root of the same repository and revision."""
+    return as_text(dataclasses.replace(parse(address), path_in_repo=name))
 
 
 def download(address: str) -> Path:
-    """The local copy of hf://OWNER/REPO[@REVISION]/FILE."""
-    parts = address.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise WorkbenchError(
-            f"{address} names no file. Write hf://OWNER/REPO/FILE, such as .../onnx/model.onnx."
-        )
-    owner, repository, file = parts
-    repository, _, revision = repository.partition("@")
+    """The local copy of a file. A model's external data comes with it."""
+    found = parse(address)
+    if not found.path_in_repo:
+        raise WorkbenchError(f"{address} names no file. {_FORM}")
 
     def fetch(name: str) -> Path:
-        try:
-            return Path(hf_hub_download(f"{owner}/{repository}", name, revision=revision or None))
-        except errors.LocalEntryNotFoundError as error:
-            raise WorkbenchError(
-                f"Cannot download {address}: the hub is out of reach, or refuses."
-            ) from error
-        except errors.EntryNotFoundError as error:
-            raise WorkbenchError(f"{owner}/{repository} has no file {name}.") from error
-        except errors.RepositoryNotFoundError as error:
-            raise WorkbenchError(
-                f"The hub has no model {owner}/{repository}, or it needs a login (`hf auth login`)."
-            ) from error
-        except (errors.HfHubHTTPError, ValueError, OSError) as error:
-            raise WorkbenchError(
-                f"Cannot download {address}: {str(error).strip().splitlines()[0]}"
-            ) from error
+        with explaining_errors(found, name):
+            return Path(hf_hub_download(found.id, name, repo_type=found.type, revision=found.revision))
 
-    path = fetch(file)
-    for location in _data_files(path):
-        fetch(str(PurePosixPath(file).parent / location))
+    path = fetch(found.path_in_repo)
+    for location in sorted(external_data.locations(path)):
+        fetch(posixpath.normpath(posixpath.join(posixpath.dirname(found.path_in_repo), location)))
     return path
 
 
-def _data_files(path: Path) -> set[str]:
+@contextlib.contextmanager
+def explaining_errors(address: HfUri, file: str = "") -> Iterator[None]:
+    """Turn what the hub's library raises into one sentence."""
     try:
-        model = ir.from_proto(onnx.load_model(path, format="protobuf", load_external_data=False))
-    except (DecodeError, ir.serde.SerdeError):
-        return set()  # reading it will say what is wrong
-    return {str(tensor.location) for tensor in walk.tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+        yield
+    except errors.GatedRepoError as error:
+        page = dataclasses.replace(address, revision=None, path_in_repo="").to_url()
+        raise WorkbenchError(
+            f"{address.id} is gated. Request access at {page}, then log in with `hf auth login`."
+        ) from error
+    except errors.RepositoryNotFoundError as error:
+        raise WorkbenchError(
+            f"The hub has no {address.type} {address.id}. If it is private, log in with `hf auth login`."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise WorkbenchError(f"{address.id} has no branch, tag or commit {address.revision}.") from error
+    except errors.LocalEntryNotFoundError as error:
+        raise WorkbenchError(
+            f"Cannot download {as_text(address)}: the hub is out of reach, or refuses."
+        ) from error
+    except errors.EntryNotFoundError as error:
+        raise WorkbenchError(f"{address.id} has no file {file or address.path_in_repo}.") from error
+    except (errors.HfHubHTTPError, ValueError, OSError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise WorkbenchError(f"Cannot download {as_text(address)}: {cause}") from error

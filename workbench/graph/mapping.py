@@ -42,8 +42,7 @@ class MappedFile:
 def map_external_data(model: ir.Model, path: Path) -> list[MappedFile]:
     """Map each data file once, now: later the name may belong to another file, such as a saved result."""
     files: dict[Path, tuple[_Bytes, MappedFile]] = {}
-    # In the Hugging Face cache, the model and its data are both links into one other folder.
-    homes = (path.parent.resolve(), path.resolve().parent)
+    homes = (path.parent.resolve(), path.resolve().parent, *_hub_stores(path))
 
     def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
@@ -59,6 +58,14 @@ def map_external_data(model: ir.Model, path: Path) -> list[MappedFile]:
 
     replace_tensors(model, mapped)
     return [file for _, file in files.values()]
+
+
+def _hub_stores(model: Path) -> list[Path]:
+    """In the Hugging Face cache, each file links into its repository's `blobs`, or into the cache's."""
+    for folder in model.parent.resolve().parents:
+        if folder.name == "snapshots" and "--" in folder.parent.name:
+            return [(owner / "blobs").resolve() for owner in folder.parents[:2]]
+    return []
 
 
 def _open(data_path: Path, model_path: Path) -> tuple[_Bytes, MappedFile]:

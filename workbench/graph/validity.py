@@ -15,6 +15,9 @@ import onnx_ir as ir
 from workbench.errors import WorkbenchError
 from workbench.graph import walk
 
+DEEPEST_CALLS = 100
+MOST_INLINED_NODES = 100_000  # or 200 for each node that the file holds, if that is more
+
 
 def check_and_sort(model: ir.Model, label: str) -> None:
     """Put the nodes in order of execution, or raise where the graph cannot be one that runs."""
@@ -34,7 +37,7 @@ def _flaw(model: ir.Model) -> str | None:
     if not all(0 <= version < 2**31 for version in model.opset_imports.values()):
         return "an opset's number is out of range"
     flaws = (_flaw_in(root, model) for root in walk.roots(model))
-    return next(filter(None, flaws), None) or _recursion(model) or _damaged_tensor(model)
+    return next(filter(None, flaws), None) or _flaw_in_calls(model) or _damaged_tensor(model)
 
 
 def _flaw_in(root: ir.Graph, model: ir.Model) -> str | None:
@@ -58,15 +61,26 @@ def _flaw_in(root: ir.Graph, model: ir.Model) -> str | None:
     return None
 
 
-def _recursion(model: ir.Model) -> str | None:
+def _flaw_in_calls(model: ir.Model) -> str | None:
+    """A runtime inlines every call, so a few kilobytes of nested functions can make millions of nodes."""
     calls = {
-        identifier: {node.op_identifier() for node in walk.nodes(function.graph)}
+        identifier: [node.op_identifier() for node in walk.nodes(function.graph)]
         for identifier, function in model.functions.items()
     }
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    depths: dict[ir.OperatorIdentifier, int] = {}
     try:
-        graphlib.TopologicalSorter(calls).prepare()
+        for identifier in filter(calls.__contains__, graphlib.TopologicalSorter(calls).static_order()):
+            sizes[identifier] = sum(sizes.get(callee, 1) for callee in calls[identifier])
+            depths[identifier] = 1 + max((depths.get(callee, 0) for callee in calls[identifier]), default=0)
     except graphlib.CycleError as error:
         return f"its function {error.args[1][0][1]} calls itself, which is a cycle"
+    if (depth := max(depths.values(), default=0)) > DEEPEST_CALLS:
+        return f"its functions call each other {depth:,} deep, and the limit is {DEEPEST_CALLS}"
+    counts = [sizes.get(node.op_identifier(), 1) for node in walk.nodes(model.graph)] if calls else []
+    written = len(counts) + sum(map(len, calls.values()))
+    if (inlined := sum(counts)) > (limit := max(MOST_INLINED_NODES, 200 * written)):
+        return f"its nested functions stand for {inlined:,} nodes, and the limit is {limit:,}"
     return None
 
 

@@ -1,6 +1,6 @@
 """Turning a model into a file or a message."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,10 +30,10 @@ def fits_one_file(model: ir.Model) -> bool:
     return weight_bytes(model) <= SINGLE_FILE_LIMIT
 
 
-def write_file(model: ir.Model, path: Path, external_data: bool, keep: Collection[Path] = ()) -> None:
+def write_file(model: ir.Model, path: Path, external_data: bool) -> None:
     """Save to `path`, with the weights in `path.data` if asked or if one file cannot hold them.
 
-    The data file of a model that this replaces is removed, unless it is among `keep`.
+    The data file of a model that this replaces is removed, unless another model reads it.
     """
     with staged(path) as draft:
         if external_data or not fits_one_file(model):
@@ -41,7 +41,7 @@ def write_file(model: ir.Model, path: Path, external_data: bool, keep: Collectio
         else:
             with draft.open("wb") as file:
                 streaming.write_model(_listing_initializers(clone(model)), file)
-        swap_in(draft, path, keep)
+        swap_in(draft, path)
 
 
 def write_pair(model: ir.Model, path: Path, written: Mapping[int, Place]) -> dict[int, Place]:

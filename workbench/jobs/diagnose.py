@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from workbench.errors import Cancelled, WorkbenchError
-from workbench.files import PathLike
+from workbench.files import PathLike, protecting_inputs
 from workbench.jobs.bench import Bench
 from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
@@ -23,6 +23,7 @@ from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
 
 
+@protecting_inputs()
 def diagnose(
     before: ModelSource,
     after: ModelSource | None = None,
@@ -42,9 +43,9 @@ def diagnose(
     The other arguments are `compare`'s.
     """
     progress, asked = progress or Progress(), asked_for(tolerance)
-    folder = None if cut_out is None else cutting.usable_folder(cut_out)
     first = load(before)
     second = first if after is None else load(after)
+    folder = None if cut_out is None else cutting.usable_folder(cut_out)
     usual = default_tolerance(first, second)
     with Bench(provider, provider_options, progress) as bench:
         job, stage = _Job(bench, first, second, asked or usual), progress.part(0, 0.9 if folder else 1)

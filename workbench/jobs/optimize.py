@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.files import PathLike, output_path
+from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.jobs.compare import compare_with
 from workbench.jobs.trials import Settings
 from workbench.measure.results import FORMAT_VERSION, Comparison
@@ -46,6 +46,7 @@ class Optimization:
         return f"Saved {self.saved}{'.' if self.verification else ', unverified.'}"
 
 
+@protecting_inputs()
 def optimize(
     model: ModelSource,
     output: PathLike,

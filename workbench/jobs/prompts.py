@@ -1,18 +1,25 @@
 """Between text and token ids, with the tokenizer that came with a model."""
 
 import contextlib
+import math
 import os
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import numpy.typing as npt
 from tokenizers import Tokenizer
 
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, read_text, user_path
+from workbench.files import PathLike, is_remote, read_text, user_path
+from workbench.measure import memory
 from workbench.model import Model
 
 FILE = "tokenizer.json"
+_UNSURE_TOKENS = 256  # the last ones of a text that was cut may differ from those of the whole
+_BYTES_PER_CHARACTER = 200  # what a tokenizer needs while it works, with a margin
 
 
 class Vocabulary:
@@ -60,6 +67,28 @@ def load_tokenizer(named: PathLike | None, *models: Model) -> Tokenizer:
     return tokenizer
 
 
+def encode_up_to(
+    tokenizer: Tokenizer, texts: Sequence[str], limit: int | None
+) -> Iterator[npt.NDArray[np.int64]]:
+    """Each text's ids, until at least `limit` tokens follow the texts' first ones. The last may be cut."""
+    left, longest = limit or math.inf, memory.capacity() // _BYTES_PER_CHARACTER
+
+    def encode(text: str) -> npt.NDArray[np.int64]:
+        if len(text) > longest:  # a tokenizer that runs out of memory ends the process
+            raise WorkbenchError(
+                f"A text of {len(text):,} characters is too long to tokenise in this memory. Set a limit."
+            )
+        return np.array(tokenizer.encode(text).ids, np.int64)
+
+    for text in texts:
+        end = int(min(len(text), 8 * (left + _UNSURE_TOKENS)))
+        while len(ids := encode(text[:end])) <= left + _UNSURE_TOKENS and end < len(text):
+            end *= 2
+        yield ids
+        if (left := left - max(len(ids) - 1, 0)) <= 0:
+            return
+
+
 def pad_id(tokenizer: Tokenizer) -> int:
     found = (tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
     return next((number for number in found if number is not None), 0)
@@ -70,21 +99,24 @@ def companion(model: Model, name: str) -> Path | None:
     source, path = model.origin.source, model.origin.path
     if source.startswith("hf://"):
         with contextlib.suppress(WorkbenchError):
-            return _download("/".join([*source.split("/")[:4], name]))
+            return _download(source, name)
     candidates = [folder / name for folder in path.parents[:2]] if path else []
     return next(filter(Path.is_file, candidates), None)
 
 
 def _named(source: PathLike) -> Path:
     text, path = os.fspath(source), user_path(source)
-    if text.startswith("hf://"):
-        return _download(text if text.lower().endswith(".json") else f"{text.rstrip('/')}/{FILE}")
+    if is_remote(text):
+        return _download(text)
     if not path.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and path.suffix.lower() != ".json":
         raise WorkbenchError(f"There is no tokenizer at {text}. For one on the hub, write hf://{text}.")
     return path / FILE if path.is_dir() else path
 
 
-def _download(address: str) -> Path:
+def _download(address: str, name: str | None = None) -> Path:
+    """The file `name` of that repository. By default, the tokenizer at the address or in its folder."""
     from workbench.graph import hub  # which is slow to import
 
-    return hub.download(address)
+    place = hub.parse(address).path_in_repo
+    tokenizer = place if place.lower().endswith(".json") else posixpath.join(place, FILE)
+    return hub.download(hub.in_repository(address, name or tokenizer))

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path, write_text
+from workbench.files.folders import data_folder
 
 R = TypeVar("R")
 
 
 def folder(kind: str, chosen: PathLike | None = None) -> Path:
     """By default $WORKBENCH_KIND, or onnx-workbench/KIND in the user's data folder."""
-    data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "onnx-workbench", kind)
-    return user_path(chosen or os.environ.get(f"WORKBENCH_{kind.upper()}") or data).absolute()
+    return user_path(chosen or os.environ.get(f"WORKBENCH_{kind.upper()}") or data_folder() / kind).absolute()
 
 
 def write(path: Path, version: int, content: dict[str, Any]) -> None:
@@ -27,5 +27,5 @@ def read(path: Path, version: int, build: Callable[[dict[str, Any]], R]) -> R | 
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         return build(content) if content["version"] == version else None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, WorkbenchError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, WorkbenchError):
         return None

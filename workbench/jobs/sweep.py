@@ -11,7 +11,7 @@ from workbench.measure.user_inputs import UserInputs
 from workbench.model import ModelSource, load
 from workbench.passes.base import Pass
 from workbench.progress import Progress
-from workbench.recipes import expand_sweep
+from workbench.recipes import check_combinations, expand_sweep
 
 
 def sweep(
@@ -39,6 +39,7 @@ def sweep(
         raise WorkbenchError("Name a pass to sweep, such as flash-decoding:splits=1/2/4/8.")
     settings = Settings(provider, provider_options, scheduler, None, inputs, tolerance, seconds, fresh)
     recipes, choices, original = expand_sweep(passes), _choices({} if dims is None else dims), load(model)
+    check_combinations(map(len, (recipes, *choices.values())))
     trials = [
         settings.trial(original, recipe, dims=dict(zip(choices, sizes, strict=True)))
         for sizes in itertools.product(*choices.values())

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 
-from workbench.files import seal
+from workbench.files import folders, seal
 from workbench.graph import append_call, swiglu_call
 from workbench.graph.flash_call import DOMAIN, KERNEL_NAMES
 from workbench.kernels import toolchain
@@ -110,8 +110,7 @@ def link(cubins: dict[Image, Path], output: Path, flags: Sequence[str] = ()) -> 
 
 
 def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("WORKBENCH_CACHE") or Path(base, "onnx-workbench"), "kernels").absolute()
+    return folders.cache_folder() / "kernels"
 
 
 def _cached(name: str, build: Callable[[Path], None]) -> Path:

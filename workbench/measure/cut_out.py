@@ -1,5 +1,6 @@
 """Cutting a fault out: the few nodes around it as models of their own, with the inputs that they had."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, staged, user_path
+from workbench.files.inputs import check_not_input
 from workbench.graph import pieces, writing
 from workbench.graph.editing import Names, clone, remove_dead_functions, replace_tensors
 from workbench.measure import probes
@@ -63,9 +65,29 @@ def usable_folder(path: PathLike) -> Path:
     folder = user_path(path).absolute()
     check_writable(folder / FILES[0])
     found = set(os.listdir(folder)) if folder.is_dir() else set()  # noqa: PTH208
-    if found and not set(FILES[:2]) <= found <= set(FILES):
+    if found and not (found <= set(FILES) and _is_unchanged_cut_out(folder)):
         raise WorkbenchError(f"{folder} holds other files. Name a new folder for the cut-out.")
+    for name in found:
+        check_writable(folder / name)
+        check_not_input(folder / name)
     return folder
+
+
+def _is_unchanged_cut_out(folder: Path) -> bool:
+    try:
+        *code, last = (folder / FILES[0]).read_bytes().splitlines(keepends=True) or [b""]
+        return last == _signature(b"".join(code), folder)
+    except OSError:
+        return False
+
+
+def _signature(code: bytes, folder: Path) -> bytes:
+    """The script's last line: a digest of the whole cut-out."""
+    digest = hashlib.sha256(code)
+    for path in filter(Path.is_file, (folder / name for name in FILES[1:])):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"# Cut-out, version 1: {digest.hexdigest()}\n".encode()
 
 
 class _Region:
@@ -127,7 +149,8 @@ def write(
         before.save(before_path := script.with_name("before.onnx"), feed)
         after.save(after_path := script.with_name("after.onnx"), feed)
         np.savez(script.with_name("inputs.npz"), **feed)
-        script.write_text(_script(target), encoding="utf-8")
+        code = _script(target).encode()
+        script.write_bytes(code + _signature(code, script.parent))
         (want,) = tensors.run(Target(before_path, optimized=False).open(), feed).values()
         (got,) = tensors.run(replace(target, path=after_path).open(), feed).values()
     error = difference(probes.common_part(got, want) if fault.is_comparable else got, want)

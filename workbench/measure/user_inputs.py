@@ -13,7 +13,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.files import PathLike, user_path
+from workbench.files import PathLike, note_input, user_path
 from workbench.interface import Input
 from workbench.interface.roles import describe
 
@@ -33,7 +33,7 @@ def read(inputs: UserInputs, model: ir.Model) -> dict[str, Any]:
 
 
 def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
-    path = user_path(source)
+    note_input(path := user_path(source))
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return dict(archive)

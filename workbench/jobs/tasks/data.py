@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ Arrays = dict[str, Array]
 
 TEXT_KEYS = ("text", "sentence", "content", "prompt")
 LABEL_KEYS = ("label", "labels")
+_DELIMITERS = {".csv": ",\t;", ".tsv": "\t,;"}
+_QUOTED_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,10 @@ def read_data(source: Any) -> Data:
     if isinstance(source, Mapping) and _holds_arrays(source):
         return Data("the data", None, {name: np.asarray(value) for name, value in source.items()})
     if isinstance(source, Mapping | list | tuple):
-        return Data("the data", _lowered(source))
+        try:
+            return Data("the data", _lowered(source))
+        except UnicodeEncodeError as error:
+            raise WorkbenchError(f"The data {_half_character(error)}") from error
     if not isinstance(source, str | os.PathLike):
         raise WorkbenchError(
             f"Data is a file, a list of texts or a dict of arrays, not {type(source).__name__}."
@@ -78,7 +84,7 @@ def read_data(source: Any) -> Data:
         raise WorkbenchError(f"{label} is empty.")
     if kind in (".json", ".jsonl", ".ndjson"):
         return Data(label, _json(text, label))
-    return Data(label, _table(text, label) if kind in (".csv", ".tsv") else text)
+    return Data(label, _table(text, label, _DELIMITERS[kind]) if kind in _DELIMITERS else text)
 
 
 def _holds_arrays(source: Mapping[str, Any]) -> bool:
@@ -97,35 +103,56 @@ def _json(text: str, label: str) -> Any:
     decoder, documents, at = json.JSONDecoder(), [], 0
     try:
         while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-            document, at = decoder.raw_decode(text, at)
+            document, end = decoder.raw_decode(text, at)
             documents.append(_lowered(document))
+            at = end
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, at) + 1
+        raise WorkbenchError(f"The record at line {line} of {label} {_half_character(error)}") from error
     except (ValueError, RecursionError) as error:
         raise WorkbenchError(f"{label} is not valid JSON: {error}.") from error
     return documents[0] if len(documents) == 1 else documents
 
 
-def _table(text: str, label: str) -> list[dict[str, str]]:
-    try:
-        for delimiter in ",\t;":
-            lines = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-            rows = (row for row in lines if any(map(str.strip, row)))
+def _half_character(error: UnicodeEncodeError) -> str:
+    return f"holds half of a character: {error.object[max(error.start - 20, 0) : error.end]!a}."
+
+
+def _table(text: str, label: str, delimiters: str) -> list[dict[str, str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    for delimiter in delimiters:
+        is_plain = delimiter == "\t" and _has_quotes_as_text(text)
+        quote = None if is_plain else '"'
+        lines = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, strict=True)
+        rows = (row for row in lines if any(map(str.strip, row)))
+        try:
+            header = [name.strip().lower() for name in next(rows, [])]
+        except csv.Error:  # quoted names between another delimiter
+            continue
+        if set(header) & {*TEXT_KEYS, "question"}:
+            records, start = [], lines.line_num + 1
             try:
-                header = [name.strip().lower() for name in next(rows, [])]
-            except csv.Error:  # quoted names between another delimiter
-                continue
-            if set(header) & {*TEXT_KEYS, "question"}:
-                records = []
                 for row in rows:
                     if len(row) != len(header):
                         raise csv.Error(f"line {lines.line_num} has {len(row)} cells, not {len(header)}")
                     records.append(dict(zip(header, row, strict=True)))
-                return records
-    except csv.Error as error:
-        raise WorkbenchError(f"Cannot read {label}: {error}.") from error
+                    start = lines.line_num + 1
+            except csv.Error as error:
+                raise WorkbenchError(f"Cannot read {label} from line {start} on: {error}.") from error
+            return records
     raise WorkbenchError(f"The first line of {label} must name its columns, and one of them `text`.")
 
 
+def _has_quotes_as_text(text: str) -> bool:
+    """Many TSV files, such as GLUE's, quote nothing: each line is a row, and a quotation mark is text."""
+    rows = [line.split("\t") for line in text.split("\n") if line.strip()]
+    is_quoted = all(_QUOTED_CELL.fullmatch(cell) for row in rows for cell in row if '"' in cell)
+    return len(set(map(len, rows))) == 1 and not is_quoted
+
+
 def _lowered(content: Any) -> Any:
+    if isinstance(content, str):
+        content.encode()  # JSON can spell half of an emoji, which no tokenizer takes
     if isinstance(content, Mapping):
         return {str(key).strip().lower(): _lowered(value) for key, value in content.items()}
     return list(map(_lowered, content)) if isinstance(content, list | tuple) else content

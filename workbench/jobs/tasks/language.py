@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import RunError, WorkbenchError
 from workbench.graph import tables
 from workbench.graph.facts import Facts
-from workbench.jobs.prompts import find_tokenizer, load_tokenizer
+from workbench.jobs.prompts import encode_up_to, find_tokenizer, load_tokenizer
 from workbench.jobs.tasks.data import Array, Data
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import Findings, Settings
@@ -108,7 +108,7 @@ class Language:
         if data.arrays is None:
             assert self._tokenizer
             texts = [data.content] if isinstance(data.content, str) else data.texts()[0]
-            return [np.array(one.ids, np.int64) for one in self._tokenizer.encode_batch(texts)]
+            return list(encode_up_to(self._tokenizer, texts, settings.limit))
         tokens, mask = settings.before.tokens, settings.before.mask
         assert tokens
         ids = np.atleast_2d(data.arrays.get(tokens.name, ()))

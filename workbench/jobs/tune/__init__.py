@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, output_path
+from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.graph.summary import summarize
 from workbench.jobs.trials import Measurer, Settings
 from workbench.jobs.tune.budget import Budget
@@ -25,6 +25,7 @@ __all__ = ["Tuning", "tune"]
 SAVED_BYTES_PER_SECOND = 200e6
 
 
+@protecting_inputs()
 def tune(
     model: ModelSource,
     output: PathLike | None = None,
