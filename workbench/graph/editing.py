@@ -1,12 +1,15 @@
 """Whole-model edits that every pass needs: copying, naming, replacing values, sweeping."""
 
+import contextlib
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
 from workbench.graph import walk, wiring
+
+_KEPT = "workbench.kept"
 
 
 def clone(model: ir.Model) -> ir.Model:
@@ -60,16 +63,40 @@ def name_nodes(root: ir.Graph) -> None:
         seen.add(node.name)
 
 
+def name_values(root: ir.Graph, names: Names) -> None:
+    """Give namesakes in different graphs names of their own, or a node could come to read the wrong one.
+
+    Operators such as BeamSearch find their subgraphs' inputs and outputs by name, so those names stay.
+    """
+    graphs = [root, *(graph for node in walk.nodes(root) if node.domain for graph in walk.subgraphs(node))]
+    fixed = {value for graph in graphs for value in (*graph.inputs, *graph.outputs)}
+    seen = {value.name for value in fixed}
+    for value in [value for value in walk.values(root) if value not in fixed]:
+        if value.name and value.name in seen:
+            value.name = names.fresh(value.name)
+        seen.add(value.name)
+
+
+@contextlib.contextmanager
+def kept_though_dead(items: Sequence[ir.Node | ir.Value]) -> Iterator[None]:
+    """Meanwhile, `remove_dead` leaves these nodes and initializers."""
+    for item in items:
+        item.meta[_KEPT] = True
+    yield
+    for item in items:
+        del item.meta[_KEPT]
+
+
 def remove_dead(root: ir.Graph) -> None:
     """Drop the nodes and initializers that no output depends on. Inputs stay."""
     for node in reversed(root):
-        if any(map(walk.is_used, node.outputs)):
+        if any(map(walk.is_used, node.outputs)) or _KEPT in node.meta:
             for subgraph in walk.subgraphs(node):
                 remove_dead(subgraph)
         else:
             remove(node)
     for name, value in list(root.initializers.items()):
-        if not (walk.is_used(value) or value.is_graph_input()):
+        if not (walk.is_used(value) or value.is_graph_input() or _KEPT in value.meta):
             del root.initializers[name]
 
 

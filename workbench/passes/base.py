@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.graph.facts import Facts
 from workbench.passes.edit import Edit
 from workbench.passes.options import Option, OptionValue, as_text, options_of
+from workbench.passes.record import Done
 
 M = TypeVar("M")
 
@@ -31,12 +32,14 @@ class Pass(ABC):
     """The values that `tune` tries for some options, the usual one first. With None, it must be asked to."""
 
     skip: Sequence[str] = field(default=(), kw_only=True)
-    """The names of nodes to leave alone."""
+    """The nodes to leave alone, by names or by patterns such as `lm_head*`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.skip, Iterable):
             raise WorkbenchError(f"{self.name}: skip is a list of nodes' names, not {self.skip!r}.")
         object.__setattr__(self, "skip", (self.skip,) if isinstance(self.skip, str) else tuple(self.skip))
+        if not all(isinstance(entry, str) for entry in self.skip):
+            raise WorkbenchError(f"{self.name}: skip is a list of nodes' names, not {self.skip!r}.")
         for name, option in self.options().items():
             object.__setattr__(self, name, option.read(getattr(self, name)))
 
@@ -97,7 +100,7 @@ class NodePass(Pass, Generic[M]):
         """A match, the reason to decline, or None where the node is no candidate."""
 
     @abstractmethod
-    def rewrite(self, match: M, edit: Edit) -> str:
+    def rewrite(self, match: M, edit: Edit) -> str | Done:
         """Change the graph, and say in words what was done."""
 
     def run(self, edit: Edit) -> None:

@@ -12,7 +12,6 @@ from workbench.interface.roles import axis_label
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import OptionValue
-from workbench.passes.record import Rewrite
 
 
 @dataclass(frozen=True, init=False)
@@ -55,9 +54,9 @@ class FixDims(Pass):
             edit.note(f"Name the dimensions to pin: {', '.join(free)}." if free else "No dimension is free.")
             return
         for value in graph.inputs:
-            if _pin(value, sizes):
+            if not edit.declines_value(value, "Input") and _pin(value, sizes):
                 _check_default(value)
-                edit.rewritten.append(Rewrite(value.name or "", "Input", f"Pinned to {value.shape}"))
+                edit.record_value(value, "Input", f"Pinned to {value.shape}")
         edit.facts.forget()
         edit.facts.survey()
         for value in walk.values(graph):

@@ -1,12 +1,23 @@
 """The record of what a pass did. The widget, the text report and JSON all read this."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from workbench.passes.base import Pass
 
 SKIPPED = "It is listed in skip."
+
+
+class Declined(Exception):
+    """A match may raise its reason to decline, from any depth, in place of returning it."""
+
+
+class Done(NamedTuple):
+    """A rewrite may return this in place of its description alone."""
+
+    description: str
+    kind: str
 
 
 @dataclass(frozen=True)

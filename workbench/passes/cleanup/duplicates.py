@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import flash_call, walk
 from workbench.graph.facts.evaluation import RANDOM
+from workbench.passes import skipping
 from workbench.passes.cleanup.sweep import SMALL_BYTES, Sweep, contents
 
 _COMMUTATIVE = frozenset({"Add", "And", "Equal", "Mul", "Or", "Xor"})
@@ -29,6 +30,7 @@ def merge_node(node: ir.Node, sweep: Sweep) -> str | None:
     if first is None or first is node or first.graph is None:
         sweep.scope.nodes[key] = node
         return None
+    skipping.inherit(first, skipping.names_of(node))
     sweep.forward(node, *first.outputs)
     return "Merged with an equal node"
 
@@ -92,7 +94,7 @@ def _split(groups: Iterable[list[ir.Value]], elements: int | None) -> list[list[
 
 
 def _merge(value: ir.Value, first: ir.Value, sweep: Sweep) -> None:
-    if first is not value:
+    if first is not value and value.name not in sweep.edit.skip_list.entries:
         value.replace_all_uses_with(first)
         sweep.record_weight(value, "Merged with an equal initializer")
 

@@ -13,7 +13,7 @@ from workbench.graph.editing import remove
 from workbench.graph.facts import Dim
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints
-from workbench.passes.record import SKIPPED, Rewrite
+from workbench.passes.record import SKIPPED
 
 SMALL_BYTES = 4096
 
@@ -98,12 +98,16 @@ class Sweep:
 
     def record_weight(self, value: ir.Value, description: str) -> None:
         self.changed = True
-        self.edit.rewritten.append(Rewrite(value.name or "", "Initializer", description))
+        self.edit.record_value(value, "Initializer", description)
 
     def report(self) -> None:
         """Each of the model's nodes appears once, with the last thing that happened to it."""
         for node, description in self._done.items():
             self.edit.record(node, description)
+        for graph in walk.graphs(self.edit.model.graph):
+            for value in graph.initializers.values():
+                if value.name in self.edit.skip_list.entries:
+                    self.edit.declines_value(value, "Initializer")
         for node in walk.nodes(self.edit.model.graph):
             if self.edit.skips(node):
                 self.edit.decline(node, SKIPPED)

@@ -1,7 +1,10 @@
 """The `fp16` pass."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
+
+import onnx_ir as ir
 
 from workbench.graph import flash_call
 from workbench.graph.editing import remove_dead
@@ -30,9 +33,10 @@ class Float16(Pass):
 
     def run(self, edit: Edit) -> None:
         remove_dead(edit.model.graph)
-        plan = Plan(edit, exact_inputs=self.keep_io_types)
-        retyping = Retyping(edit, plan)
-        retyping.convert(self.keep_io_types)
+        inputs = self._to_convert(edit.model.graph.inputs, "Input", edit)
+        outputs = self._to_convert(edit.model.graph.outputs, "Output", edit)
+        plan = Plan(edit, inputs)
+        Retyping(edit, plan).convert(inputs, outputs)
         edit.facts.forget()
         bind_calls(edit, [node for node in plan.halved if flash_call.is_flash_call(node)])
         for node in plan.halved:
@@ -43,3 +47,8 @@ class Float16(Pass):
         has_cache = any((value.name or "").startswith("past") for value in edit.model.graph.inputs)
         if plan.halved and self.keep_io_types and has_cache:
             edit.note("The whole cache is cast twice in every step. keep_io_types=false avoids that.")
+
+    def _to_convert(self, values: Iterable[ir.Value], role: str, edit: Edit) -> dict[ir.Value, None]:
+        floats = (value for value in values if edit.facts.dtype(value) == ir.DataType.FLOAT)
+        free = [value for value in floats if not edit.declines_value(value, role)]
+        return dict.fromkeys(() if self.keep_io_types else free)

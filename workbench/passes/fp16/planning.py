@@ -45,7 +45,7 @@ _REASONS = {
 
 
 class Plan:
-    def __init__(self, edit: Edit, exact_inputs: bool) -> None:
+    def __init__(self, edit: Edit, half_inputs: Iterable[ir.Value]) -> None:
         self._edit, self._facts, root = edit, edit.facts, edit.model.graph
         self.halved: dict[ir.Node, Slots] = {}
         self.kept: dict[ir.Node, str] = {}
@@ -54,7 +54,7 @@ class Plan:
         self._needing_digits = demands.needing_digits(root, edit.facts)
         self._risks: dict[ir.Value | None, Risk] = {}
         self._bounds: dict[ir.Value, tuple[float, float] | None] = {}
-        self._rounded: set[ir.Value] = set() if exact_inputs else set(root.inputs)  # float16 has touched them
+        self._rounded = set(half_inputs)  # float16 has touched them
         self._layered: set[ir.Value] = (
             set()
         )  # the activations: values that a heavy operator has had a part in

@@ -1,5 +1,7 @@
 """Carrying out a plan: changing types, and casting where a value meets a reader that wants the other type."""
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,7 +11,6 @@ from workbench.graph.editing import remove_dead
 from workbench.passes.edit import Edit
 from workbench.passes.fp16.planning import LARGEST, MASKED, Plan
 from workbench.passes.operands import is_stored
-from workbench.passes.record import Rewrite
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
@@ -22,19 +23,18 @@ class Retyping:
         self._twins: dict[tuple[ir.Value, float], ir.Value] = {}  # the same value in the other type
         self._visiting: dict[ir.Graph, ir.Node] = {}
 
-    def convert(self, keep_io_types: bool) -> None:
+    def convert(self, inputs: Collection[ir.Value], outputs: Collection[ir.Value]) -> None:
+        """`inputs` and `outputs` are those of the model that become float16."""
         root = self._edit.model.graph
-        for value in () if keep_io_types else root.inputs:
-            if self._dtypes[value] == FLOAT:
-                self._halve(value)
-                if value.const_value is not None:
-                    value.const_value = _rounded(value.const_value, LARGEST)
-                self._edit.rewritten.append(Rewrite(value.name or "", "Input", "Is now float16"))
+        for value in inputs:
+            self._halve(value)
+            if value.const_value is not None:
+                value.const_value = _rounded(value.const_value, LARGEST)
+            self._edit.record_value(value, "Input", "Is now float16")
         self._convert_nodes(root)
-        for value in root.outputs:
-            if self._dtypes[value] == FLOAT and not keep_io_types:
-                self._edit.rewritten.append(Rewrite(value.name or "", "Output", "Is now float16"))
-        self._set_outputs(root, half=not keep_io_types)
+        for value in outputs:
+            self._edit.record_value(value, "Output", "Is now float16")
+        self._set_outputs(root, {index for index, value in enumerate(root.outputs) if value in outputs})
         remove_dead(root)
         for (old, _), twin in self._twins.items():
             if old.graph is None and twin not in self._dtypes and not twin.is_graph_output():
@@ -78,15 +78,14 @@ class Retyping:
                 halves.add(index)
                 self._halve(result)
         for subgraph in subgraphs:
-            self._set_outputs(subgraph, half=False, leave=halves)
+            self._set_outputs(subgraph, halves)
 
-    def _set_outputs(
-        self, graph: ir.Graph, half: bool, leave: set[int] | frozenset[int] = frozenset()
-    ) -> None:
+    def _set_outputs(self, graph: ir.Graph, halves: Collection[int]) -> None:
         """An output keeps its name, so the value before its Cast gives that up."""
         done: dict[ir.Value, ir.Value] = {}
         for index, old in enumerate(list(graph.outputs)):
-            if index in leave or self._dtypes.get(old) != FLOAT or (old in self._halves) == half:
+            half = index in halves
+            if self._dtypes.get(old) != FLOAT or (old in self._halves) == half:
                 continue
             if old not in done:
                 new = done[old] = self._builder(graph, None, old).cast(old, HALF if half else FLOAT)

@@ -50,8 +50,8 @@ class StaticCache(Pass):
             for node in dict.fromkeys(writers):
                 edit.decline(node, reason)
             return
-        self._prepare(edit.model)
-        work = Edit(edit.model)
+        self._prepare(edit)
+        work = edit.fresh()
         cache, length = ModelInterface(work.model).cache, self._length(work)
         with assuming_contract(work, cache, length) as lengths:
             how = self._rewrite(work, cache, lengths, edit)
@@ -84,17 +84,17 @@ class StaticCache(Pass):
             return f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later first."
         return None
 
-    def _prepare(self, model: ir.Model) -> None:
+    def _prepare(self, edit: Edit) -> None:
         """Leave one branch of a merged decoder, attention as calls, and no needless shape arithmetic."""
+        model = edit.model
         for item in ModelInterface(model).inputs:
             if item.role is Role.USE_CACHE and item.value.uses():
                 shape = [size if isinstance(size, int) else 1 for size in item.axes or ()]
-                yes = Edit(model).before(model.graph[0]).constant(np.ones(shape, bool))
+                yes = edit.before(model.graph[0]).constant(np.ones(shape, bool))
                 item.value.replace_all_uses_with(yes)
-        calls = {node.name or "" for node in walk.nodes(model.graph) if flash_call.is_flash_call(node)}
-        for step in (FlashDecoding(), Cleanup()):
-            step.run(Edit(model, skip=[*self.skip, *calls] if isinstance(step, FlashDecoding) else self.skip))
-            remove_dead(model.graph)
+        FlashDecoding().run(edit.fresh(filter(flash_call.is_flash_call, walk.nodes(model.graph))))
+        remove_dead(model.graph)
+        Cleanup().run(edit.fresh())
 
     def _length(self, edit: Edit) -> int:
         if self.max_length != "auto":
@@ -106,7 +106,7 @@ class StaticCache(Pass):
 
     def _rewrite(self, work: Edit, cache: Cache, lengths: Lengths, edit: Edit) -> str:
         for node in list(work.model.graph):  # a GatherND cannot be replayed in a CUDA graph
-            if not edit.skips(node) and (view := counted_view(node, work.facts)):
+            if not work.skips(node) and (view := counted_view(node, work.facts)):
                 work.replace(node.outputs[0], view.write(work.before(node)))
                 remove_unused(node)
         try:
