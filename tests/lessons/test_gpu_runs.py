@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from workbench.lessons import GPU, build, gpu
+from workbench.passes import PASSES
 
 DIMS = {"rows": 2}
 
@@ -45,3 +46,29 @@ def test_a_recording_does_not_stand_for_another_run(replay, indices, passes, dim
     model = gather(indices)
     with pytest.raises(wb.WorkbenchError, match="no GPU run was recorded"):
         replay.compare(model, model.apply(passes), dims)
+
+
+def test_a_readers_pass_is_known_by_its_graph_and_not_by_its_options(replay, request):
+    def applied(operator, **options):
+        class Mine(wb.NodePass):
+            name = "mine"
+            __annotations__ = dict.fromkeys(options, bool)
+            vars().update(options)
+
+            def match(self, node, facts):
+                return node
+
+            def rewrite(self, node, edit):
+                edit.replace(node.outputs[0], edit.before(node).op(operator, *node.inputs))
+                return operator
+
+        return model.apply(wb.register(Mine)())
+
+    request.addfinalizer(PASSES.pop)
+    model = build("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    assert gpu._identity(applied("Abs")) == gpu._identity(
+        applied("Abs", verbose=wb.option(True, "Say more."))
+    )
+    assert gpu._identity(applied("Abs")) != gpu._identity(applied("Neg"))
+    with pytest.raises(wb.WorkbenchError, match="If you changed what mine builds"):
+        replay.compare(model, applied("Neg"))

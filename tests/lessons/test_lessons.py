@@ -1,9 +1,13 @@
+import collections
 import json
 import re
+import symtable
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
@@ -62,6 +66,47 @@ def test_a_lesson_runs_on_a_laptop_and_its_exercise_can_be_solved(path, execute,
     assert "Solved." in shown(done.cells[-1:])
     assert "are recordings" in shown(done.cells)
     assert '"stderr"' not in shown(done.cells)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", TO_RUN)
+def test_the_cells_run_again_backwards(path, execute):
+    cells = read(path).cells
+    again = [new_code_cell(cell.source) for cell in reversed(cells) if cell.cell_type == "code"]
+    assert "The outcome" in shown(execute([*cells, *again]).cells[len(cells) :])
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_no_cell_overwrites_a_name_of_another(path):
+    """That is what lets any cell run again at any time."""
+    assigned = collections.Counter(
+        symbol.get_name()
+        for cell in read(path).cells
+        if cell.cell_type == "code"
+        for symbol in symtable.symtable(
+            TransformerManager().transform_cell(cell.source), "", "exec"
+        ).get_symbols()
+        if symbol.is_assigned() or symbol.is_imported()
+    )
+    assert [name for name, cells in assigned.items() if cells > 1] == []
+
+
+def test_a_lesson_installs_the_wheel_beside_it_where_the_package_is_missing(tmp_path, monkeypatch):
+    (source,) = {tagged(read(path), "install").source for path in LESSONS}
+    code, magics = TransformerManager().transform_cell(source), []
+    names = {"get_ipython": lambda: SimpleNamespace(run_line_magic=lambda *call: magics.append(call))}
+    monkeypatch.chdir(tmp_path)
+    exec(code, names)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(AssertionError, match="Upload its wheel"):
+        exec(code, names)
+    assert magics == []
+    (tmp_path / "onnx_workbench-1-py3-none-any.whl").touch()
+    exec(code, names)
+    assert (magics, names["wheel"].name) == (
+        [("pip", 'install --quiet "{wheel}"')],
+        "onnx_workbench-1-py3-none-any.whl",
+    )
 
 
 @pytest.mark.gpu

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from workbench.measure.profiles import Profile
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes import BUILT_IN
+from workbench.passes.base import Pass
 from workbench.progress import Progress
 from workbench.recipes import expand_sweep
 from workbench.runtime import host, providers
@@ -67,6 +68,7 @@ class GPU:
         stored = self._result(
             ["compare", _identity(before), _identity(after), dims],
             lambda: _measurer(PROVIDER).all([trial])[0].to_dict(),
+            _own_passes(after),
         )
         return replace(Comparison.from_dict(stored), recorded=not self.live)
 
@@ -90,14 +92,22 @@ class GPU:
         entries = ({"version": FORMAT_VERSION, "of": of, "result": r} for of, r in self._results.items())
         write_text(user_path(path), "".join(f"{json.dumps(entry)}\n" for entry in entries))
 
-    def _result(self, question: list[object], measure: Callable[[], Stored]) -> Stored:
+    def _result(
+        self, question: list[object], measure: Callable[[], Stored], own: Sequence[str] = ()
+    ) -> Stored:
         key = json.dumps(question, sort_keys=True)
         if self.live:
             self._results[key] = measure()
         elif key not in self._results:
+            advice = (
+                f"If you changed what {' or '.join(own)} builds, put its class back as it was and run that "
+                "cell again. If you changed this cell, put it back"
+                if own
+                else "Put back the model, the passes and the sizes as they were"
+            )
             raise WorkbenchError(
-                "CUDA does not work here, and no GPU run was recorded for this model with these passes and "
-                "sizes. Put the cell back as it was, or measure on the CPU with wb in place of gpu."
+                "CUDA does not work here, and no GPU run was recorded for this graph at these sizes. "
+                f"{advice}, or measure on the CPU with wb in place of gpu."
             )
         return self._results[key]
 
@@ -130,10 +140,22 @@ def _identity(model: Model) -> list[str]:
     for tensor in walk.tensors(model.original.ir):
         if tensor.dtype == ir.DataType.INT64:
             digest.update(tensor.tobytes())
-    if any(type(step.applied) not in BUILT_IN for step in model.steps):
-        # A reader's pass can change and keep its text form.
+    if _own_passes(model):  # their code can change, so they are known by the graph that they make
         digest.update(" ".join(node.op_type for node in walk.nodes(model.ir.graph)).encode())
-    return [model.name, digest.hexdigest()[:16], *(step.text for step in model.steps)]
+    return [model.name, digest.hexdigest()[:16], *(_pass_identity(step.applied) for step in model.steps)]
+
+
+def _own_passes(model: Model) -> list[str]:
+    return [step.name for step in model.steps if type(step.applied) not in BUILT_IN]
+
+
+def _pass_identity(applied: Pass) -> str:
+    """Its text form without the defaults, so that a recording outlives the addition of an option."""
+    if type(applied) not in BUILT_IN:
+        return applied.name
+    defaults = {name: option.default for name, option in applied.options().items()}
+    chosen = [f"{name}={value}" for name, value in applied.settings().items() if value != defaults.get(name)]
+    return " ".join([applied.name, *chosen, *(f"skip={node}" for node in applied.skip)])
 
 
 def _measure_card() -> Stored:

@@ -1,132 +1,88 @@
-"""The parts of a lesson's page: computed prose, questions, sliders, and the check of an exercise."""
+"""What a lesson shows: computed prose, tables, and controls that stay readable in a saved notebook."""
 
-import inspect
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+import contextvars
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import ipywidgets
-from IPython.display import HTML, Markdown, clear_output, display
+from IPython.display import HTML, Markdown, display, update_display
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
 
-from workbench.errors import unknown
 from workbench.reports.html import table_html
-from workbench.reports.markup import join, tag
+from workbench.reports.markup import Markup, tag
 from workbench.reports.tables import Table
+from workbench.reports.theme import to_data_uri
 
-_ASKING, _RIGHT, _WRONG = "#0072b2", "#009e73", "#e69f00"
+NEUTRAL, RIGHT, WRONG = "#0072b2", "#007a5a", "#b45309"
+
+# JupyterLab puts a bare line of text, an error, in the place of a widget whose kernel has gone.
+_HIDE_DEAD_WIDGETS = ".jp-OutputArea:has(.wb-saved) .jp-OutputArea-output:not(:has(*)) { display: none }"
+_copies: contextvars.ContextVar[list[Markup]] = contextvars.ContextVar("copies")
 
 
 def show(*parts: object) -> None:
     """Display each part. Text is Markdown."""
+    copies = _copies.get(None)
     for part in parts:
-        display(Markdown(part) if isinstance(part, str) else part)
+        if copies is None or isinstance(part, ipywidgets.Widget):
+            display(Markdown(part) if isinstance(part, str) else part)
+        else:
+            copies.append(_html(part))
+            display(HTML(copies[-1]))
+
+
+@contextlib.contextmanager
+def copying() -> Iterator[list[Markup]]:
+    """Collect what `show` displays."""
+    token = _copies.set([])
+    try:
+        yield _copies.get()
+    finally:
+        _copies.reset(token)
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> HTML:
     return HTML(table_html(Table(header, [list(map(str, row)) for row in rows])))
 
 
-def _callout(colour: str) -> ipywidgets.Layout:
-    return ipywidgets.Layout(
-        border_left=f"4px solid {colour}", padding="4px 12px", margin="8px 0", max_width="820px"
-    )
+def callout(colour: str, *parts: object) -> Markup:
+    style = f"border-left:4px solid {colour};padding:4px 12px;margin:8px 0;max-width:820px;line-height:1.6"
+    return tag("div", *parts, style=style)
 
 
-def _prose(*parts: object) -> str:
-    return tag("div", *parts, style="font-size:var(--jp-content-font-size1);line-height:1.6")
+class SavedView:
+    """Displays a widget, and with it an ordinary output that takes its place in a saved notebook.
 
-
-class Question:
-    """A choice that the reader makes before the measurement. `reveal` sets the outcome beside it."""
-
-    def __init__(self, text: str, choices: Sequence[str] | Sequence[float], unit: str) -> None:
-        self._unit = unit
-        self._labels: dict[Any, str] = {choice: self._label(choice) for choice in choices}
-        self._buttons = ipywidgets.RadioButtons(
-            options=[(label, choice) for choice, label in self._labels.items()],
-            value=None,
-            layout={"width": "auto"},
-        )
-        asked = ipywidgets.HTML(_prose(tag("b", "Predict. "), text))
-        display(ipywidgets.VBox([asked, self._buttons], layout=_callout(_ASKING)))
-
-    def reveal(self, outcome: str | float) -> None:
-        """`outcome` is one of the choices or, where those are numbers, any number: the nearest ratio wins."""
-        if isinstance(outcome, str):
-            if outcome not in self._labels:
-                raise unknown("choice", outcome, self._labels)
-            answer, found = outcome, join(tag("b", outcome), ".")
-        else:
-            answer = min(self._labels, key=lambda choice: abs(math.log(max(outcome, 1e-30) / choice)))
-            found = join(tag("b", self._label(outcome)), ".")
-        line = ipywidgets.HTML()
-
-        def follow(_: object = None) -> None:
-            guess = self._buttons.value
-            if guess is None:
-                colour, remark = _ASKING, "You made no prediction."
-            elif guess == answer:
-                colour, remark = _RIGHT, "Well predicted."
-            else:
-                colour, remark = _WRONG, f"You chose “{self._labels[guess]}”. Read on for the reason."
-            line.value, line.layout = _prose("The outcome: ", found, " ", remark), _callout(colour)
-
-        self._buttons.observe(follow, "value")
-        follow()
-        display(line)
-
-    def _label(self, choice: str | float) -> str:
-        return choice if isinstance(choice, str) else f"{float(f'{choice:.2g}'):,g}{self._unit}"
-
-
-def predict(text: str, choices: Sequence[str] | Sequence[float], unit: str = "") -> Question:
-    return Question(text, choices, unit)
-
-
-def sliders(**ranges: Iterable[object] | str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Show a function's output under a slider for each argument, or a text box where the range is text.
-
-    A slider starts at the argument's default, or else at its first value.
+    A notebook does not store its widgets. The ordinary output is hidden while the widget is on the page.
     """
 
-    def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        parameters = inspect.signature(function).parameters
-        controls = {name: _control(name, values, parameters[name].default) for name, values in ranges.items()}
-        output = ipywidgets.Output()
+    def __init__(self, widget: ipywidgets.Widget, *saved: object) -> None:
+        self._id = uuid.uuid4().hex
+        box = ipywidgets.VBox([widget])
+        box.add_class(f"wb-live-{self._id}")
+        display(box._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+        display(self._copy(saved), display_id=self._id)
 
-        def redraw(_: object = None) -> None:
-            # `interactive_output` would start pyplot, which draws every figure at half the resolution.
-            with output:
-                clear_output(wait=True)
-                function(**{name: control.value for name, control in controls.items()})
+    def update(self, *saved: object) -> None:
+        update_display(self._copy(saved), display_id=self._id)
 
-        for control in controls.values():
-            control.observe(redraw, "value")
-        row = ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap", "max_width": "820px"})
-        display(ipywidgets.VBox([row, output]))
-        redraw()
-        return function
-
-    return decorate
+    def _copy(self, parts: Sequence[object]) -> HTML:
+        hide_copy = f":root:has(.wb-live-{self._id}) .wb-saved-{self._id} {{ display: none }}"
+        style = tag("style", Markup(f"{hide_copy} {_HIDE_DEAD_WIDGETS}"))
+        return HTML(tag(f"div.saved.saved-{self._id}", *parts, style))
 
 
-def _control(name: str, values: Iterable[object] | str, start: object) -> Any:
-    shared = {
-        "description": name.replace("_", " "),
-        "continuous_update": False,
-        "style": {"description_width": "100px"},
-    }
-    if isinstance(values, str):
-        return ipywidgets.Text(values, layout={"width": "780px"}, **shared)
-    stops = list(values)
-    value = start if start in stops else stops[0]
-    return ipywidgets.SelectionSlider(options=stops, value=value, layout={"width": "390px"}, **shared)
+def show_workbench(ui: ipywidgets.Widget) -> None:
+    """Display a `Workbench`. A saved notebook has a note in its place."""
+    SavedView(ui, callout(NEUTRAL, "The workbench widget is not saved. Run this cell to use it again."))
 
 
-def grade(claims: Mapping[str, object]) -> None:
-    """Tick off what an exercise asks for."""
-    lines = [tag("div", "✓ " if holds else "✗ ", claim) for claim, holds in claims.items()]
-    solved = all(claims.values())
-    verdict = tag("b", "Solved." if solved else "Not yet.")
-    style = f"border-left:4px solid {_RIGHT if solved else _WRONG};padding:4px 12px;line-height:1.6"
-    display(HTML(tag("div", verdict, *lines, style=style)))
+def _html(part: Any) -> Markup:
+    if isinstance(part, str):
+        return Markup(MarkdownIt().render(part))
+    if isinstance(part, Figure):
+        return tag("img", src=to_data_uri(part), width=round(part.get_figwidth() * 100), alt="A chart")
+    return Markup(part._repr_html_()) if hasattr(part, "_repr_html_") else tag("pre", repr(part))

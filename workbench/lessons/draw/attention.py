@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from workbench.graph.nbits import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
@@ -25,7 +26,7 @@ def multiprocessors(card: Card, blocks: int) -> Figure:
     figure, axes = canvas(0.6 + 0.24 * rows, title, f"{card}. A square shows how many blocks it gets.")
     for unit in range(total):
         share = blocks // total + (unit < blocks % total)
-        box(axes, unit % _COLUMNS, unit // _COLUMNS, THEME.after if share else THEME.grid, share or "", 7)
+        box(axes, unit % _COLUMNS, unit // _COLUMNS, THEME.after if share else THEME.grid, share or "", 9)
     bare(axes, (-0.5, _COLUMNS - 0.5), (rows - 0.5, -0.5))
     return figure
 
@@ -61,16 +62,18 @@ def split_curve(sweep: Sweep, floor_ms: float, stock: bool = False) -> Figure:
     lines = [("as exported", THEME.before, "--", exported)]
     if stock or not fused:
         unfused = [timed[count].stock_ms or math.nan for count in counts]
-        lines.append(("split in standard operators", THEME.stock, "s-", unfused))
+        lines.append(("split in standard operators", colour(1), "s-", unfused))
     if fused:
         lines.append(("fused kernel", THEME.after, "o-", [timed[count].after_ms for count in counts]))
     for label, shade, style, times in lines:
         axes.plot(places, times, style, color=shade, markersize=4, label=label)
     time_axis(axes, floor_ms, float(np.nanmax([times for *_, times in lines])), THEME)
+    if axes.get_yscale() == "log":  # the curves span several decades, and are read off against the axis
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=99))
     axes.axhspan(axes.get_ylim()[0], floor_ms, color=THEME.graph, alpha=0.15, linewidth=0)
     axes.axhline(floor_ms, color=THEME.graph, linewidth=1)
     note = f"memory floor: {sentences.duration(floor_ms)}"
-    write(axes, 0, floor_ms * 1.04, note, color=THEME.graph, ha="left", va="bottom")
+    write(axes, 0, floor_ms * 1.04, note, color=colour(2), ha="left", va="bottom")
     axes.set_xticks(places, map(str, counts))
     legend(axes, THEME, "split count")
     return figure

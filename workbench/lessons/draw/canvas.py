@@ -10,7 +10,7 @@ from workbench.reports.theme import caption, new_figure, theme_named
 
 THEME = theme_named("light")
 WIDTH = 8.0  # inches
-COLOURS = (THEME.after, THEME.stock, THEME.graph, THEME.bad)
+COLOURS = (THEME.after, "#b45309", "#007a5a", "#8e4585")  # dark enough for text on white, and white on them
 
 
 def canvas(height: float, title: str, *details: str) -> tuple[Figure, Axes]:

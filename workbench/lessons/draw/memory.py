@@ -12,6 +12,7 @@ from workbench.graph.nbits import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
 from workbench.passes.gather_rewrite.lattice import Lattice, Pieces, analyse
 
+_WIDEST = 32  # boxes in a row that still have room for two digits
 _ORDINALS = ("first", "second", "third", "fourth")
 
 
@@ -20,17 +21,24 @@ def gather(indices: npt.ArrayLike, length: int) -> Figure:
     flat = np.asarray(indices).reshape(-1)
     pattern = analyse(flat, length)
     words = pattern.describe() if pattern else "no regular pattern"
-    figure, axes = canvas(2.2, textwrap.shorten(words.capitalize(), 80))
-    width = max(length, len(flat), 16)
-    fontsize = min(9, 270 / width)
+    width, formula = max(length, len(flat), 16), textwrap.wrap(_formula(pattern), 95)
+    margin = 0 if width <= _WIDEST else 1.1
+    bottom = 4 + margin + 0.55 * len(formula)
+    figure, axes = canvas(0.6 + 0.35 * (bottom + margin), textwrap.shorten(words.capitalize(), 80))
+
+    def numbered(x: int, y: int, fill: str, number: int) -> None:
+        """Where the boxes are too narrow for their numbers, these stand outside, on two lines."""
+        box(axes, x, y, fill, number if width <= _WIDEST else "")
+        if width > _WIDEST:
+            write(axes, x, y + (0.8 + 0.5 * (x % 2)) * (1 if y else -1), number)
+
     for element in range(length):
-        box(axes, element, 0, THEME.muted if element in flat % length else THEME.grid, element, fontsize)
+        numbered(element, 0, THEME.muted if element in flat % length else THEME.grid, element)
     for place, (index, run) in enumerate(zip(flat % length, _runs(pattern, len(flat)), strict=True)):
         axes.plot([index, place], [0.45, 2.55], color=colour(run), linewidth=1)
-        box(axes, place, 3, colour(run), index, fontsize)
-    formula = _formula(pattern)
-    write(axes, -0.45, 4.2, formula, ha="left", fontsize=min(10, 1100 / len(formula)), in_layout=False)
-    bare(axes, (-0.6, width - 0.4), (4.6, -0.5))
+        numbered(place, 3, colour(run), index)
+    write(axes, -0.45, 3.9 + margin, "\n".join(formula), ha="left", va="top", fontsize=10, in_layout=False)
+    bare(axes, (-0.6, width - 0.4), (bottom, -0.5 - margin))
     axes.set_yticks([0, 3], ["input", "output"])
     return figure
 
@@ -89,7 +97,7 @@ def byte(value: int, bits: int) -> Figure:
     figure, axes = canvas(1.5, f"The byte {value}, or 0x{value:02X}")
     for bit in range(8):
         box(axes, 7 - bit, 0, colour(bit // bits), value >> bit & 1, fontsize=15)
-        write(axes, 7 - bit, -0.7, f"bit {bit}", color=THEME.muted, fontsize=8)
+        write(axes, 7 - bit, -0.7, f"bit {bit}", color=THEME.muted)
     for slot in range(8 // bits):
         label = f"{_ORDINALS[slot]}: {value >> slot * bits & (1 << bits) - 1}"
         write(axes, 7.5 - (slot + 0.5) * bits, 0.8, label, color=colour(slot), fontsize=10)

@@ -1,0 +1,59 @@
+"""A lesson that is run, saved and opened again without its kernel."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+LESSON = "workbench-notebooks/3-gather-as-a-view.ipynb"
+CHOICE = "[0, 1, 3, 6, 10, 15]"
+
+
+def open_lesson(page, lab, path):
+    page.set_viewport_size(
+        {"width": 1280, "height": 9000}
+    )  # JupyterLab draws only the cells that are in view
+    page.goto(f"{lab.address}/lab/tree/{path}?token={lab.token}&reset")
+    expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible()
+
+
+def run_cell(page, text):
+    page.locator(".jp-CodeCell", has_text=text).locator(".jp-InputPrompt").first.click()
+    page.keyboard.press("Control+Enter")
+
+
+def visible(page, text):
+    return page.locator(".jp-OutputArea").get_by_text(text).filter(visible=True)
+
+
+def test_a_saved_lesson_keeps_its_predictions_and_pictures(page, in_lab):
+    open_lesson(page, in_lab, LESSON)
+    for cell in ("gpu := GPU()", "def lattice", "loops_question = "):
+        run_cell(page, cell)
+    page.get_by_label(CHOICE).check()
+    expect(page.get_by_text("(your prediction)")).to_be_attached()
+    for cell in ("def find_loops", "def rewrite"):
+        run_cell(page, cell)
+    expect(page.get_by_label(CHOICE)).to_be_disabled()
+    page.get_by_label("indices").fill("20 15 10 5")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Saved with indices = 20 15 10 5")).to_be_attached()
+    expect(visible(page, "Saved with")).to_have_count(0)
+    page.keyboard.press("Control+s")
+    saved = in_lab.folder / LESSON
+    while "indices = 20 15 10 5" not in saved.read_text("utf-8"):
+        expect(page.get_by_text("Saving completed")).to_be_visible()
+
+    handed_in = json.loads(saved.read_text("utf-8"))
+    handed_in["metadata"]["from"] = "a student"  # so that its signature is unknown, and it is not trusted
+    (in_lab.folder / "handed-in.ipynb").write_text(json.dumps(handed_in))
+    (in_lab.folder / "trusted.ipynb").write_bytes(saved.read_bytes())  # which opens with a new kernel
+    for name in ("trusted.ipynb", "handed-in.ipynb"):
+        open_lesson(page, in_lab, name)
+        for text in (f"{CHOICE} (your prediction)", "Well predicted", "Saved with indices = 20 15 10 5"):
+            expect(visible(page, text)).to_have_count(1)
+        expect(page.locator(".jp-OutputArea img[src^='data:']").filter(visible=True)).to_have_count(2)
+        expect(page.get_by_text("Loading widget")).to_have_count(0)
+        expect(visible(page, "Error displaying widget")).to_have_count(0)
+        page.screenshot(path=in_lab.folder / f"{name}.png")
