@@ -1,7 +1,7 @@
 """Driving a decoder, to generate or to score. It runs in the worker, with the cache on the device."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,15 +53,24 @@ class Plan:
     fixed_step: int | None  # the number of tokens in a run, where the model takes only one number
 
 
-def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: str = "generate") -> Plan:
+def plan(
+    model: ir.Model,
+    batch: int,
+    prompt_length: int,
+    new_tokens: int,
+    job: str = "generate",
+    given: Collection[str] = (),
+) -> Plan:
+    """`given` names the inputs that stay the same in every step, such as an encoder's results."""
     interface = ModelInterface(model)
     dimensions = interface.dimensions
-    for item in dimensions.inputs:
+    filled = [item for item in dimensions.inputs if item.name not in given]
+    for item in filled:
         if item.role not in (*_STEP_ROLES, Role.CACHE) or item.is_encoder_side:
             raise WorkbenchError(
                 f"{job} drives decoder-only models, and cannot fill the input {item.name!r}."
             )
-    if not any(item.role is Role.TOKENS for item in dimensions.inputs):
+    if not any(item.role is Role.TOKENS for item in filled):
         raise WorkbenchError(f"{job} needs a model that takes token ids, such as input_ids.")
     if (limit := dimensions.position_table.rows) and prompt_length + new_tokens - 1 > limit:
         raise WorkbenchError(f"{prompt_length} + {new_tokens} tokens exceed the model's {limit} positions.")
@@ -71,13 +80,13 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
         )
     wishes = {Kind.BATCH: batch, Kind.NEW: prompt_length, Kind.PAST: 0}
     shapes, present_of = dimensions.solve({}, wishes).shapes, interface.cache.names
-    caches = [item for item in dimensions.inputs if item.role is Role.CACHE]
+    caches = [item for item in filled if item.role is Role.CACHE]
     memory.check_inputs(
         (([size or capacity or 0 for size in shapes[i.name]], i.dtype.numpy().itemsize) for i in caches),
         "Choose a smaller max_length for the static cache.",
     )
     slots, empty_cache = [], {}
-    for item in dimensions.inputs:
+    for item in filled:
         shape = shapes[item.name]
         if item.role is not Role.CACHE:
             slots.append(Slot(item.name, item.role, item.dtype, shape))
@@ -85,7 +94,7 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
             empty_cache[item.name] = np.zeros([size or capacity or 0 for size in shape], item.dtype.numpy())
         else:
             raise WorkbenchError(f"{job} finds no output that extends the cache input {item.name!r}.")
-    tokens = next(item for item in dimensions.inputs if item.role is Role.TOKENS)
+    tokens = next(item for item in filled if item.role is Role.TOKENS)
     step = tokens.axes[-1] if tokens.axes else None
     return Plan(
         tuple(slots),
@@ -98,14 +107,26 @@ def plan(model: ir.Model, batch: int, prompt_length: int, new_tokens: int, job: 
 
 
 def decode(
-    progress: Progress, target: Target, plan: Plan, ids: Ids, mask: Ids, new_tokens: int
+    progress: Progress,
+    target: Target,
+    plan: Plan,
+    ids: Ids,
+    mask: Ids,
+    new_tokens: int,
+    stop: Collection[int] = (),
+    given: Mapping[str, npt.NDArray[Any]] | None = None,
 ) -> tuple[Ids, list[float]]:
-    """The new tokens, and the seconds that each step took."""
+    """The new tokens, and the seconds that each step took. Each step's tokens are emitted as they come.
+
+    It ends early once every row has produced a token in `stop`. `given` is fed unchanged in every step.
+    """
     prompt_length, past, seconds = ids.shape[1], 0, []
     uncaptured = ort.RunOptions()  # a graph is captured for one shape: that of the steps after the prompt
     uncaptured.add_run_config_entry("gpu_graph_id", "-1")
     with host.as_run_error():
         binding = Binding(host.opened(target), target, plan.empty_cache)
+        for name, array in (given or {}).items():
+            binding.set_input(name, array, resident=True)
         for step in range(new_tokens):
             progress.report("Generating", step / new_tokens)
             began = time.perf_counter()
@@ -126,6 +147,9 @@ def decode(
             )
             ids, mask = np.hstack([ids, chosen]), np.hstack([mask, np.ones_like(chosen)])
             seconds.append(time.perf_counter() - began)
+            progress.emit(chosen[:, 0].tolist())
+            if stop and np.isin(ids[:, prompt_length:], list(stop)).any(axis=1).all():
+                break
     return ids[:, prompt_length:], seconds
 
 

@@ -65,8 +65,8 @@ class Worker:
         try:
             with contextlib.suppress(OSError):  # a broken pipe; the missing reply reports it
                 _send(process.stdin, (function, args, kwargs))
-            while (reply := self._next_reply(progress, limit))[0] == "progress":
-                progress.report(*reply[1])
+            while (reply := self._next_reply(progress, limit))[0] in ("progress", "item"):
+                progress.emit(reply[1]) if reply[0] == "item" else progress.report(*reply[1])
         except BaseException:
             self.stop()
             raise
@@ -161,6 +161,7 @@ def serve() -> None:
 
     calls = _read_in_background(requests, at_end=orphaned)  # also in mid-run
     progress = Progress(lambda *where: answer(("progress", where)))
+    progress = progress.receiving(lambda item: answer(("item", item)))
     while call := calls.get():
         function, args, kwargs = call
         try:
