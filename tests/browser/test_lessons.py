@@ -11,9 +11,7 @@ CHOICE = "[0, 1, 3, 6, 10, 15]"
 
 
 def open_lesson(page, lab, path):
-    page.set_viewport_size(
-        {"width": 1280, "height": 9000}
-    )  # JupyterLab draws only the cells that are in view
+    page.set_viewport_size({"width": 1280, "height": 9000})  # so that every cell is drawn
     page.goto(f"{lab.address}/lab/tree/{path}?token={lab.token}&reset")
     expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible()
 
