@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, inputs, is_remote, output_path, user_path
 from workbench.files.external_data import check_holds_no_weights
-from workbench.graph import walk, writing
+from workbench.graph import writing
 from workbench.graph.editing import clone
 from workbench.graph.mapping import MappedFile
 from workbench.graph.reading import read_file, read_proto
@@ -126,8 +126,7 @@ class Model:
         for position, one in enumerate(chosen):
             if progress:
                 progress.report(f"Applying {one.name}", position / len(chosen))
-            rewritten, step = apply_pass(model.ir, one)
-            model._check_skips(step)
+            rewritten, step = apply_pass(model.ir, one, model._earlier())
             model = Model(rewritten, self.origin, model, step)
         return model
 
@@ -165,16 +164,11 @@ class Model:
         except WorkbenchError:
             return []
 
-    def _check_skips(self, step: Step) -> None:
-        """A misspelt name would quietly rewrite the node that the user meant to protect."""
-        unseen = set(step.applied.skip) - {item.node for item in step.declined}
-        snapshot: Model | None = self
-        while unseen and snapshot:
-            unseen -= {node.name for node in walk.nodes(snapshot.ir.graph)}
-            snapshot = snapshot.parent
-        if unseen:
-            known = (node.name or "" for node in walk.nodes(self.ir.graph))
-            raise unknown("node", min(unseen), known, f"in the skip list of {step.name}")
+    def _earlier(self) -> Iterator[ir.Model]:
+        model = self
+        while model.parent:
+            model = model.parent
+            yield model.ir
 
     def __repr__(self) -> str:
         return f"Model({' | '.join([self.origin.source, *(step.text for step in self.steps)])})"

@@ -115,6 +115,7 @@ def _release(value: ir.Value, shape: Sequence[Dim], ruler: Ruler, b: SharingBuil
         if (
             not operators.only_looks(node, index)
             or node.graph is not b.graph
+            or edit.skips(node)
             or not walk.is_used(node.outputs[0])
         ):
             continue
