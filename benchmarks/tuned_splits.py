@@ -9,9 +9,9 @@ import workbench as wb
 from benchmarks.attention_shapes import SHAPES, exported_layer
 from workbench.jobs.bench import Bench
 from workbench.jobs.timing import Extent, measure_latencies
-from workbench.jobs.tune.gains import Gain
 from workbench.measure.inputs import Draw, InputMaker
 from workbench.measure.recorded import split_count
+from workbench.measure.stats import paired
 from workbench.reports.tables import Table
 
 AT_ONCE, LEADERS = 22, 4
@@ -46,7 +46,7 @@ def row(bench, shape, counts):
     leaders = sorted(swept, key=lambda count: -swept[count].speedup)[:LEADERS]
     final = race(bench, model, inputs, list(dict.fromkeys([tuned, *leaders])), 1.0)
     best = min(leaders, key=lambda count: final[count].after_ms)
-    excess = Gain.between([final[tuned].rounds_ms["after"]], [final[best].rounds_ms["after"]])
+    excess = paired(final[tuned].rounds_ms["after"], final[best].rounds_ms["after"])
     return [
         str(shape),
         *(str(count) for count in (tuned or "none", best)),

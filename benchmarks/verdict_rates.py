@@ -2,10 +2,12 @@
 
 python -m benchmarks.verdict_rates [--provider cuda] [--tries 20] [--models NAME,...] [--rounds FILE.json]
 
-Each try writes both models anew and opens new sessions. The exit status is 1 below 19 right in 20.
+With --simulate nothing runs: the rounds are drawn at random, with the faults of real machines.
+Otherwise each try writes both models anew and opens new sessions. The exit status is 1 below 19 right in 20.
 """
 
 import argparse
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -18,11 +20,37 @@ from workbench.jobs.bench import Bench
 from workbench.jobs.compare import DEFAULT_SECONDS
 from workbench.jobs.timing import Extent, measure_latencies
 from workbench.measure.inputs import InputMaker
+from workbench.measure.stats import paired
 from workbench.reports import sentences
 from workbench.reports.tables import Table
+from workbench.runtime.rounds import FEWEST_GROUPS, ROUNDS_PER_GROUP
 
 # Layers, rows and width. On CUDA ten layers are timed by events, and forty by the wall clock.
 MODELS = {"compute": (10, 512, 512), "memory": (10, 1, 1024), "overhead": (40, 16, 128)}
+# The spread of each round, of each new session, and between two files; and the share of rounds that stall.
+MACHINES = {
+    "quiet": (0.01, 0, 0.005, 0),
+    "sessions differ": (0.02, 0.025, 0, 0),
+    "stalls": (0.02, 0, 0.01, 0.15),
+    "rough": (0.03, 0.05, 0, 0.1),
+}
+
+
+def simulate(tries):
+    random, rows = np.random.default_rng(0), []
+
+    def times(count, each_round, each_session, each_file, stalls):
+        per_session = ROUNDS_PER_GROUP if count >= FEWEST_GROUPS * ROUNDS_PER_GROUP else count
+        sessions = np.repeat(random.normal(0, each_session, count), per_session)[:count]
+        logs = random.normal(0, each_round, count) + sessions + random.normal(0, each_file)
+        return np.exp(logs) * (1 + (random.random(count) < stalls) * random.random(count))
+
+    for (name, noise), count in itertools.product(MACHINES.items(), (7, 24, 60)):
+        rows.append([name, str(count)])
+        for work, right in ((1, "same"), (1.05, "slower"), (1.1, "slower")):
+            gains = (paired(times(count, *noise), work * times(count, *noise)) for _ in range(tries))
+            rows[-1].append(f"{sum(gain.verdict == right for gain in gains)} of {tries}")
+    print(Table(["machine", "rounds", "itself: same", "+5%: slower", "+10%: slower"], rows).to_markdown())
 
 
 def stack(layers, rows, width):
@@ -55,7 +83,10 @@ def main():
     parser.add_argument("--models", default=",".join(MODELS))
     parser.add_argument("--seconds", type=float, default=DEFAULT_SECONDS)
     parser.add_argument("--rounds", type=Path, help="a file for the time of every round")
+    parser.add_argument("--simulate", action="store_true")
     arguments = parser.parse_args()
+    if arguments.simulate:
+        return simulate(arguments.tries)
     rows, rounds, is_reliable = [], {}, True
     with Bench(arguments.provider, None, wb.Progress()) as bench:
         for name in arguments.models.split(","):

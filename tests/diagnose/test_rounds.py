@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from workbench.measure.latency import between
+from workbench.measure.stats import paired
 from workbench.progress import Progress
 from workbench.runtime import host
 from workbench.runtime.sessions import Target
@@ -52,6 +52,6 @@ def test_the_verdict_is_right_19_times_in_20(work, right, monkeypatch, tmp_path)
         with monkeypatch.context() as patch:
             Machine(patch, seed, bias=0.025)
             before, after = host.time_in_turns(Progress(), runs, 2.0, False)
-        verdicts.append(between(before.rounds_ms, after.rounds_ms)[2])
+        verdicts.append(paired(before.rounds_ms, after.rounds_ms).verdict)
         assert max(before.rounds_ms) < 8 * 1.6  # no cold run counts
     assert verdicts.count(right) >= 38

@@ -13,9 +13,10 @@ from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.space import Space
 from workbench.jobs.tune.track import Track
 from workbench.measure.accuracy import Accuracy, OutputError
-from workbench.measure.latency import Latency
+from workbench.measure.latency import summarize
 from workbench.recipes import parse_pass
 from workbench.runtime.environment import Environment
+from workbench.runtime.host import Timing
 
 WHERE = Environment("cpu", "A formula", {"onnxruntime": "0"}, "2026-01-01")
 ATTENTION = """
@@ -121,13 +122,7 @@ class Machine:
 
 
 def _latency(before, after):
-    old, new = before and float(np.median(before)), float(np.median(after))
-    rounds = {"after": after, "stock": after} | ({"before": before} if before else {})
-    return Latency(
-        *(old, new, new, None, None, None, None, (new, new), (new, new)),
-        *(False, len(after), "made up", 0, 0),
-        rounds_ms=rounds,
-    )
+    return summarize(before and Timing(before, 0, 0), Timing(after, 0, 0), None, "made up")
 
 
 def search(model, machine, *, tolerance=None, seconds=600, shapes=({},), passes=(), without=(), watcher=None):

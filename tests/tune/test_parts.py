@@ -6,8 +6,8 @@ import pytest
 import workbench as wb
 from workbench.jobs.tune import sensitivity
 from workbench.jobs.tune.budget import Budget, OutOfTime
-from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.space import Space, moved
+from workbench.measure.stats import paired
 
 
 @pytest.mark.parametrize("rounds", [7, 20, 60])
@@ -16,7 +16,7 @@ def test_the_interval_holds_the_truth_under_drift_and_stalls(rounds):
     for _ in range(200):
         pace = random.choice([1, 1.4], rounds)
         before, after = (ms * pace * (1 + random.pareto(3, rounds) / 10) for ms in (1.25, 1))
-        gain = Gain.between([before], [after])
+        gain = paired(before, after)
         held += gain.low <= 1.25 <= gain.high
     assert held >= 0.93 * 200
     assert gain.high / gain.low < 1 + 3 / rounds

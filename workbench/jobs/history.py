@@ -11,8 +11,8 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.graph.writing import weight_bytes
 from workbench.jobs import records
-from workbench.measure.latency import SESSION_NOISE
 from workbench.measure.results import Comparison
+from workbench.measure.stats import unpaired
 from workbench.model import Model
 
 HISTORY_VERSION = 1
@@ -97,12 +97,12 @@ def contrast(older: Run, newer: Run) -> str:
         "sizes": one.dims != other.dims,
         "devices": (one.provider, one.environment.device) != (other.provider, other.environment.device),
     }
-    ratio = one.latency.after_ms / other.latency.after_ms
-    (low, high), (other_low, other_high) = one.latency.after_interval, other.latency.after_interval
-    if low <= other_high * (1 + SESSION_NOISE) and other_low <= high * (1 + SESSION_NOISE):
+    old, new = one.latency, other.latency
+    gain = unpaired(old.after_ms, old.after_interval, new.after_ms, new.after_interval)
+    if gain.verdict == "same":
         said = "The two latencies are the same, within their intervals"
     else:
-        said = f"The newer run is {max(ratio, 1 / ratio):.2f}× {'faster' if ratio > 1 else 'slower'}"
+        said = f"The newer run is {max(gain.speedup, 1 / gain.speedup):.2f}× {gain.verdict}"
     if differing := [what for what, differs in unlike.items() if differs]:
         return f"{said}, but the {' and the '.join(differing)} differ, so the passes alone do not explain it."
     return f"{said}."

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.measure.accuracy import Accuracy
-from workbench.measure.latency import between
 from workbench.measure.results import FORMAT_VERSION, Comparison, plain
+from workbench.measure.stats import paired
 from workbench.runtime.environment import Environment
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def from_comparisons(steps: Sequence[tuple[str, int, Comparison | None]], last: 
                 latency.after_ms / drift,
                 tuple(ms / drift for ms in latency.rounds_ms["after"]),
             )
-        speed = between(rounds, after_rounds)[2] if rounds and after_rounds else None
+        speed = paired(rounds, after_rounds).verdict if rounds and after_rounds else None
         stages.append(Stage(text, rewritten, after, after - now if after and now else None, speed, accuracy))
         now, rounds = after, after_rounds
     notes = dict.fromkeys(note for _, _, one in steps for note in (one or last).notes)

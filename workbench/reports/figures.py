@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.measure.latency import Interval, Latency
+from workbench.measure.latency import Latency
 from workbench.measure.recorded import split_count
 from workbench.measure.results import Comparison, Sweep
+from workbench.measure.stats import Interval
 from workbench.reports import sentences
 from workbench.reports.sweeps import all_dims, provenance
 from workbench.reports.theme import (

@@ -14,7 +14,7 @@ from workbench.errors import RunError
 from workbench.progress import Progress
 from workbench.runtime import environment, providers, replay, tensors
 from workbench.runtime.binding import Binding
-from workbench.runtime.rounds import FEWEST_SITTINGS, ROUNDS_PER_SITTING, is_plain, is_settled
+from workbench.runtime.rounds import FEWEST_GROUPS, ROUNDS_PER_GROUP, is_plain, is_settled
 from workbench.runtime.sessions import Target, device_id
 from workbench.runtime.stored import Stored
 from workbench.runtime.tensors import Feed
@@ -89,16 +89,16 @@ def time_in_turns(
     """Time the targets in turn, so that a drift in the machine's speed hits all alike.
 
     On the CPU two sessions of one file can differ steadily by 10%, with where their memory lies. So where
-    time allows they are opened anew for each sitting. With `events`, each target is captured as a CUDA
-    graph and timed on the device.
+    time allows they are opened anew for each group of rounds. With `events`, each target is captured as a
+    CUDA graph and timed on the device.
     """
     with as_run_error():
         clocks = [_clock(target, feed.read(), events) for target, feed in runs]
         progress.report("Warming up")
         slowest = max(min(clock() for _ in range(3)) for clock in clocks)
         opening = sum(_opening_seconds[target] for target in {target for target, _ in runs})
-        sitting = opening + 2 * ROUNDS_PER_SITTING * len(runs) * slowest / 1e3
-        may_reopen = runs[0][0].provider == "cpu" and sitting * FEWEST_SITTINGS <= seconds
+        group = opening + 2 * ROUNDS_PER_GROUP * len(runs) * slowest / 1e3
+        may_reopen = runs[0][0].provider == "cpu" and group * FEWEST_GROUPS <= seconds
         rounds: list[list[float]] = [[] for _ in clocks]
         began = time.perf_counter()
         for turn in range(MOST_ROUNDS):
@@ -106,12 +106,12 @@ def time_in_turns(
             if (done := max(turn / MOST_ROUNDS, min(turn / MIN_ROUNDS, spent))) >= 1:
                 break
             progress.report("Timing", done)
-            if turn and turn % ROUNDS_PER_SITTING == 0:
+            if turn and turn % ROUNDS_PER_GROUP == 0:
                 if turn >= USUAL_ROUNDS and all(is_settled(rounds[0], other) for other in rounds[1:]):
                     break
                 if may_reopen and not all(is_plain(rounds[0], other) for other in rounds[1:]):
                     clocks.clear()
-                    clocks = _reopened(runs, first=turn // ROUNDS_PER_SITTING)
+                    clocks = _reopened(runs, first=turn // ROUNDS_PER_GROUP)
             # Going first costs about 1%. Long runs keep their order, so that each follows another model's.
             for position in range(len(runs))[:: -1 if turn % 2 and slowest < LONG_RUN_MS else 1]:
                 rounds[position].append(_round(clocks[position], slowest))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from workbench.measure.latency import SESSION_NOISE, Latency
 from workbench.measure.rates import THRESHOLD, Flag, SuiteRow
 from workbench.measure.results import Comparison
+from workbench.measure.stats import unpaired
 
 LARGEST_DRIFT = 0.2  # a machine that has changed by more deserves a look, so it excuses no more
 
@@ -36,10 +36,11 @@ def against_baseline(row: SuiteRow, old: SuiteRow | None) -> SuiteRow:
     if difference := _unlike(now, then):
         return _with_reason(replace(row, flag="unlike"), f"Not compared: {difference}")
     drift = _drift(now, then)
-    (now_fast, now_slow), (then_fast, then_slow) = _reach(now.latency), _reach(then.latency)
-    margin, excused = 1 + SESSION_NOISE, min(max(drift, 1 - LARGEST_DRIFT), 1 + LARGEST_DRIFT)
-    below = now_slow * then_fast * margin * max(excused, 1)
-    above = now_fast * then_slow * margin / min(excused, 1)
+    gain = unpaired(
+        then.latency.after_ms, then.latency.after_interval, now.latency.after_ms, now.latency.after_interval
+    )
+    (low, high), excused = gain.interval, min(max(drift, 1 - LARGEST_DRIFT), 1 + LARGEST_DRIFT)
+    below, above = gain.speedup / low * max(excused, 1), high / gain.speedup / min(excused, 1)
     judged = _flagged(row, old.new_rate, below, above)
     if drift < 1 - THRESHOLD and (judged.difference or 0) < -THRESHOLD:
         return _with_reason(
@@ -57,12 +58,6 @@ def _flagged(row: SuiteRow, old_rate: float, below: float, above: float) -> Suit
     return replace(
         row, old_rate=old_rate, noise=noise, flag=flag if abs(difference) > max(THRESHOLD, noise) else None
     )
-
-
-def _reach(latency: Latency) -> tuple[float, float]:
-    """The factors by which the true rate may be higher, and lower."""
-    low, high = latency.after_interval
-    return max(latency.after_ms / low, 1), max(high / latency.after_ms, 1)
 
 
 def _drift(now: Comparison, then: Comparison) -> float:

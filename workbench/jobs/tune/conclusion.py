@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.jobs.tune.entry import Entry, largest_error
-from workbench.jobs.tune.gains import NO_GAIN, Gain
 from workbench.jobs.tune.result import Candidate, Contribution, Outcome, Tuning
 from workbench.jobs.tune.search import Search
 from workbench.jobs.tune.standings import Standings
 from workbench.jobs.tune.track import Track
-from workbench.measure.latency import SESSION_NOISE
 from workbench.measure.results import Comparison
+from workbench.measure.stats import NO_GAIN, SESSION_NOISE, Gain
 from workbench.measure.tolerance import FLOAT32
 
 _ALIKE = (1 + SESSION_NOISE, 1.1, 1.01)  # latencies, errors and sizes within these factors are a tie
@@ -76,7 +75,9 @@ def conclude(search: Search, track: Track, finished: bool = True) -> Tuning:
         model=winner.model,
         best=best,
         trials=(best, *others),
-        comparisons=tuple(_paired(run, winner) for run in measured.runs if winner.passes),
+        comparisons=tuple(
+            replace(run, accuracy=winner.accuracy or run.accuracy) for run in measured.runs if winner.passes
+        ),
         contributions=tuple(_contribution(text, search.bought.get(text)) for text in winner.passes),
         sensitivities=tuple(group for group in search.sensitivities if math.isfinite(group.error)),
         objective=_objective(runs, track.stock),
@@ -109,16 +110,6 @@ def _outcome(standings: Standings, entry: Entry) -> Outcome:
     if gain.verdict == "slower":
         return "slower"
     return "slower at one shape" if len(entry.runs) > 1 and entry.loses_somewhere else "no faster"
-
-
-def _paired(run: Comparison, winner: Entry) -> Comparison:
-    """With the winner's accuracy, and the speed-up as the search reckons it."""
-    assert run.latency is not None
-    latency, rounds = run.latency, run.latency.rounds_ms
-    if "before" in rounds:
-        gain = Gain.between([rounds["before"]], [rounds["after"]])
-        latency = replace(latency, speedup=gain.speedup, interval=gain.interval, verdict=gain.verdict)
-    return replace(run, latency=latency, accuracy=winner.accuracy or run.accuracy)
 
 
 def _objective(runs: Sequence[Comparison], stock: bool) -> str:

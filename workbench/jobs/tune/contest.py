@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.jobs.tune.budget import OutOfTime
 from workbench.jobs.tune.entry import Entry
-from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.standings import Standings
 from workbench.jobs.tune.track import Track
-from workbench.measure.latency import SESSION_NOISE
+from workbench.measure.stats import SESSION_NOISE, Gain
 
 EFFORTS = (1, 3, 9)  # the length of each round of the halving
 MARGIN = 0.01  # by which a recipe must be known to lead, to take the place of the best so far

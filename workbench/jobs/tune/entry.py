@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.space import Passes, Point
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.measure.results import Comparison
+from workbench.measure.stats import Gain, geometric_mean, paired
 from workbench.model import Model
 from workbench.runtime.host import Timing
 
@@ -44,13 +44,13 @@ class Entry:
     def gain(self) -> Gain | None:
         """Over the original, unless that does not run."""
         before = self.rounds("before")
-        return Gain.between(before, self.rounds()) if before and len(before) == len(self.runs) else None
+        return gain_between(before, self.rounds()) if before and len(before) == len(self.runs) else None
 
     @property
     def loses_somewhere(self) -> bool:
         """Whether the original is faster at any one shape."""
         pairs = zip(self.rounds("before"), self.rounds(), strict=False)
-        return any(Gain.between([old], [new]).verdict == "slower" for old, new in pairs)
+        return any(paired(old, new).verdict == "slower" for old, new in pairs)
 
     def pooled_with(self, earlier: "Entry | None") -> "Entry":
         """A copy whose runs hold the rounds of an earlier copy's too."""
@@ -58,6 +58,11 @@ class Entry:
             return replace(self)
         runs = zip(self.runs, earlier.latencies, self.latencies, strict=True)
         return replace(self, runs=[replace(run, latency=_pooled(old, new)) for run, old, new in runs])
+
+
+def gain_between(before: Sequence[Sequence[float]], after: Sequence[Sequence[float]]) -> Gain:
+    """From the rounds at each shape."""
+    return geometric_mean(paired(old, new) for old, new in zip(before, after, strict=True))
 
 
 def worst_within(budget: float | None, accuracies: Sequence[Accuracy], is_lossy: bool) -> Accuracy:

@@ -8,7 +8,6 @@ from workbench.jobs.tune import sensitivity
 from workbench.jobs.tune.budget import OutOfTime
 from workbench.jobs.tune.contest import EFFORTS, MARGIN, Contest
 from workbench.jobs.tune.entry import Entry, largest_error
-from workbench.jobs.tune.gains import Gain
 from workbench.jobs.tune.space import (
     FP16,
     MOST_SPLITS,
@@ -21,7 +20,7 @@ from workbench.jobs.tune.space import (
     varied,
 )
 from workbench.jobs.tune.track import Track
-from workbench.measure.latency import SESSION_NOISE
+from workbench.measure.stats import SESSION_NOISE, Gain
 
 MOST_CLIMBS, FINALISTS, FINALISTS_WITHIN = 4, 3, 1.1
 MOST_CONFIRMATIONS = 3

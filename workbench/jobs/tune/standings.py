@@ -2,8 +2,8 @@
 
 import statistics
 
-from workbench.jobs.tune.entry import Entry
-from workbench.jobs.tune.gains import NO_GAIN, Gain
+from workbench.jobs.tune.entry import Entry, gain_between
+from workbench.measure.stats import NO_GAIN, Gain
 
 
 class Standings:
@@ -39,7 +39,7 @@ class Standings:
         elif entry is self.original:
             gain = holder.gain.inverse() if holder.gain else None
         else:
-            gain = Gain.between(holder.rounds(), entry.rounds()) if holder.runs and entry.runs else None
+            gain = gain_between(holder.rounds(), entry.rounds()) if holder.runs and entry.runs else None
         if gain:
             self._duels[holder, entry], self._duels[entry, holder] = gain, gain.inverse()
         return gain is not None
