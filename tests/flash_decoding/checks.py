@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 
 from tests.helpers import run
-from workbench.graph import flash_call, walk
+from workbench.graph import walk
+from workbench.ops import FLASH_DECODE
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -19,7 +20,7 @@ def randoms(seed=0, dtype=np.float32, **shapes):
 
 
 def calls(model):
-    return [node for node in walk.nodes(model.ir.graph) if flash_call.is_flash_call(node)]
+    return [node for node in walk.nodes(model.ir.graph) if FLASH_DECODE.is_call(node)]
 
 
 def attributes(call):

@@ -8,7 +8,7 @@ from tests.facts.soundness import assert_sound
 from tests.flash_decoding.checks import assert_same, calls, rewritten
 from tests.flash_decoding.tiny_exports import EXPORTS, feed
 from tests.helpers import op_types, run
-from workbench.graph import flash_call
+from workbench import ops
 
 SIZES = [(2, 3, 6), (1, 1, 40), (3, 9, 0)]  # batch, new tokens, past tokens
 QUICK = [e for e in EXPORTS if e.exporter == "torchscript" or e.architecture == "gemma2"]
@@ -28,7 +28,7 @@ def export(request, tmp_path_factory):
 def test_every_attention_is_rewritten(export):
     model, attentions, feeds = export
     tuned = rewritten(model, attentions)
-    assert all(map(flash_call.is_kernel_call, calls(tuned)))
+    assert all(map(ops.has_kernel, calls(tuned)))
     assert not {"Softmax", "Attention"} & set(op_types(tuned))
     for given in feeds:
         assert_same(model, tuned, given, 1e-4)

@@ -95,7 +95,9 @@ def test_later_passes_keep_the_call(later):
 def test_fp16_retypes_the_call():
     half = gated(Layer()).apply("fuse", "fp16:keep_io_types=false")
     assert "Cast" not in op_types(half)
-    assert kernel_variants(half.ir) == {(ir.DataType.FLOAT16, 8, 8)}
+    assert {(v.op, v.dtype) for v in kernel_variants(half.ir)} == {
+        (op, ir.DataType.FLOAT16) for op in ("FlashDecode", "AppendHeads", "SwiGLU")
+    }
     assert_same(gated(Layer(dtype=np.float16)), half, gated_feed(Layer(dtype=np.float16)))
 
 
@@ -120,4 +122,4 @@ def test_facts_see_through_the_call():
 def test_a_library_is_built_for_the_call_alone():
     fused = Layer(size=260).model().apply("fuse")
     assert op_types(fused)[-2:] == ["AppendHeads", "FlashDecodePortable"]
-    assert [variant[0] for variant in kernel_variants(fused.ir)] == [ir.DataType.FLOAT]
+    assert {variant.dtype for variant in kernel_variants(fused.ir)} == {ir.DataType.FLOAT}

@@ -16,10 +16,11 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from tests.fuse.cached_layers import CAPACITY, ROTARIES, TABLE_ROWS, Layer, assert_close, gated, gated_feed
 from tests.helpers import run
-from tests.kernels.calls import Backend, assert_matches, element, random_call, spread_call
+from tests.kernels.calls import Backend, assert_matches, attention, element, random_call, spread_call
 from tests.kernels.emulated import CARDS, Emulated
 from tests.kernels.fences import Card, Heap, run_fenced
 from workbench import kernels
+from workbench.ops import APPEND_HEADS, SWIGLU
 
 CLEAN = "Nothing was out of bounds."
 # The emulated threads switch stacks, which the sanitizer cannot follow.
@@ -72,16 +73,19 @@ def refuse(backend, dtype):
 
 def main(where, calls, *type_names):
     dtypes = [np.dtype(name).type for name in type_names]
+    small = [v for op in (APPEND_HEADS, SWIGLU) for v in op.usual_variants() if v.dtype.numpy() in dtypes]
     with tempfile.TemporaryDirectory() as folder:
         if where == "gpu":
             onnxruntime.preload_dlls()
             sizes, longest = [(64, 64), (128, 128), (6, 6), (12, 31), (100, 120)], 3000
-            variants = [(ir.DataType.from_numpy(np.dtype(t)), n, n) for t in dtypes for n in (64, 128)]
+            variants = [
+                attention(ir.DataType.from_numpy(np.dtype(t)), n, n) for t in dtypes for n in (64, 128)
+            ] + small
             backend = Backend(str(kernels.library(variants=variants)), "CUDAExecutionProvider")
             places = [(Card("start"), None), (Card("end"), None)]
         else:
             sizes, longest = [(16, 16), (6, 6), (12, 7)], 300
-            variants = [(ir.DataType.from_numpy(np.dtype(t)), 16, 16) for t in dtypes]
+            variants = [attention(ir.DataType.from_numpy(np.dtype(t)), 16, 16) for t in dtypes] + small
             backend = Emulated(Path(folder), variants, SANITIZE)
             places = [(Heap(), card) for card in CARDS.values()]
         for number, (memory, card) in enumerate(places):

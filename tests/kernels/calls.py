@@ -8,7 +8,8 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
-from workbench.graph.flash_call import DOMAIN
+from workbench.graph.calls import DOMAIN
+from workbench.ops.spec import Variant
 
 BFLOAT16 = ml_dtypes.bfloat16
 OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid(DOMAIN, 1)]
@@ -96,6 +97,10 @@ class Call:
             total = weights.sum(-1, keepdims=True)
             weights = np.where((total == 0) & bool(options["zero_masked_rows"]), 0, weights / total)
             return weights @ v, top + np.log(total)
+
+
+def attention(dtype, key_size, value_size):
+    return Variant("FlashDecode", dtype, (key_size, value_size))
 
 
 def element(array):

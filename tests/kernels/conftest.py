@@ -2,14 +2,17 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
-from tests.kernels.calls import Backend
+from tests.kernels.calls import Backend, attention
 from tests.kernels.emulated import CARDS, Emulated
 from workbench import kernels
+from workbench.ops import APPEND_HEADS, SWIGLU
 
 EMULATED_VARIANTS = [
-    (ir.DataType.FLOAT16, 32, 32),
-    (ir.DataType.BFLOAT16, 48, 64),
-    (ir.DataType.FLOAT, 32, 32),
+    attention(ir.DataType.FLOAT16, 32, 32),
+    attention(ir.DataType.BFLOAT16, 48, 64),
+    attention(ir.DataType.FLOAT, 32, 32),
+    *APPEND_HEADS.usual_variants(),
+    *SWIGLU.usual_variants(),
 ]
 
 

@@ -3,11 +3,12 @@
 import ctypes
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from tests.kernels.calls import Backend
 from workbench.kernels import build
-from workbench.kernels.images import images_for
+from workbench.kernels.images import registrations_for
 
 EMULATOR = Path(__file__).with_name("emulator")
 CARDS = {
@@ -35,16 +36,21 @@ class Emulated(Backend):
         ]
         command += ["-shared", "-fPIC", "-Wl,-Bsymbolic", *flags]
         subprocess.run([*command, "driver.cpp", "-o", driver], cwd=folder, check=True)
-        cubins = {}
-        for image in images_for([80, 90], variants):
-            compiled = folder / ("".join(image.defines) + ".so")
-            if not compiled.exists():
-                source = ["-xc++", "attend.cu", "-xnone", driver]
-                subprocess.run([*command, *image.defines, *source, "-o", compiled], cwd=folder, check=True)
-            cubins[image] = compiled.with_suffix(".cubin")
-            cubins[image].write_text(str(compiled))
+        registered, cubins, compiled = registrations_for([80, 90], variants), {}, {}
+        for image in build.images_of(registered):
+            key = replace(image, architecture=0)
+            if key not in compiled:
+                source = folder / f"image{len(compiled)}.cpp"
+                source.write_text(image.source.read_text() + image.generated)
+                compiled[key] = source.with_suffix(".so")
+                flags_of_image = [*image.defines, "-I.", f"-I{image.source.parent}"]
+                subprocess.run(
+                    [*command, *flags_of_image, source, driver, "-o", compiled[key]], cwd=folder, check=True
+                )
+            cubins[image] = compiled[key].with_suffix(".cubin")
+            cubins[image].write_text(str(compiled[key]))
         defines = [f'-DPROVIDER="{self.provider}"', f'-DDRIVER="{driver}"']
-        build.link(cubins, Path(self.library), [*defines, "-Wall", "-Werror", *flags])
+        build.link(registered, cubins, Path(self.library), [*defines, "-Wall", "-Werror", *flags])
         self.driver = ctypes.CDLL(driver)
 
     def set(self, **values):

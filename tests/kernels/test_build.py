@@ -11,13 +11,14 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from tests.kernels.calls import attention
 from workbench import kernels
 from workbench.errors import WorkbenchError
 from workbench.kernels import build, toolchain
-from workbench.kernels.images import images_for
+from workbench.ops import FLASH_DECODE
 
 FLOAT16, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
-SMALL = [(FLOAT16, 16, 16)]
+SMALL = [attention(FLOAT16, 16, 16)]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the library is built on Linux only")
 
@@ -50,20 +51,20 @@ def test_it_compiles_for_ampere_and_hopper_into_one_file_that_needs_no_cuda_to_l
 
 
 def test_the_float32_code_compiles():
-    for image in images_for([80], [(FLOAT, 16, 16)])[:2]:
+    for image in list(FLASH_DECODE.images([attention(FLOAT, 16, 16)], 80))[:2]:
         assert b"attend_plain" in build.cubin(image).read_bytes()
 
 
 def test_only_what_is_new_is_compiled(compiled):
     first = kernels.library([80], variants=SMALL)
     written = first.stat().st_mtime_ns
-    assert kernels.library([80, 80], variants=[(FLOAT16, 9, 12)]).stat().st_mtime_ns == written
+    assert kernels.library([80, 80], variants=[attention(FLOAT16, 9, 12)]).stat().st_mtime_ns == written
     assert kernels.library([80, 90], variants=SMALL) != first
     assert compiled == [80, 80, 90, 90]
 
 
 @pytest.mark.parametrize(
-    ("folder", "name", "compilations"), [("DEVICE", "merge.cuh", 4), ("LAUNCHER", "plan.c", 2)]
+    ("folder", "name", "compilations"), [("DEVICE", "ptx.cuh", 4), ("LAUNCHER", "driver.c", 2)]
 )
 def test_a_changed_source_makes_a_new_library(compiled, tmp_path, monkeypatch, folder, name, compilations):
     copy = Path(shutil.copytree(getattr(build, folder), tmp_path / folder))
@@ -91,11 +92,11 @@ def test_racing_first_uses_all_get_a_whole_library(compiled, cache):
     ],
 )
 def test_the_sizes_that_a_variant_compiles(sizes, compiled_sizes):
-    images = images_for([90], [(FLOAT16, *sizes)])
-    assert [(image.key_size, image.value_size) for image in images if image.team_warps == 1] == compiled_sizes
+    images = [dict(image.settings) for image in FLASH_DECODE.images([attention(FLOAT16, *sizes)], 90)]
+    assert [(i["KEY_SIZE"], i["VALUE_SIZE"]) for i in images if i["TEAM_WARPS"] == 1] == compiled_sizes
 
 
-@pytest.mark.parametrize("variant", [(FLOAT16, 257, 64), (ir.DataType.DOUBLE, 64, 64)])
+@pytest.mark.parametrize("variant", [attention(FLOAT16, 257, 64), attention(ir.DataType.DOUBLE, 64, 64)])
 def test_a_variant_outside_the_contract(variant):
     with pytest.raises(WorkbenchError, match="heads of up to 256"):
         kernels.library([90], variants=[variant])

@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import parse, run
+from tests.kernels.calls import attention
 from workbench import kernels
 from workbench.errors import RunError
 from workbench.jobs import doctor
@@ -45,7 +46,7 @@ def an_old_card(monkeypatch):
 
 def a_damaged_cache(monkeypatch):
     monkeypatch.setattr(toolchain, "compile_cuda", lambda *_: b"")
-    monkeypatch.setattr(build, "link", lambda _, output: output.write_bytes(b""))
+    monkeypatch.setattr(build, "link", lambda _, cubins, output: output.write_bytes(b""))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,8 @@ def test_doctor_does_not_trust_a_provider_that_only_starts(monkeypatch):
 
 FIRST_USE = """
 import ctypes, onnx_ir, workbench.kernels
-path = workbench.kernels.library([80], variants=[(onnx_ir.DataType.FLOAT16, 16, 16)])
+from workbench.ops.spec import Variant
+path = workbench.kernels.library([80], variants=[Variant("FlashDecode", onnx_ir.DataType.FLOAT16, (16, 16))])
 assert ctypes.CDLL(path).RegisterCustomOps
 """
 
@@ -83,6 +85,6 @@ assert ctypes.CDLL(path).RegisterCustomOps
 def test_processes_that_race_through_a_first_use(cache):
     racers = [subprocess.Popen([sys.executable, "-c", FIRST_USE]) for _ in range(4)]
     assert [racer.wait() for racer in racers] == [0] * 4
-    built = kernels.library([80], variants=[(ir.DataType.FLOAT16, 16, 16)])
+    built = kernels.library([80], variants=[attention(ir.DataType.FLOAT16, 16, 16)])
     assert sorted(path.suffix for path in cache.iterdir()) == [".cubin", ".cubin", ".so"]
     assert all(cubin.read_bytes() in built.read_bytes() for cubin in cache.glob("*.cubin"))

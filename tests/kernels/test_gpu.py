@@ -10,7 +10,15 @@ import onnx_ir as ir
 import pytest
 from onnxruntime import OrtValue
 
-from tests.kernels.calls import BFLOAT16, TOLERANCES, Backend, assert_matches, random_call, spread_call
+from tests.kernels.calls import (
+    BFLOAT16,
+    TOLERANCES,
+    Backend,
+    assert_matches,
+    attention,
+    random_call,
+    spread_call,
+)
 from workbench import kernels
 
 pytestmark = pytest.mark.gpu
@@ -92,7 +100,7 @@ def test_more_than_2_to_the_31_elements(gpu):
 
 
 def test_two_libraries_in_one_process(gpu):
-    small = Backend(str(kernels.library(variants=[(ir.DataType.FLOAT16, 64, 64)])), gpu.provider)
+    small = Backend(str(kernels.library(variants=[attention(ir.DataType.FLOAT16, 64, 64)])), gpu.provider)
     call = random_call(np.float16, 1, 2, 1, 1, 999, 64)
     sessions = [backend.session(call.model()) for backend in (small, gpu, small)]
     del sessions[0]
@@ -102,7 +110,7 @@ def test_two_libraries_in_one_process(gpu):
 
 def test_a_library_for_several_cards_picks_this_ones_code(gpu):
     both = kernels.library(
-        [80, kernels.toolchain.card_architecture(0)], variants=[(ir.DataType.FLOAT16, 64, 64)]
+        [80, kernels.toolchain.card_architecture(0)], variants=[attention(ir.DataType.FLOAT16, 64, 64)]
     )
     Backend(str(both), gpu.provider).check(random_call(np.float16, 1, 2, 1, 1, 999, 64))
 

@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 from tests.kernels.calls import assert_matches, random_call, wrong_body
-from workbench.graph.flash_call import KERNEL_NAMES
+from workbench.ops import FLASH_DECODE
 
 HEAD = '<ir_version: 10, opset_import: ["": 18, "workbench": 1, "local": 1]>'
 INPUTS = "float[1,2,1,8] q, float[1,1,50,8] k, float[1,1,50,8] v"
@@ -14,14 +14,16 @@ INPUTS = "float[1,2,1,8] q, float[1,1,50,8] k, float[1,1,50,8] v"
 
 def parse(text):
     model = onnx.parser.parse_model(HEAD + text)
-    model.functions.extend(wrong_body(name, ["q", "k", "v"], ["o"]) for name in KERNEL_NAMES)
+    model.functions.extend(wrong_body(name, ["q", "k", "v"], ["o"]) for name in FLASH_DECODE.kernel_names)
     return model
 
 
 def test_every_name_reaches_the_kernel(backend):
     call = random_call(np.float32, 1, 2, 1, 1, 50, 8, scale=0.5)
-    outputs = ", ".join(f"float[1,2,1,8] o_{name}" for name in KERNEL_NAMES)
-    nodes = "\n".join(f"o_{name} = workbench.{name}<scale=0.5>(q, k, v)" for name in KERNEL_NAMES)
+    outputs = ", ".join(f"float[1,2,1,8] o_{name}" for name in FLASH_DECODE.kernel_names)
+    nodes = "\n".join(
+        f"o_{name} = workbench.{name}<scale=0.5>(q, k, v)" for name in FLASH_DECODE.kernel_names
+    )
     for output in backend.session(parse(f"g ({INPUTS}) => ({outputs}) {{ {nodes} }}")).run(None, call.feeds):
         assert_matches([output], call)
 

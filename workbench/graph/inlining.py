@@ -10,7 +10,7 @@ from collections.abc import Collection
 import onnx
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk, wiring
+from workbench.graph import calls, walk, wiring
 from workbench.graph.editing import Names, remove
 
 
@@ -21,7 +21,7 @@ def inline_holders(model: ir.Model, op_types: Collection[str]) -> list[str]:
         identifier
         for identifier, function in model.functions.items()
         if identifier not in chosen
-        and function.domain != flash_call.DOMAIN
+        and function.domain != calls.DOMAIN
         and any(n.op_type in op_types or n.op_identifier() in chosen for n in walk.nodes(function.graph))
     }:
         chosen |= more

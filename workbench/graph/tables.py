@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from workbench.graph import append_call, walk
+from workbench.graph import walk
 from workbench.graph.facts import Facts
 
 _VIEWS = {
@@ -75,16 +75,24 @@ def position_table(model: ir.Model, facts: Facts, positions: Collection[ir.Value
             counters.append(node.outputs[0])
         elif walk.is_op(node, "Slice"):
             safe.append(_sliced_table(node, facts))
-        elif append_call.is_append_call(node) and len(node.inputs) > append_call.POSITIONS:
-            table = node.inputs[append_call.COS]
-            rows.append(_rows(table, 0, facts) if comes_from_file(table) else None)
-        elif index := _POSITION_TABLE_INPUT.get((node.domain, node.op_type)):
-            rows.append(_rows(walk.optional_input(node, index), 0, facts))
+        elif function := model.functions.get(node.op_identifier()):
+            tables = [_position_table_read(inner) for inner in function]
+            given = [v for formal, v in zip(function.inputs, node.inputs, strict=False) if formal in tables]
+            rows += [_rows(table, 0, facts) for table in given if comes_from_file(table)]
+        elif table := _position_table_read(node):
+            rows.append(_rows(table, 0, facts))
     for counter in counters:
         for node, index, offset in _shifted_readers(counter, facts):
             if size := _table_looked_up(node, index, facts):
                 (rows if counter in positions else safe).append(size - offset)
     return PositionTable(_shortest([*safe, *rows]), _shortest(rows))
+
+
+def _position_table_read(node: ir.Node) -> ir.Value | None:
+    if walk.is_op(node, "RotaryEmbedding"):  # without positions, it gets a row for each token and no table
+        return walk.optional_input(node, 3) and node.inputs[1]
+    index = _POSITION_TABLE_INPUT.get((node.domain, node.op_type))
+    return None if index is None else walk.optional_input(node, index)
 
 
 def _shifted_readers(counter: ir.Value, facts: Facts) -> Iterator[tuple[ir.Node, int, int]]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from workbench import ops
 from workbench.errors import WorkbenchError
-from workbench.graph import flash_call, tables, walk
+from workbench.graph import tables, walk
 
 
 class Role(enum.Enum):
@@ -90,7 +91,7 @@ def _adds_to_scores(node: ir.Node, index: int) -> bool:
         return not tables.comes_from_file(node.inputs[1 - index])
     if node.domain == "com.microsoft":  # their earlier mask input counts, and does not add
         return node.op_type in ("Attention", "MultiHeadAttention") and index == 5
-    return node.op_type == "Attention" or flash_call.is_flash_call(node)
+    return node.op_type == "Attention" or ops.is_mask(node, index)
 
 
 _INTEGER_ROLES = (

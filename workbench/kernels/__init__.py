@@ -1,6 +1,7 @@
-"""The fused attention kernel, as a custom-operator library for ONNX Runtime's CUDA provider.
+"""The kernels of the fused operators, as a custom-operator library for ONNX Runtime's CUDA provider.
 
-`device/` holds it and two small kernels, which NVRTC compiles, and `launcher/` the C that runs them.
+`device/` holds the CUDA C++ that they share, and `launcher/` the C that runs them. Each operator has a folder
+of its own in `workbench/ops`.
 """
 
 from workbench.kernels.build import ARCHITECTURES, library

@@ -6,17 +6,17 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 from pathlib import Path
 
 from workbench.files import folders, seal
-from workbench.graph import append_call, swiglu_call
-from workbench.graph.flash_call import DOMAIN, KERNEL_NAMES
+from workbench.graph.calls import DOMAIN
 from workbench.kernels import toolchain
-from workbench.kernels.images import Image, Variant, images_for
+from workbench.kernels.images import registrations_for, usual_variants
+from workbench.kernels.tables import operator_tables
 from workbench.kernels.toolchain import KernelUnavailable
+from workbench.ops.spec import FusedOp, Image, Registration, Variant
 
 ARCHITECTURES = (80, 90, 100, 120)
 """Ampere and Ada, Hopper, and both kinds of Blackwell. A card runs the code of an earlier minor version."""
@@ -28,9 +28,6 @@ C_FLAGS = (
     "-fvisibility=hidden",  # one process may load several of these libraries
     "-Wl,-z,nodelete",
     f'-DDOMAIN="{DOMAIN}"',
-    "-DKERNEL_NAMES=" + ",".join(f'"{name}"' for name in KERNEL_NAMES),
-    "-DAPPEND_NAMES=" + ",".join(f'"{name}"' for name in append_call.KERNEL_NAMES),
-    f'-DSWIGLU_NAME="{swiglu_call.KERNEL_NAME}"',
 )
 
 
@@ -43,8 +40,8 @@ def library(
     """One file for `register_custom_ops_library`, cached or built now. It needs only the driver to run.
 
     `architectures` are compute capabilities, as in [80, 90]; None means that of the GPU `device`.
-    `variants` are the (type, key head size, value head size) to compile, with None for a size that is not
-    known; None means all. Raises `KernelUnavailable` where this machine cannot build it.
+    `variants` are what to compile, and None means the usual ones of every operator. Raises
+    `KernelUnavailable` where this machine cannot build it.
     """
     if architectures is None:
         return _loadable(library([toolchain.card_architecture(device)], variants=variants))
@@ -54,16 +51,25 @@ def library(
         raise KernelUnavailable(
             f"The fused kernel needs Ampere (sm_80) or later, not sm_{min(architectures)}."
         )
-    images = images_for(architectures, variants)
+    registered = registrations_for(architectures, usual_variants() if variants is None else variants)
+    images = images_of(registered)
 
     def build(output: Path) -> None:
         toolchain.c_compiler()  # before the slow part
         with ThreadPoolExecutor(_cores()) as pool:
             cubins = list(pool.map(cubin, images))
-        link(dict(zip(images, cubins, strict=True)), output)
+        link(registered, dict(zip(images, cubins, strict=True)), output)
 
-    key = _digest([DEVICE, LAUNCHER], images, C_FLAGS, platform.machine(), platform.libc_ver())
-    return _cached(f"libflashdecode-{key}.so", build)
+    tables = operator_tables(registered, {image: _cubin_key(image) for image in images})
+    places = [LAUNCHER, *(op.folder for op in registered)]
+    key = _digest(places, tables, C_FLAGS, platform.machine(), platform.libc_ver())
+    return _cached(f"libworkbench-{key}.so", build)
+
+
+def images_of(registered: Mapping[FusedOp, Sequence[Registration]]) -> list[Image]:
+    return list(
+        dict.fromkeys(i for entries in registered.values() for entry in entries for i in entry.images)
+    )
 
 
 def _cores() -> int | None:
@@ -85,27 +91,33 @@ def _loadable(path: Path) -> Path:
 
 def cubin(image: Image) -> Path:
     def build(output: Path) -> None:
-        output.write_bytes(toolchain.compile_cuda(DEVICE / "attend.cu", image.architecture, image.defines))
+        source = image.source.read_text(encoding="utf-8") + image.generated
+        options = [f"-I{image.source.parent}", f"-I{DEVICE}", *image.defines]
+        output.write_bytes(toolchain.compile_cuda(source, image.architecture, options))
 
-    return _cached(f"{_digest([DEVICE], image)}.cubin", build)
+    return _cached(f"{_cubin_key(image)}.cubin", build)
 
 
-def link(cubins: dict[Image, Path], output: Path, flags: Sequence[str] = ()) -> None:
-    """Compiles the launcher with the cubins inside it."""
-    lines = ['#include "launcher.h"']
-    rows = []
+def _cubin_key(image: Image) -> str:
+    settings = image.source.name, image.architecture, image.defines, image.generated
+    return _digest([DEVICE, image.source.parent], settings)
+
+
+def link(
+    registered: Mapping[FusedOp, Sequence[Registration]],
+    cubins: Mapping[Image, Path],
+    output: Path,
+    flags: Sequence[str] = (),
+) -> None:
+    """Compiles the launcher and the operators' C, with the cubins inside."""
     with tempfile.TemporaryDirectory() as folder:
-        for index, (image, path) in enumerate(cubins.items()):
-            name = f"cubin_{index}"
-            Path(folder, name).symlink_to(path)  # so that no path has to be quoted for the assembler
-            embed = rf".pushsection .rodata; .balign 64; {name}: .incbin \"{name}\"; .byte 0; .popsection"
-            lines.append(f'__asm__("{embed}");')
-            lines.append(f'extern const unsigned char {name}[] __attribute__((visibility("hidden")));')
-            rows.append(f"{{{', '.join(map(str, astuple(image)))}, {name}}},")
-        lines += ["const Image IMAGES[] = {", *rows, "};", f"const int IMAGE_COUNT = {len(rows)};", ""]
-        Path(folder, "images.c").write_text("\n".join(lines))
-        sources = ["images.c", *map(str, sorted(LAUNCHER.glob("*.c")))]
-        includes = [f"-I{DEVICE}", f"-I{LAUNCHER}"]
+        files = {image: f"cubin_{index}" for index, image in enumerate(cubins)}
+        for image, name in files.items():
+            Path(folder, name).symlink_to(cubins[image])  # so that no path has to be quoted for the assembler
+        Path(folder, "tables.c").write_text(operator_tables(registered, files))
+        places = [LAUNCHER, *(op.folder for op in registered)]
+        sources = ["tables.c", *(str(path) for each in places for path in sorted(each.glob("*.c")))]
+        includes = [f"-I{each}" for each in places]
         toolchain.compile_c([*C_FLAGS, *flags, *includes, *sources, "-ldl", "-o", str(output)], Path(folder))
 
 
@@ -131,9 +143,9 @@ def _cached(name: str, build: Callable[[Path], None]) -> Path:
     return path
 
 
-def _digest(folders: Sequence[Path], *settings: object) -> str:
+def _digest(places: Sequence[Path], *settings: object) -> str:
     digest = hashlib.sha256(repr(settings).encode())
-    for folder in folders:
+    for folder in places:
         for source in sorted(folder.glob("*.[ch]*")):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:20]

@@ -37,16 +37,16 @@ def card_architecture(device: int) -> int:
     return int(10 * major + minor)
 
 
-def compile_cuda(source: Path, architecture: int, options: Sequence[str]) -> bytes:
-    """The cubin of a CUDA C++ file. It needs no GPU."""
+def compile_cuda(source: str, architecture: int, options: Sequence[str]) -> bytes:
+    """The cubin of CUDA C++. It needs no GPU."""
     nvrtc = _nvrtc()
     if architecture not in (known := _value(nvrtc.nvrtcGetSupportedArchs())):
         choices = ", ".join(str(number) for number in known if number >= 80)
         raise KernelUnavailable(
             f"The installed NVRTC does not compile for sm_{architecture}. It knows {choices}."
         )
-    flags = [f"-arch=sm_{architecture}", "-std=c++17", f"-I{source.parent}", *options]
-    program = _value(nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], []))
+    flags = [f"-arch=sm_{architecture}", "-std=c++17", *options]
+    program = _value(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
         if failed:

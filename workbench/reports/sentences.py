@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from workbench.graph import flash_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.summary import Summary
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
@@ -150,12 +151,12 @@ def as_flags(passes: Sequence[str]) -> str:
 
 def speed_advice(model: Model) -> str | None:
     """Which of its two speeds a saved file gives, and how to get the faster."""
-    if not any(map(flash_call.is_kernel_call, walk.nodes(model.ir.graph))):
+    if not any(map(ops.has_kernel, walk.nodes(model.ir.graph))):
         return None
     return (
-        "Stock ONNX Runtime runs this file's attention as standard operators. For the fused kernel on CUDA, "
+        "Stock ONNX Runtime runs this file's fused calls as standard operators. For their kernels on CUDA, "
         'open it with workbench.session(path, provider="cuda"), or register the library that '
-        "`workbench kernels -o DIR` writes."
+        "`workbench kernels --model FILE -o DIR` writes."
     )
 
 

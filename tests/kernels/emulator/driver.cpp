@@ -10,7 +10,6 @@
 #include <functional>
 #include <memory>
 
-#include "arguments.h"
 #include "threads.h"
 
 namespace {
@@ -105,11 +104,6 @@ void run_cluster(unsigned first, unsigned count, unsigned grid, unsigned threads
       if (block.shared[i] != char(-1)) fault("a write past the end of shared memory");
 }
 
-template <class Parameter>
-std::function<void()> bound(void *function, void *argument) {
-  return [=] { reinterpret_cast<void (*)(Parameter)>(function)(*static_cast<Parameter *>(argument)); };
-}
-
 }  // namespace
 
 Thread *running;
@@ -179,11 +173,7 @@ int cuLaunchKernelEx(const LaunchConfig *config, void *function, void **paramete
   if (!grid || grid % cluster || config->shared_bytes > unsigned(shared_bytes)) fault("a launch that the card refuses");
   launches++;
   if (config->shared_bytes) attend_blocks = grid;
-  Dl_info entry;
-  dladdr(function, &entry);
-  if (!strcmp(entry.dli_sname, "append_heads")) kernel = bound<AppendArguments>(function, parameters[0]);
-  else if (!strcmp(entry.dli_sname, "swiglu")) kernel = bound<SwigluArguments>(function, parameters[0]);
-  else kernel = bound<Arguments>(function, parameters[0]);
+  kernel = [=] { reinterpret_cast<void (*)(void *)>(function)(parameters[0]); };
   for (unsigned first = 0; first < grid && !failure; first += cluster)
     run_cluster(first, cluster, grid, config->block[0], config->shared_bytes);
   return failure != nullptr;

@@ -9,7 +9,7 @@
 
 #define DEVICE inline
 #define KERNEL(threads) extern "C"
-#define __grid_constant__
+#define PARAMETER(Type) const Type &
 #define threadIdx running->thread_index
 #define blockIdx running->block_index
 #define blockDim running->block_size

@@ -1,10 +1,9 @@
-"""The shapes of ONNX Runtime's own operators, and of FlashDecode calls."""
+"""The shapes of ONNX Runtime's own operators."""
 
 import functools
 
 import onnx_ir as ir
 
-from workbench.graph import flash_call
 from workbench.graph.facts.compute_rules import broadcast, matmul_shape, same_shape
 from workbench.graph.facts.site import Site, always, needed, rule, type_of_input
 from workbench.graph.facts.sizes import Dim, Shape, exact_quotient
@@ -102,11 +101,3 @@ def _group_query_attention(site: Site) -> list[Shape | None]:
     stored = site.shape(3)[3] if site.has(3) and site.known(3).shape else size
     cache = (batch, kv_heads, site.scope.fresh(), stored)  # it grows, unless it is a buffer with room left
     return [(batch, rows, heads * size), cache, cache]
-
-
-@rule("FlashDecode", domain=flash_call.DOMAIN)
-def _flash_decode(site: Site) -> list[Shape | None]:
-    query, key, value = (site.known(index).shape or site.scope.fresh_shape(4) for index in range(3))
-    site.scope.equate(key[2], value[2])
-    rows = (*site.scope.broadcast([query[:1], key[:1], value[:1]]), *query[1:3])
-    return [(*rows, value[3]), (*rows, 1)]

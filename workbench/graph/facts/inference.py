@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk
+from workbench.graph import calls, walk
 from workbench.graph.facts import compute_rules, contrib_rules, layout_rules, sources  # noqa: F401
 from workbench.graph.facts.elements import elements_of, from_flat
 from workbench.graph.facts.evaluation import MOST_COMPUTED, RANDOM, evaluate
@@ -114,7 +114,7 @@ class Inference:
 
     def _of_node(self, node: ir.Node) -> Sequence[Known]:
         site = self._site(node)
-        op_type = "FlashDecode" if flash_call.is_flash_call(node) else node.op_type
+        op_type = calls.operator_name(node) or node.op_type
         if (node.domain, op_type) in RULES:
             results = _by_rule(site, op_type)
         elif walk.is_op(node, "Constant"):

@@ -3,6 +3,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)  // 1: take the registers needed
+#define PARAMETER(Type) const __grid_constant__ Type                     // a kernel has just one
 
 DEVICE char *shared_memory() {
   extern __shared__ __align__(128) char bytes[];

@@ -1,7 +1,6 @@
 // Loads the embedded kernels and launches them. libcuda is opened on first use, so the library loads without it.
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdlib.h>
 
 #include "launcher.h"
 
@@ -39,16 +38,8 @@ typedef struct {
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 DRIVER_FUNCTIONS(DECLARE)
 
-static const char *const ENTRIES[] = {"attend", "attend_plain", "merge_all", "append_heads", "swiglu"};
-
-// An image's kernels belong to no context: the driver takes the stream's.
-typedef struct {
-  void *library, *handles[COUNT(ENTRIES)];
-  uint64_t ready_cards;
-} Kernels;
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Kernels *loaded;  // one for each image, once the driver is open
+static bool is_open;
 
 static bool check(int status, const char *call, Error *error) {
   if (!status) return true;
@@ -59,13 +50,13 @@ static bool check(int status, const char *call, Error *error) {
 #define CUDA(name, ...) check(name(__VA_ARGS__), #name, error)
 
 static bool open_driver(Error *error) {
-  if (loaded) return true;
+  if (is_open) return true;
   void *driver = dlopen(DRIVER, RTLD_NOW);
   if (!driver) return fail(error, "the NVIDIA driver cannot be loaded: %s.", dlerror());
 #define FIND(name, ...) \
   if (!(name = dlsym(driver, #name))) return fail(error, "the NVIDIA driver is too old: it lacks " #name ".");
   DRIVER_FUNCTIONS(FIND)
-  return (loaded = calloc(IMAGE_COUNT, sizeof *loaded)) || fail(error, "out of memory.");
+  return is_open = true;
 }
 
 bool describe_card(int ordinal, Card *card, Error *error) {
@@ -82,69 +73,63 @@ bool describe_card(int ordinal, Card *card, Error *error) {
   return described;
 }
 
-static bool load(const Image *image, const Card *card, Kernels *kernels, Error *error) {
+bool runs_on(const Image *image, const Card *card) {
+  return image->architecture / 10 == card->architecture / 10 && image->architecture <= card->architecture;
+}
+
+static bool load(Image *image, const Card *card, Error *error) {
   uint64_t bit = card->ordinal < 64 ? (uint64_t)1 << card->ordinal : 0;
-  if (kernels->ready_cards & bit) return true;
-  if (!kernels->library && !CUDA(cuLibraryLoadData, &kernels->library, image->cubin, NULL, NULL, 0, NULL, NULL, 0))
+  if (image->ready_cards & bit) return true;
+  if (!image->library && !CUDA(cuLibraryLoadData, &image->library, image->cubin, NULL, NULL, 0, NULL, NULL, 0))
     return false;
-  for (int i = 0; i < COUNT(ENTRIES); i++) {
-    if (!kernels->handles[i] && !CUDA(cuLibraryGetKernel, &kernels->handles[i], kernels->library, ENTRIES[i]))
+  for (int i = 0; image->entries[i]; i++) {
+    if (!image->kernels[i] && !CUDA(cuLibraryGetKernel, &image->kernels[i], image->library, image->entries[i]))
       return false;
-    if (!CUDA(cuKernelSetAttribute, MAX_DYNAMIC_SHARED_MEMORY, card->shared_bytes, kernels->handles[i], card->ordinal))
+    if (!CUDA(cuKernelSetAttribute, MAX_DYNAMIC_SHARED_MEMORY, card->shared_bytes, image->kernels[i], card->ordinal))
       return false;
   }
-  kernels->ready_cards |= bit;
+  image->ready_cards |= bit;
   return true;
 }
 
-static const Kernels *kernels_of(const Image *image, const Card *card, Error *error) {
-  Kernels *kernels = &loaded[image - IMAGES];
-  pthread_mutex_lock(&lock);
-  bool ready = load(image, card, kernels, error);
-  pthread_mutex_unlock(&lock);
-  return ready ? kernels : NULL;
+static Image *first_image(const Run *run) {
+  for (Image *const *image = run->node->op->images; *image; image++)
+    if ((*image)->type == run->inputs[0].type && runs_on(*image, &run->node->card)) return *image;
+  return NULL;
 }
 
-bool launch(Plan *plan, const Card *card, void *stream, Error *error) {
-  const Kernels *kernels = kernels_of(plan->image, card, error);
-  if (!kernels) return false;
-
-  void *arguments[] = {&plan->arguments};
-  LaunchAttribute cluster = {CLUSTER_DIMENSION, {plan->arguments.splits.value, 1, 1}};
-  LaunchConfig attend = {{plan->blocks, 1, 1},     {plan->threads, 1, 1}, plan->shared_bytes, stream, &cluster,
-                         plan->arguments.clustered};
-  if (!CUDA(cuLaunchKernelEx, &attend, kernels->handles[plan->plain ? ATTEND_PLAIN : ATTEND], arguments, NULL))
-    return false;
-  if (!plan->merge_blocks || plan->arguments.arrivals) return true;
-
-  // From Hopper on, the second kernel starts beside the first and waits for it on the card.
-  LaunchAttribute overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
-  LaunchConfig merge = {{plan->merge_blocks, 1, 1}, {MERGE_THREADS, 1, 1}, 0, stream, &overlap,
-                        card->architecture >= 90};
-  return CUDA(cuLaunchKernelEx, &merge, kernels->handles[MERGE_ALL], arguments, NULL);
-}
-
-bool launch_grid(Grid grid, void *arguments, const Card *card, void *stream, Error *error) {
-  if (!grid.blocks) return true;
-  const Image *image = IMAGES, *end = IMAGES + IMAGE_COUNT;
-  while (image < end && !(image->type == grid.type && runs_on(image, card))) image++;
-  if (image == end)
+bool launch(Run *run, Launch launch, const void *arguments) {
+  if (!launch.blocks) return true;
+  const Card *card = &run->node->card;
+  Error *error = &run->error;
+  Image *image = launch.image ? launch.image : first_image(run);
+  if (!image)
     return fail(error, "this library has no kernel for ONNX type %d on sm_%d. Build it for this model and card.",
-                grid.type, card->architecture);
-  const Kernels *kernels = kernels_of(image, card, error);
-  LaunchConfig config = {{grid.blocks, 1, 1}, {grid.threads, 1, 1}, 0, stream};
-  return kernels && CUDA(cuLaunchKernelEx, &config, kernels->handles[grid.entry], &arguments, NULL);
+                run->inputs[0].type, card->architecture);
+  pthread_mutex_lock(&lock);
+  bool ready = load(image, card, error);
+  pthread_mutex_unlock(&lock);
+
+  LaunchAttribute attributes[2], *next = attributes;
+  if (launch.cluster) *next++ = (LaunchAttribute){CLUSTER_DIMENSION, {launch.cluster, 1, 1}};
+  if (launch.overlaps && card->architecture >= 90) *next++ = (LaunchAttribute){PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  LaunchConfig config = {{launch.blocks, 1, 1}, {launch.threads, 1, 1}, launch.shared_bytes, run->stream, attributes,
+                         next - attributes};
+  return ready && CUDA(cuLaunchKernelEx, &config, image->kernels[launch.entry], (void **)&arguments, NULL);
 }
 
-bool copy_on_card(void *to, const void *from, size_t bytes, void *stream, Error *error) {
-  return CUDA(cuMemcpyDtoDAsync_v2, to, from, bytes, stream);
+bool carry_over(Run *run, const Tensor *from, char *to) {
+  Error *error = &run->error;
+  size_t bytes = tensor_bytes(from);
+  return to == from->data || !bytes || CUDA(cuMemcpyDtoDAsync_v2, to, from->data, bytes, run->stream);
 }
 
-bool is_capturing(void *stream) {
+bool zero_words(Run *run, unsigned *words, size_t count) {
+  Error *error = &run->error;
+  return CUDA(cuMemsetD32Async, words, 0, count, run->stream);
+}
+
+bool is_capturing(const Run *run) {
   int status = 0;
-  return cuStreamIsCapturing(stream, &status) || status;
-}
-
-bool zero_counters(unsigned *counters, void *stream, Error *error) {
-  return CUDA(cuMemsetD32Async, counters, 0, ARRIVAL_COUNTERS, stream);
+  return cuStreamIsCapturing(run->stream, &status) || status;
 }

@@ -1,20 +1,18 @@
-// The launcher's parts, in the order that a call passes through them:
-//   operator.c  registers the operators with ONNX Runtime
+// What the C of a fused operator gets from the launcher, which names no operator itself:
+//   operator.c  registers the operators with ONNX Runtime, and passes shapes to and from it
 //   node.c      takes a node's tensors, stream and memory from it
-//   call.c      checks the call against the contract
-//   plan.c      divides the work for the card
-//   driver.c    launches it through libcuda
-// The other operators have append.c or swiglu.c in place of the middle three. session.c serves every kind of node.
+//   driver.c    loads and launches kernels through libcuda
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "arguments.h"
+#include "ort.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 enum { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
+enum { MAX_RANK = 8, MAX_INPUTS = 32, MAX_ENTRIES = 8, MAX_SCRATCH = 4 };
 
 typedef struct {
   char text[400];
@@ -25,69 +23,115 @@ __attribute__((format(printf, 2, 3))) bool fail(Error *error, const char *format
 
 typedef struct {
   const char *data;
-  int type, rank;
-  int64_t shape[4];  // padded with ones on the left; not filled in above rank 4
+  int type, rank;           // the type of an input that is left out is 0
+  int64_t sizes[MAX_RANK];  // not filled in above that rank
+  int64_t shape[4];         // the same, padded with ones on the left; not filled in above rank 4
 } Tensor;
 
 #define SHAPE "[%lld, %lld, %lld, %lld]"
 #define SIZES(shape) (long long)(shape)[0], (long long)(shape)[1], (long long)(shape)[2], (long long)(shape)[3]
 
-typedef struct {
-  float scale, softcap, fill;
-  int64_t zero_masked_rows, splits;
-} Attributes;
-
-typedef struct {
-  Arguments arguments;  // as far as they follow from the tensors and attributes
-  int type;
-  int64_t batch, splits;
-  bool precise;  // float32 may not be rounded to TF32
-} Call;
-
-bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Call *call, Error *error);
-int type_bytes(int type);
-Divisor divisor(int value);
-
-// One compiled form of the kernels. The build writes the table, smallest heads first.
-typedef struct {
-  int architecture, type, key_size, value_size, team_warps, tile_keys, precise;
-  const unsigned char *cubin;
-} Image;
-extern const Image IMAGES[];
-extern const int IMAGE_COUNT;
+int type_bytes(int type);  // 0 for a type whose elements are not whole bytes
+size_t tensor_bytes(const Tensor *tensor);
 
 typedef struct {
   int ordinal, architecture, multiprocessors, shared_bytes;  // shared memory that one block may have
 } Card;
 
+// One compiled CUDA file. The build writes the first five fields, and driver.c the rest.
+typedef struct {
+  int architecture, type;
+  const void *settings;  // ints, in the order that the operator declared them
+  const char *const *entries;
+  const unsigned char *cubin;
+  void *library, *kernels[MAX_ENTRIES];  // they belong to no context: the driver takes the stream's
+  uint64_t ready_cards;
+} Image;
+
 bool runs_on(const Image *image, const Card *card);
 
-enum { ARRIVAL_COUNTERS = 1024 };
+typedef struct Operator Operator;
+
+// One node of a session. Several threads may run it at once, each on a stream of its own.
+typedef struct {
+  const Operator *op;
+  Card card;
+  OrtAllocator *allocator;
+  const OrtMemoryInfo *memory;
+  void *state;  // `state_bytes` zeros at first
+} Node;
+
+// One run of a node.
+typedef struct {
+  Node *node;
+  OrtKernelContext *context;
+  void *stream;
+  Tensor inputs[MAX_INPUTS];
+  void *scratch[MAX_SCRATCH];
+  int scratch_count;
+  Error error;
+} Run;
+
+// What an operator's folder supplies. `create` and `destroy` may be null.
+typedef struct {
+  OrtStatus *(*infer)(const Operator *op, OrtShapeInferContext *context);  // `op` is the first of its name
+  OrtStatus *(*run)(Run *run);
+  size_t state_bytes;
+  OrtStatus *(*create)(Node *node, const OrtKernelInfo *info);
+  void (*destroy)(Node *node);
+} Behaviour;
 
 typedef struct {
-  Arguments arguments;
-  const Image *image;
-  bool plain;     // the image's shorter kernel can run it
-  bool clusters;  // the card and the image have them
-  int blocks, threads, shared_bytes;
-  size_t record_bytes;
-  bool last_block_merges;  // the records, given ARRIVAL_COUNTERS zeros
-  int merge_blocks;        // of the second kernel, which merges them otherwise
-} Plan;
+  int type, optional;
+} Slot;
 
-bool plan_call(const Call *call, const Card *card, Plan *plan, Error *error);
+// The build writes the table of these, from the declarations.
+struct Operator {
+  const char *name, *family;
+  const Behaviour *behaviour;
+  int input_count;
+  const Slot *inputs;
+  int output_count;
+  const Slot *outputs;
+  Image *const *images;  // ends with null
+  const void *data;
+  OrtCustomOp callbacks;
+};
+extern Operator OPERATORS[];
+extern const int OPERATOR_COUNT;
 
-enum Entry { ATTEND, ATTEND_PLAIN, MERGE_ALL, APPEND_HEADS, SWIGLU };  // the kernels of an image
-
-// A launch of a kernel that is the same in every image of a type.
+// A shape before any run. A size is known, or named, or neither: -1 and "".
 typedef struct {
-  enum Entry entry;
-  int type, blocks, threads;
-} Grid;
+  int64_t sizes[MAX_RANK];
+  const char *names[MAX_RANK];
+  int type;
+} Shape;
 
+OrtStatus *input_shape(OrtShapeInferContext *context, size_t index, size_t wanted_rank, Shape *shape);
+OrtStatus *set_output_shape(OrtShapeInferContext *context, size_t index, int rank, Shape output);
+
+OrtStatus *create_node(const Operator *op, const OrtKernelInfo *info, void **created);
+OrtStatus *run_node(void *node, OrtKernelContext *context);
+void destroy_node(void *node);
+
+void ignore(OrtStatus *status);
+OrtStatus *refused(const Run *run);  // `run->error` as the caller's fault
+OrtStatus *failed(const Run *run);   // and as any other
+OrtStatus *make_output(Run *run, int index, const int64_t *shape, int rank, char **data);  // null if left out
+OrtStatus *take_scratch(Run *run, size_t bytes, void **data);                              // for this run alone
+bool allows_tf32(const Run *run);
+
+typedef struct {
+  Image *image;  // null for the first of the operator's that has the first input's type and runs on the card
+  int entry;
+  unsigned blocks, threads, shared_bytes;
+  unsigned cluster;  // blocks in each; 0 for no clusters
+  bool overlaps;     // from Hopper on it starts early, so it must call await_previous_kernel()
+} Launch;
+
+// These write `run->error` where they return false.
+bool launch(Run *run, Launch launch, const void *arguments);
+bool carry_over(Run *run, const Tensor *from, char *to);  // copies, unless the two are one buffer
+bool zero_words(Run *run, unsigned *words, size_t count);
+bool is_capturing(const Run *run);
 bool describe_card(int ordinal, Card *card, Error *error);
-bool launch(Plan *plan, const Card *card, void *stream, Error *error);
-bool launch_grid(Grid grid, void *arguments, const Card *card, void *stream, Error *error);
-bool copy_on_card(void *to, const void *from, size_t bytes, void *stream, Error *error);
-bool is_capturing(void *stream);
-bool zero_counters(unsigned *counters, void *stream, Error *error);

@@ -4,8 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "launcher.h"
-
 enum { ORT_VERSION = 18 };  // the first with everything below
 enum { ORT_FAIL = 1, ORT_INVALID_ARGUMENT = 2 };
 enum { ORT_REQUIRED = 0, ORT_OPTIONAL = 1 };
@@ -100,24 +98,3 @@ struct OrtCustomOp {
   OrtStatus *(*InferOutputShapeFn)(const OrtCustomOp *, OrtShapeInferContext *);
   void *GetStartVersion, *GetEndVersion, *GetMayInplace, *ReleaseMayInplace, *GetAliasMap, *ReleaseAliasMap;
 };
-
-// session.c
-void ignore(OrtStatus *status);
-OrtStatus *report(int code, const char *name, const Error *error);
-OrtStatus *find_card(const OrtKernelInfo *info, const char *name, Card *card);
-OrtStatus *read_tensor(const OrtValue *value, Tensor *tensor);
-OrtStatus *make_output(OrtKernelContext *context, int index, const int64_t *shape, int rank, char **data);
-
-// append.c: an AppendHeads node, which `free` destroys.
-enum { APPEND_INPUTS = 7 };
-OrtStatus *create_append_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **node);
-OrtStatus *run_append_node(void *node, OrtKernelContext *context);
-
-// swiglu.c: a SwiGLU node, likewise.
-OrtStatus *create_swiglu_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **node);
-OrtStatus *run_swiglu_node(void *node, OrtKernelContext *context);
-
-// node.c: a FlashDecode node.
-OrtStatus *create_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **node);
-OrtStatus *run_node(void *node, OrtKernelContext *context);
-void destroy_node(void *node);

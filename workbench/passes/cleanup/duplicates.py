@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.facts.evaluation import RANDOM
 from workbench.passes import skipping
 from workbench.passes.cleanup.sweep import SMALL_BYTES, Sweep, contents
@@ -39,7 +40,7 @@ def _is_pure(node: ir.Node) -> bool:
     """An operator that we do not know may be random, or keep a state."""
     if node.domain == "com.microsoft":
         return not node.op_type.endswith(_RANDOM_CONTRIB)
-    return node.op_type not in RANDOM if node.domain in ("", "ai.onnx.ml") else flash_call.is_flash_call(node)
+    return node.op_type not in RANDOM if node.domain in ("", "ai.onnx.ml") else ops.op_of(node) is not None
 
 
 def signature(

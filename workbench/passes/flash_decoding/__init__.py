@@ -1,6 +1,5 @@
 """Flash decoding: each attention becomes one call that splits its keys into parts."""
 
-from workbench.passes.flash_decoding.calls import bind_calls
 from workbench.passes.flash_decoding.flash_decoding import FlashDecoding
 
-__all__ = ["FlashDecoding", "bind_calls"]
+__all__ = ["FlashDecoding"]

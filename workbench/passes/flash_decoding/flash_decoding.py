@@ -8,13 +8,16 @@ from typing import ClassVar, Literal
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from workbench.graph import flash_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.editing import remove_dead
 from workbench.graph.facts import Facts
+from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.base import Pass
+from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import fused, rewriting
-from workbench.passes.flash_decoding.calls import bind_calls, inline_call, signature_of
+from workbench.passes.flash_decoding.calls import inline_call
 from workbench.passes.flash_decoding.matching import looks_like_attention
 from workbench.passes.flash_decoding.operators import Declined
 from workbench.passes.flash_decoding.sharing import Built
@@ -106,20 +109,20 @@ def _inline_helpers(model: ir.Model) -> None:
     """Inline the calls that `fuse` put round the attention."""
 
     def is_helper(function: ir.Function) -> bool:
-        return function.domain == flash_call.DOMAIN and not function.name.startswith("FlashDecode")
+        return ops.op_of(function) not in (None, FLASH_DECODE)
 
     if any(map(is_helper, model.functions.values())):
         InlinePass(is_helper)(model)
 
 
 def _may_be_attention(node: ir.Node) -> bool:
-    return walk.is_op(node, "Softmax", "Exp") or fused.is_fused(node) or flash_call.is_flash_call(node)
+    return walk.is_op(node, "Softmax", "Exp") or fused.is_fused(node) or FLASH_DECODE.is_call(node)
 
 
 def _match(node: ir.Node, edit: Edit) -> Rewrite | None:
     facts = edit.facts
-    if flash_call.is_flash_call(node):
-        if signature_of(node, facts, edit.opset) is None:
+    if FLASH_DECODE.is_call(node):
+        if FLASH_DECODE.signature(node, facts, edit.opset) is None:
             raise Declined("The types of its inputs are unknown, so its body cannot be written again.")
         return lambda edit, built: node
     if fused.is_fused(node):

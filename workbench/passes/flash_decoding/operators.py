@@ -25,11 +25,6 @@ def shape_of(value: ir.Value, facts: Facts) -> Shape:
     return shape
 
 
-def where_type(dtype: ir.DataType, opset: int) -> ir.DataType:
-    """Where takes bfloat16 only from opset 16 on."""
-    return ir.DataType.FLOAT if dtype == ir.DataType.BFLOAT16 and opset < 16 else dtype
-
-
 def label(node: ir.Node) -> str:
     return f"{node.name} ({node.op_type})"
 

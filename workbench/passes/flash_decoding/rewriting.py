@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts
+from workbench.ops.flash_decode.body import where_type
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import masks, operators
 from workbench.passes.flash_decoding.calls import Settings, write_call
@@ -100,7 +101,7 @@ def _as_input(b: SharingBuilder, term: Term, tensor: ir.Value, dtype: ir.DataTyp
 
 def as_bias(b: SharingBuilder, keep: ir.Value, hidden: float, dtype: ir.DataType) -> ir.Value:
     """0 where `keep` is true, and `hidden` elsewhere."""
-    dtype = FLOAT if -math.inf < hidden < float(dtype.min) else operators.where_type(dtype, b.opset)
+    dtype = FLOAT if -math.inf < hidden < float(dtype.min) else where_type(dtype, b.opset)
     return b.op("Where", keep, b.constant(0, dtype), b.constant(hidden, dtype))
 
 

@@ -6,11 +6,10 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from workbench.graph import flash_call
 from workbench.graph.editing import remove_dead
 from workbench.passes.base import Pass
+from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding import bind_calls
 from workbench.passes.fp16.operators import STANDARD
 from workbench.passes.fp16.planning import Plan
 from workbench.passes.fp16.retyping import Retyping
@@ -38,7 +37,7 @@ class Float16(Pass):
         plan = Plan(edit, inputs)
         Retyping(edit, plan).convert(inputs, outputs)
         edit.facts.forget()
-        bind_calls(edit, [node for node in plan.halved if flash_call.is_flash_call(node)])
+        bind_calls(edit, plan.halved)
         for node in plan.halved:
             edit.record(node, "Runs in float16")
         for node, reason in plan.kept.items():

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.fp16.operators import CHEAP, MOVES
 
@@ -16,8 +17,8 @@ def saturating(root: ir.Graph) -> set[ir.Value]:
     found: set[ir.Value] = set()
 
     def saturates(reader: ir.Node, index: int) -> bool:
-        if flash_call.is_flash_call(reader):
-            return index >= 3
+        if ops.is_mask(reader, index):
+            return True
         if walk.is_op(reader, "Exp", "Shape", "Sigmoid", "Size", "Softmax"):
             return True
         if keeps_masked(reader, index):

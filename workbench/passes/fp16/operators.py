@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from workbench.graph import append_call, flash_call, swiglu_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.facts import Facts
 
 
@@ -74,13 +75,9 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
         return "What a loop carries stays float32, as it may be a sum. Its body is converted."
     if walk.is_op(node, "InstanceNormalization"):
         return "On CUDA its float16 kernel keeps the variance in float16, where it overflows."
-    if flash_call.is_flash_call(node):
-        return Slots(range(3), range(len(node.outputs)))
-    if append_call.is_append_call(node) or swiglu_call.is_swiglu_call(node):  # their bodies serve either type
-        floats = [
-            i for i, value in enumerate(node.inputs) if value and facts.dtype(value) == ir.DataType.FLOAT
-        ]
-        return Slots(floats, range(len(node.outputs)))
+    if op := ops.op_of(node):
+        sides = (op.inputs[: len(node.inputs)], op.outputs[: len(node.outputs)])
+        return Slots(*([i for i, slot in enumerate(side) if slot.type == "element"] for side in sides))
     if node.domain == "com.microsoft":
         supported = node.op_type in _CONTRIB
     else:

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk
+from workbench import ops
+from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.editing import remove_dead
 from workbench.passes.edit import Edit
@@ -62,9 +63,9 @@ class Retyping:
                 node.attributes["output_dtype"] = ir.AttrInt64("output_dtype", HALF)
 
     def _takes_either(self, node: ir.Node, index: int) -> bool:
-        """A FlashDecode call adds a mask of either type to scores that are float32 anyway."""
-        if flash_call.is_flash_call(node):
-            return index >= 3 and node in self._plan.halved
+        """A fused operator adds a mask of either type to scores that are float32 anyway."""
+        if ops.is_mask(node, index):
+            return node in self._plan.halved
         return walk.is_op(node, "Cast", "Shape", "Size")
 
     def _convert_subgraphs(self, node: ir.Node) -> None:

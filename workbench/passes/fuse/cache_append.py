@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from workbench.graph import append_call, flash_call, walk
-from workbench.graph.builder import Builder
-from workbench.graph.editing import Names
+from workbench.graph import walk
+from workbench.graph.calls import DOMAIN
 from workbench.graph.facts import Facts, Shape
 from workbench.graph.walk import made_by
 from workbench.interface import LENGTH_AXIS
+from workbench.ops.append_heads import APPEND_HEADS, HEADS_FIRST, Signature
+from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.passes.calls import bind
 from workbench.passes.fuse.fusing import CONTRIB, Fusing
 from workbench.passes.record import SKIPPED
 
-_HEADS_FIRST = (0, 2, 1, 3)
 _VIEWS = ("Reshape", "Unsqueeze")
 _OTHER_LAYOUT = "the heads do not lie side by side in its output"
 
@@ -41,20 +42,8 @@ class _Heads:
 
 
 @dataclass(frozen=True)
-class _Signature:
-    """All that a body depends on."""
-
-    query_heads: int
-    kv_heads: int
-    size: int
-    rotary_domain: str
-    interleaved: int
-    tables: int
-
-
-@dataclass(frozen=True)
 class _Match:
-    signature: _Signature
+    signature: Signature
     inputs: list[ir.Value]
     results: list[ir.Value]
     nodes: list[ir.Node]  # the Split comes first
@@ -63,10 +52,8 @@ class _Match:
 
 def fuse_appends(fusing: Fusing) -> None:
     edit = fusing.edit
-    taken = {function.name for function in edit.model.functions.values()}
-    free = (name for name in append_call.KERNEL_NAMES if name not in taken)
-    names: dict[_Signature, str | None] = {}
-    for attention in filter(flash_call.is_flash_call, list(edit.model.graph)):
+    calls: dict[ir.Node, Signature] = {}
+    for attention in filter(FLASH_DECODE.is_call, list(edit.model.graph)):
         if (found := _match(attention, fusing.facts)) is None:
             continue
         if isinstance(found, str):
@@ -75,15 +62,9 @@ def fuse_appends(fusing: Fusing) -> None:
         if skipped := next(filter(edit.skips, found.nodes), None):
             edit.decline(skipped, SKIPPED)
             continue
-        if found.signature not in names:
-            names[found.signature] = next(free, None)
-        if name := names[found.signature]:
-            _write(found, name, attention, fusing)
-    for signature, name in names.items():
-        if name:
-            function = _function(name, signature, edit.opset)
-            edit.model.functions[function.identifier()] = function
-    if names:
+        calls[_write(found, attention, fusing)] = found.signature
+    if calls:
+        bind(edit, calls)
         edit.model.graph.sort()
 
 
@@ -110,7 +91,7 @@ def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
         and (cache[1::2], facts.shape(past_value)) == ((k.count, k.size), cache)
         and places is value_places
         and facts.dtype(places) == ir.DataType.INT64
-        and facts.dtype(qkv) in append_call.KERNEL_TYPES
+        and facts.dtype(qkv) in APPEND_HEADS.types
     )
     if not fits:
         return "the kernel does not take these types or head sizes"
@@ -120,7 +101,7 @@ def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
     shapes = _shape_readers(nodes, writes, results[0], facts)
     if shapes is None or _depend_on(inputs[1:], {*nodes, *writes}, {*shapes, qkv.producer()}):
         return "a step between them is also read elsewhere"
-    signature = _Signature(
+    signature = Signature(
         q.count, k.count, k.size, rotation.domain, rotation.interleaved, len(rotation.tables)
     )
     return _Match(signature, inputs, results, [*nodes, *writes], shapes)
@@ -141,7 +122,7 @@ def _heads(value: ir.Value, facts: Facts) -> _Heads | str:
     while (node := value.producer()) is not None and not walk.is_op(node, "Split"):
         own = facts.shape(value)
         if walk.is_op(node, "Transpose") and not transposed and own == shape:
-            if tuple(node.attributes.get_ints("perm", ())) != _HEADS_FIRST:
+            if tuple(node.attributes.get_ints("perm", ())) != HEADS_FIRST:
                 return _OTHER_LAYOUT
             transposed = True
         elif rotation is None and node.op_type == "RotaryEmbedding" and node.domain in ("", CONTRIB):
@@ -204,11 +185,11 @@ def _depend_on(values: list[ir.Value], nodes: set[ir.Node], harmless: set[ir.Nod
     return False
 
 
-def _write(found: _Match, name: str, attention: ir.Node, fusing: Fusing) -> None:
+def _write(found: _Match, attention: ir.Node, fusing: Fusing) -> ir.Node:
     edit, qkv, split = fusing.edit, found.inputs[0], found.nodes[0]
     build = edit.before(attention, stem=split.name or "")
     interleaved = found.signature.interleaved
-    call = build.node(name, *found.inputs, domain=flash_call.DOMAIN, outputs=3, interleaved=interleaved)
+    call = build.node(APPEND_HEADS.name, *found.inputs, domain=DOMAIN, outputs=3, interleaved=interleaved)
     edit.point_at(split, call)
     rotated = ", rotary embedding" if found.signature.tables else ""
     edit.record(split, f"Heads{rotated} and cache writes fused into AppendHeads")
@@ -220,37 +201,4 @@ def _write(found: _Match, name: str, attention: ir.Node, fusing: Fusing) -> None
         fusing.substitute(reader.outputs[0], b.op("Gather", sizes, b.ints(picks)))
     for old, new in zip(found.results, call.outputs, strict=True):
         fusing.substitute(old, new)
-
-
-def _function(name: str, signature: _Signature, opset: int) -> ir.Function:
-    labels = ["QKV", "past_key", "past_value", "places", *("cos", "sin", "positions")[: signature.tables]]
-    qkv, past_key, past_value, places, *tables = inputs = [ir.Value(name=label) for label in labels]
-    domain, size = signature.rotary_domain, signature.size
-    summary = (
-        f"Cuts QKV into heads{', rotates Q and K,' if tables else ''} and writes K and V into the cache."
-    )
-    imports = {domain: 1, "": opset}
-    graph = ir.Graph(inputs, [], nodes=[], opset_imports=imports, name=name, doc_string=summary)
-    b = Builder(graph, opset=opset, names=Names(labels), stem="", constant_nodes=True)
-
-    counts = (signature.query_heads, signature.kv_heads, signature.kv_heads)
-    parts = b.split(qkv, [count * size for count in counts], axis=2)
-    q, k, v = (
-        b.transpose(b.reshape(part, [0, 0, count, size]), _HEADS_FIRST)
-        for part, count in zip(parts, counts, strict=True)
-    )
-    if tables:
-        operands = [tables[2], *tables[:2]] if domain else tables
-        q, k = (
-            b.op("RotaryEmbedding", x, *operands, domain=domain, interleaved=signature.interleaved)
-            for x in (q, k)
-        )
-    graph.outputs.append(q)
-    for past, new in ((past_key, k), (past_value, v)):
-        graph.outputs.append(b.op("ScatterElements", past, places, new, axis=LENGTH_AXIS))
-    for value, label in zip(graph.outputs, ("Q", "present_key", "present_value"), strict=True):
-        value.name = label
-    for value in walk.values(graph):
-        value.type = value.shape = None  # before IR version 10, a function has nowhere to keep them
-    attributes = [ir.Attr("interleaved", ir.AttributeType.INT, None)]
-    return ir.Function(flash_call.DOMAIN, name, graph=graph, attributes=attributes)
+    return call

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.facts import Dim
 from workbench.interface import LENGTH_AXIS
+from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding import bind_calls
 from workbench.passes.static_cache.lengths import INT64, Lengths
 from workbench.passes.static_cache.proof import Changes
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from workbench.graph import flash_call, walk
+from workbench.graph import walk
 from workbench.graph.facts import Dim, Shape, Size, product
 from workbench.interface import LENGTH_AXIS, Cache
+from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.edit import Edit
 from workbench.passes.operands import constant_ints
 from workbench.passes.static_cache.lengths import PAST, Lengths
@@ -155,7 +156,7 @@ class _Proof:
         """Decide, for each list of sizes that the node reads, whether it is an extent or a number."""
         for index, value in enumerate(node.inputs):
             sizes = self.sizes(value)
-            computes = node.op_type in _ELEMENTWISE or (flash_call.is_flash_call(node) and index >= 3)
+            computes = node.op_type in _ELEMENTWISE or (FLASH_DECODE.is_call(node) and index >= 3)
             symbolic = sizes is not None and not all(isinstance(dim, int) for dim in sizes)
             buildable = sizes is not None and all(map(self.lengths.can_build, sizes))
             if value not in self.stale and not (computes and symbolic and buildable):
@@ -176,7 +177,7 @@ class _Proof:
         data = walk.required_input(node, 0)
         if not self.cache.presents.keys().isdisjoint(node.inputs):
             self.write(node)
-        elif flash_call.is_flash_call(node):
+        elif FLASH_DECODE.is_call(node):
             if data in self.keyed or self.shape(node.inputs[1], node)[LENGTH_AXIS] != self.total:
                 raise Unproven(node, "Its keys are not the cache's.")
             self.changes.calls.append(node)

@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 import onnx_ir as ir
 
-from workbench.graph import flash_call, tables, walk
+from workbench.graph import tables, walk
 from workbench.graph.editing import remove_dead, remove_unused
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
+from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
@@ -92,7 +93,7 @@ class StaticCache(Pass):
                 shape = [size if isinstance(size, int) else 1 for size in item.axes or ()]
                 yes = edit.before(model.graph[0]).constant(np.ones(shape, bool))
                 item.value.replace_all_uses_with(yes)
-        FlashDecoding().run(edit.fresh(filter(flash_call.is_flash_call, walk.nodes(model.graph))))
+        FlashDecoding().run(edit.fresh(filter(FLASH_DECODE.is_call, walk.nodes(model.graph))))
         remove_dead(model.graph)
         Cleanup().run(edit.fresh())
 

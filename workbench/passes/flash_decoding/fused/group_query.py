@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from workbench.graph.padding import pad_end
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding.calls import Settings, write_call
 from workbench.passes.flash_decoding.fused import common
 from workbench.passes.flash_decoding.fused.common import INT32, INT64, Fused
 from workbench.passes.flash_decoding.operators import Declined
-from workbench.passes.flash_decoding.padding import pad_end
 from workbench.passes.flash_decoding.sharing import SharingBuilder
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from workbench.graph.padding import pad_end
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding.calls import Settings, write_call
 from workbench.passes.flash_decoding.fused import common
@@ -12,7 +13,6 @@ from workbench.passes.flash_decoding.fused.common import INT32, Fused
 from workbench.passes.flash_decoding.masks import changes_nothing
 from workbench.passes.flash_decoding.moving import write_moves
 from workbench.passes.flash_decoding.operators import FLOATS, Declined
-from workbench.passes.flash_decoding.padding import pad_end
 from workbench.passes.flash_decoding.planning import without_repeated_heads
 from workbench.passes.flash_decoding.rewriting import release_bypassed
 from workbench.passes.flash_decoding.sharing import SharingBuilder

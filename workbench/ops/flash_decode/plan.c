@@ -1,5 +1,5 @@
 // Divides a call among a card's multiprocessors, and lays out each block's shared memory.
-#include "launcher.h"
+#include "attention.h"
 
 enum {
   MAX_SPLITS = 1 << 16,
@@ -20,22 +20,18 @@ static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int round_up(int bytes, int unit) { return divide_up(bytes, unit) * unit; }
 
-static bool has_lone_warps(const Image *image) { return image->team_warps == 1; }
-static int record_bytes(const Image *image) { return (image->value_size + RECORD_PADDING) * sizeof(float); }
-
-bool runs_on(const Image *image, const Card *card) {
-  return image->architecture / 10 == card->architecture / 10 && image->architecture <= card->architecture;
-}
+static bool has_lone_warps(const Tiling *tiling) { return tiling->team_warps == 1; }
+static int record_bytes(const Tiling *tiling) { return (tiling->value_size + RECORD_PADDING) * sizeof(float); }
 
 // The smallest image that holds the heads, with teams of one warp or of several.
-static const Image *find_image(const Call *call, const Card *card, bool lone_warps) {
-  for (const Image *image = IMAGES; image < IMAGES + IMAGE_COUNT; image++) {
-    bool runs = runs_on(image, card);
-    bool holds = image->key_size >= call->arguments.key_size && image->value_size >= call->arguments.value_size;
+static Image *find_image(const Call *call, const Node *node, bool lone_warps) {
+  for (Image *const *image = node->op->images; *image; image++) {
+    const Tiling *tiling = (*image)->settings;
+    bool runs = runs_on(*image, &node->card) && (*image)->type == call->type;
+    bool holds = tiling->key_size >= call->arguments.key_size && tiling->value_size >= call->arguments.value_size;
     // Lone warps wait for memory, not for arithmetic, so their only float32 form is the precise one.
-    bool rounds_as_asked = call->type != FLOAT || lone_warps || image->precise == call->precise;
-    if (runs && holds && rounds_as_asked && image->type == call->type && has_lone_warps(image) == lone_warps)
-      return image;
+    bool rounds_as_asked = call->type != FLOAT || lone_warps || tiling->precise == call->precise;
+    if (runs && holds && rounds_as_asked && has_lone_warps(tiling) == lone_warps) return *image;
   }
   return NULL;
 }
@@ -43,31 +39,31 @@ static const Image *find_image(const Call *call, const Card *card, bool lone_war
 // Returns the bytes of shared memory that a block takes.
 static int lay_out(Plan *plan, int teams, int stages) {
   Arguments *a = &plan->arguments;
-  const Image *image = plan->image;
-  int block_rows = image->team_warps * WARP_ROWS, element = type_bytes(image->type);
-  int key_pitch = ROW_PITCH(image->key_size * element), value_pitch = ROW_PITCH(image->value_size * element);
+  const Tiling *tiling = plan->tiling;
+  int block_rows = tiling->team_warps * WARP_ROWS, element = type_bytes(plan->image->type);
+  int key_pitch = ROW_PITCH(tiling->key_size * element), value_pitch = ROW_PITCH(tiling->value_size * element);
 
-  int stage_bytes = image->tile_keys * (key_pitch + value_pitch);
+  int stage_bytes = tiling->tile_keys * (key_pitch + value_pitch);
   for (Term *term = a->terms; term < a->terms + a->term_count; term++) {
     bool rows_differ = term->query_stride || (term->head_stride && a->group > 1);
     bool aligned = ((uintptr_t)term->data | term->batch_stride | term->head_stride | term->query_stride) % CHUNK == 0;
-    int tile_bytes = image->tile_keys * term->key_stride;
+    int tile_bytes = tiling->tile_keys * term->key_stride;
     term->staged_bytes = tile_bytes && !aligned ? tile_bytes + CHUNK : tile_bytes;
     term->pitch = tile_bytes && rows_differ ? tile_bytes + CHUNK : 0;
     term->offset = stage_bytes;
     stage_bytes += larger(term->staged_bytes, block_rows * term->pitch);
   }
   int inbox_bytes = 0;
-  if (has_lone_warps(image)) {
-    stage_bytes = larger(stage_bytes, divide_up(WARP_ROWS * record_bytes(image), stages));  // they end up there
-    if (plan->clusters) inbox_bytes = CHUNK + round_up(smaller(a->rows, WARP_ROWS), MAX_CLUSTER) * record_bytes(image);
+  if (has_lone_warps(tiling)) {
+    stage_bytes = larger(stage_bytes, divide_up(WARP_ROWS * record_bytes(tiling), stages));  // they end up there
+    if (plan->clusters) inbox_bytes = CHUNK + round_up(smaller(a->rows, WARP_ROWS), MAX_CLUSTER) * record_bytes(tiling);
   }
   a->teams = teams;
   a->stages = stages;
   a->stage_bytes = round_up(stage_bytes, 128);
   a->inbox_offset = block_rows * key_pitch;
   a->stages_offset = round_up(a->inbox_offset + inbox_bytes, 128);
-  plan->threads = teams * image->team_warps * 32;
+  plan->threads = teams * tiling->team_warps * 32;
   return plan->shared_bytes = a->stages_offset + teams * stages * a->stage_bytes;
 }
 
@@ -76,10 +72,10 @@ static int lay_out(Plan *plan, int teams, int stages) {
 static bool fit(Plan *plan, const Card *card, int64_t blocks) {
   bool crowded = blocks > card->multiprocessors;
   int half = card->shared_bytes / 2 - 1024;  // the driver keeps 1 KiB for each block
-  if (!has_lone_warps(plan->image))
+  if (!has_lone_warps(plan->tiling))
     return lay_out(plan, 1, 2) <= (crowded ? half : card->shared_bytes) || lay_out(plan, 1, 1) <= card->shared_bytes;
 
-  int tiles = larger(1, divide_up(plan->arguments.keys, plan->image->tile_keys));
+  int tiles = larger(1, divide_up(plan->arguments.keys, plan->tiling->tile_keys));
   int teams = smaller(tiles, crowded ? MAX_TEAMS / 2 : MAX_TEAMS);
   if (crowded && lay_out(plan, teams, smaller(MAX_STAGES, divide_up(tiles, teams))) <= half) return true;
   for (; teams > 0; teams--)
@@ -95,17 +91,17 @@ static bool fits_a_cluster(const Plan *plan, const Card *card, int64_t row_block
 
 // The time that a count of splits takes, less what is the same for all. A round is one tile for each team.
 static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t splits) {
-  const Image *image = plan->image;
-  int64_t tile = image->tile_keys * (image->key_size + image->value_size) * type_bytes(image->type);
+  const Tiling *tiling = plan->tiling;
+  int64_t tile = tiling->tile_keys * (tiling->key_size + tiling->value_size) * type_bytes(plan->image->type);
   int64_t merge = splits > 1 ? GLOBAL_MERGE_COST + splits * COST_PER_MERGED_SPLIT : 0;
   if (fits_a_cluster(plan, card, row_blocks, splits)) merge = CLUSTER_MERGE_COST;
-  if (has_lone_warps(image)) {
+  if (has_lone_warps(tiling)) {
     int64_t waves = divide_up(row_blocks * splits, card->multiprocessors);
     return waves * (BLOCK_START_COST + divide_up(rounds, splits) * plan->arguments.teams * tile) + merge;
   }
   // Arithmetic sets the pace here, eight warps run side by side, and a block's start and end take a tile's time.
-  int64_t waves = divide_up(row_blocks * splits, 8 / image->team_warps * card->multiprocessors);
-  return waves * (1 + divide_up(rounds, splits)) * tile * (image->precise ? 8 : 4) + merge;
+  int64_t waves = divide_up(row_blocks * splits, 8 / tiling->team_warps * card->multiprocessors);
+  return waves * (1 + divide_up(rounds, splits)) * tile * (tiling->precise ? 8 : 4) + merge;
 }
 
 // Tries the small counts, and those that fill half the card, all of it, and so on. A larger count has to gain 5%.
@@ -131,26 +127,26 @@ static void plan_merge(Plan *plan, const Card *card, int64_t row_blocks, int spl
   if (splits == 1 || a->clustered) return;
 
   while (a->merge_lanes_log2 < 5 && MERGE_BATCH << a->merge_lanes_log2 < splits) a->merge_lanes_log2++;
-  int64_t row_threads = plan->image->value_size / 4 << a->merge_lanes_log2;
-  plan->record_bytes = (size_t)a->output_rows * splits * record_bytes(plan->image);
+  int64_t row_threads = plan->tiling->value_size / 4 << a->merge_lanes_log2;
+  plan->record_bytes = (size_t)a->output_rows * splits * record_bytes(plan->tiling);
   plan->merge_blocks = divide_up(a->output_rows * row_threads, MERGE_THREADS);
-  plan->last_block_merges = has_lone_warps(plan->image) && smaller(a->rows, WARP_ROWS) * row_threads <= plan->threads &&
+  plan->last_block_merges = has_lone_warps(plan->tiling) && smaller(a->rows, WARP_ROWS) * row_threads <= plan->threads &&
                             row_blocks <= ARRIVAL_COUNTERS;
 }
 
-static bool plan_image(const Call *call, const Card *card, const Image *image, Plan *plan) {
-  *plan = (Plan){
-      .arguments = call->arguments, .image = image, .clusters = has_lone_warps(image) && card->architecture == 90};
+static bool plan_image(const Call *call, const Card *card, Image *image, Plan *plan) {
+  const Tiling *tiling = image->settings;
+  *plan = (Plan){call->arguments, image, tiling, .clusters = has_lone_warps(tiling) && card->architecture == 90};
   Arguments *a = &plan->arguments;
-  a->regular = a->key_size == image->key_size && a->value_size == image->value_size &&
+  a->regular = a->key_size == tiling->key_size && a->value_size == tiling->value_size &&
                ((uintptr_t)a->q | (uintptr_t)a->k | (uintptr_t)a->v) % CHUNK == 0;
   plan->plain = a->regular && a->softcap == 0 && a->term_count <= 1;
-  a->row_tiles = divisor(divide_up(a->rows, image->team_warps * WARP_ROWS));
+  a->row_tiles = divisor(divide_up(a->rows, tiling->team_warps * WARP_ROWS));
   int64_t row_blocks = call->batch * a->kv_heads.value * a->row_tiles.value;
   if (!fit(plan, card, row_blocks * smaller(larger(1, call->splits), MAX_SPLITS))) return false;
 
-  int64_t rounds = divide_up(a->keys, a->teams * image->tile_keys);
-  int64_t records_fit = MAX_RECORD_BYTES / ((int64_t)a->output_rows * record_bytes(image));
+  int64_t rounds = divide_up(a->keys, a->teams * tiling->tile_keys);
+  int64_t records_fit = MAX_RECORD_BYTES / ((int64_t)a->output_rows * record_bytes(tiling));
   int64_t most = larger(1, smaller(smaller(rounds, records_fit), MAX_SPLITS));
   int splits = call->splits ? smaller(call->splits, most) : choose_splits(plan, card, row_blocks, rounds, most);
   fit(plan, card, row_blocks * splits);
@@ -158,11 +154,12 @@ static bool plan_image(const Call *call, const Card *card, const Image *image, P
   return true;
 }
 
-bool plan_call(const Call *call, const Card *card, Plan *plan, Error *error) {
+bool plan_call(const Call *call, const Node *node, Plan *plan, Error *error) {
+  const Card *card = &node->card;
   const Arguments *a = &call->arguments;
-  const Image *wide = a->rows > WARP_ROWS ? find_image(call, card, false) : NULL;
+  Image *wide = a->rows > WARP_ROWS ? find_image(call, node, false) : NULL;
   if (wide && plan_image(call, card, wide, plan)) return true;
-  const Image *narrow = find_image(call, card, true);
+  Image *narrow = find_image(call, node, true);
   if (!narrow)
     return fail(error,
                 "this library has no %s kernel for head sizes %d and %d on sm_%d. Build one with `workbench kernels`.",

@@ -1,5 +1,5 @@
 // AppendHeads: cuts a stacked projection into heads, rotates Q and K, and writes K and V into the cache.
-#pragma once
+#include "arguments.h"
 #include "elements.cuh"
 
 DEVICE void rotate(const AppendArguments &a, unsigned token, unsigned pair, float (&x)[2]) {
@@ -12,7 +12,7 @@ DEVICE void rotate(const AppendArguments &a, unsigned token, unsigned pair, floa
   x[1] = x[1] * cos + first * sin;
 }
 
-KERNEL(APPEND_THREADS) void append_heads(const __grid_constant__ AppendArguments a) {
+KERNEL(APPEND_THREADS) void append_heads(PARAMETER(AppendArguments) a) {
   unsigned half = a.head_size / 2, heads = a.query_heads + 2 * a.kv_heads;
   unsigned token = blockIdx.x / a.token_blocks, item = blockIdx.x % a.token_blocks * APPEND_THREADS + threadIdx.x;
   unsigned head = item / half, pair = item % half;

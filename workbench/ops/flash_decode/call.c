@@ -1,21 +1,9 @@
 // Checks a call against the FlashDecode contract, and turns its shapes into strides.
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 
-#include "launcher.h"
+#include "attention.h"
 
 enum { MAX_HEAD_SIZE = 256, MAX_KEYS = 1 << 28, MAX_ROWS = 1 << 30 };  // the kernels count in 32 bits
-
-bool fail(Error *error, const char *format, ...) {
-  va_list values;
-  va_start(values, format);
-  vsnprintf(error->text, sizeof error->text, format, values);
-  va_end(values);
-  return false;
-}
-
-int type_bytes(int type) { return type == BOOL ? 1 : type == FLOAT16 || type == BFLOAT16 ? 2 : 4; }
 
 Divisor divisor(int value) {
   unsigned shift = 31;

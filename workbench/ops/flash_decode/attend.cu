@@ -4,10 +4,8 @@
 // with them. So the time is those bytes over the memory's rate, plus the start and the merge, and the kernel's job
 // is to keep many bytes under way on every multiprocessor. Tiles of keys are dealt in turn to all the teams of all
 // the splits, so each has the same share of whatever range a mask leaves visible.
-#include "append.cuh"
 #include "merge.cuh"
 #include "products.cuh"
-#include "swiglu.cuh"
 #include "terms.cuh"
 #include "tiles.cuh"
 
@@ -102,11 +100,11 @@ DEVICE void attend_block(const Arguments &a) {
   finish(a, block, softmax, shared);
 }
 
-KERNEL(MAX_THREADS) void attend(const __grid_constant__ Arguments a) { attend_block<false>(a); }
-KERNEL(MAX_THREADS) void attend_plain(const __grid_constant__ Arguments a) { attend_block<true>(a); }
+KERNEL(MAX_THREADS) void attend(PARAMETER(Arguments) a) { attend_block<false>(a); }
+KERNEL(MAX_THREADS) void attend_plain(PARAMETER(Arguments) a) { attend_block<true>(a); }
 
 // Merges the splits where they are too many for the last block to do it alone.
-KERNEL(MERGE_THREADS) void merge_all(const __grid_constant__ Arguments a) {
+KERNEL(MERGE_THREADS) void merge_all(PARAMETER(Arguments) a) {
   await_previous_kernel();
   merge_splits(a, 0, a.output_rows, blockIdx.x * MERGE_THREADS + threadIdx.x, gridDim.x * MERGE_THREADS);
 }

@@ -12,10 +12,15 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.graph.builder import Builder
-from workbench.passes.flash_decoding.operators import HALVES, where_type
-from workbench.passes.flash_decoding.padding import pad_end
+from workbench.graph.padding import pad_end
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+def where_type(dtype: ir.DataType, opset: int) -> ir.DataType:
+    """Where takes bfloat16 only from opset 16 on."""
+    return ir.DataType.FLOAT if dtype == ir.DataType.BFLOAT16 and opset < 16 else dtype
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,27 @@
-// One AppendHeads node of a session. It keeps nothing between runs.
-#include <stdlib.h>
+// One AppendHeads node of a session. Its state is the attribute `interleaved`.
 #include <string.h>
 
+#include "arguments.h"
 #include "launcher.h"
-#include "ort.h"
 
 enum { QKV, PAST_KEY, PAST_VALUE, PLACES, COS, SIN, POSITIONS };
 enum { MAX_WIDTH = 1 << 30 };
 
-typedef struct {
-  Card card;
-  int64_t interleaved;
-} Node;
+static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
+  Shape qkv, k, v;
+  TRY(input_shape(context, 0, 3, &qkv));
+  TRY(input_shape(context, 1, 4, &k));
+  TRY(input_shape(context, 2, 4, &v));
+  bool known = qkv.sizes[2] > 0 && k.sizes[1] > 0 && k.sizes[3] > 0;
+  int64_t heads = known ? qkv.sizes[2] / k.sizes[3] - 2 * k.sizes[1] : -1;
+  Shape q = {{qkv.sizes[0], heads, qkv.sizes[1], k.sizes[3]}, {qkv.names[0], "", qkv.names[1], k.names[3]}, qkv.type};
+  TRY(set_output_shape(context, 0, 4, q));
+  TRY(set_output_shape(context, 1, 4, k));
+  return set_output_shape(context, 2, 4, v);
+}
 
-OrtStatus *create_append_node(const OrtCustomOp *op, const void *api, const OrtKernelInfo *info, void **created) {
-  Node node = {0};
-  ignore(ort.KernelInfoGetAttribute_int64(info, "interleaved", &node.interleaved));
-  TRY(find_card(info, "AppendHeads", &node.card));
-  if (!(*created = malloc(sizeof node))) return ort.CreateStatus(ORT_FAIL, "AppendHeads: out of memory.");
-  memcpy(*created, &node, sizeof node);
+static OrtStatus *create(Node *node, const OrtKernelInfo *info) {
+  ignore(ort.KernelInfoGetAttribute_int64(info, "interleaved", node->state));
   return NULL;
 }
 
@@ -71,36 +74,19 @@ static bool read_tables(const Tensor *inputs, AppendArguments *a, Error *error) 
   return true;
 }
 
-static bool carry_over(const Tensor *past, char *present, void *stream, Error *error) {
-  size_t bytes = type_bytes(past->type) * past->shape[0] * past->shape[1] * past->shape[2] * past->shape[3];
-  return present == past->data || !bytes || copy_on_card(present, past->data, bytes, stream, error);
-}
-
-OrtStatus *run_append_node(void *pointer, OrtKernelContext *context) {
-  const Node *node = pointer;
-  Tensor inputs[APPEND_INPUTS] = {0};
-  size_t count;
-  TRY(ort.KernelContext_GetInputCount(context, &count));
-  for (size_t slot = 0; slot < count && slot < APPEND_INPUTS; slot++) {
-    const OrtValue *value;
-    TRY(ort.KernelContext_GetInput(context, slot, &value));
-    if (value) TRY(read_tensor(value, &inputs[slot]));
-  }
+static OrtStatus *append(Run *run) {
+  const Tensor *inputs = run->inputs;
   AppendArguments a;
-  Error error;
-  if (!read_heads(inputs, &a, &error) || !read_tables(inputs, &a, &error))
-    return report(ORT_INVALID_ARGUMENT, "AppendHeads", &error);
-  a.interleaved = node->interleaved != 0;
+  if (!read_heads(inputs, &a, &run->error) || !read_tables(inputs, &a, &run->error)) return refused(run);
+  a.interleaved = *(int64_t *)run->node->state != 0;
 
   int64_t batch = inputs[QKV].shape[1], blocks = batch * a.length * a.token_blocks;
-  void *stream;
-  TRY(make_output(context, 0, (int64_t[]){batch, a.query_heads, a.length, a.head_size}, 4, &a.q));
-  TRY(make_output(context, 1, inputs[PAST_KEY].shape, 4, &a.k));
-  TRY(make_output(context, 2, inputs[PAST_VALUE].shape, 4, &a.v));
-  TRY(ort.KernelContext_GetGPUComputeStream(context, &stream));
-  Grid grid = {APPEND_HEADS, inputs[QKV].type, blocks, APPEND_THREADS};
-  bool done = carry_over(&inputs[PAST_KEY], a.k, stream, &error) &&
-              carry_over(&inputs[PAST_VALUE], a.v, stream, &error) &&
-              launch_grid(grid, &a, &node->card, stream, &error);
-  return done ? NULL : report(ORT_FAIL, "AppendHeads", &error);
+  TRY(make_output(run, 0, (int64_t[]){batch, a.query_heads, a.length, a.head_size}, 4, &a.q));
+  TRY(make_output(run, 1, inputs[PAST_KEY].shape, 4, &a.k));
+  TRY(make_output(run, 2, inputs[PAST_VALUE].shape, 4, &a.v));
+  bool done = carry_over(run, &inputs[PAST_KEY], a.k) && carry_over(run, &inputs[PAST_VALUE], a.v) &&
+              launch(run, (Launch){.blocks = blocks, .threads = APPEND_THREADS}, &a);
+  return done ? NULL : failed(run);
 }
+
+const Behaviour AppendHeads_behaviour = {infer, append, sizeof(int64_t), create};

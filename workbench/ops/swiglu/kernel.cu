@@ -1,8 +1,8 @@
 // SwiGLU: SiLU of the first half of each row, times the second.
-#pragma once
+#include "arguments.h"
 #include "elements.cuh"
 
-KERNEL(SWIGLU_THREADS) void swiglu(const __grid_constant__ SwigluArguments a) {
+KERNEL(SWIGLU_THREADS) void swiglu(PARAMETER(SwigluArguments) a) {
   constexpr float LOG2_OF_E = 1.44269504f;
   long long row = blockIdx.x / a.row_blocks;
   unsigned first = blockIdx.x % a.row_blocks * SWIGLU_THREADS * SWIGLU_EACH + threadIdx.x;

@@ -1,0 +1,169 @@
+"""The contract of a `workbench.FlashDecode` call, which the pass writes and the fused kernel runs.
+
+Inputs
+    Q [B, Hq, M, D], K [B, Hkv, N, D] and V [B, Hkv, N, Dv], of one floating type T. Query head h reads
+    KV head h // (Hq / Hkv). Any of the three may have a batch of 1 in place of B.
+
+    Then up to `MAX_TERMS` terms. Each has a rank of at most 4, broadcasts to the scores [B, Hq, M, N] as
+    in NumPy, and acts on them in the order given. Its type says how:
+
+    T or float32   is added
+    bool           where it is false, the score becomes `fill`
+    int32          a limit, with a last dimension of 1: keys from that index on get -inf
+
+Attributes
+    scale              float, multiplies Q Kᵀ
+    softcap            float; unless 0, a scaled score s becomes softcap * tanh(s / softcap), before the terms
+    fill               float, may be -inf
+    zero_masked_rows   int; a row whose scores are all -inf gives zeros if 1, and NaN as Softmax does if 0
+    splits             int, the number of parts along N; 0 chooses at run time
+
+Outputs
+    O [B, Hq, M, Dv] and, as an optional second, the log-sum-exp of the scores, [B, Hq, M, 1]; both of type T.
+
+The function's body computes the same in standard operators. Calls that need different bodies need different
+names, so the kernel answers to `FlashDecode` and `FlashDecode_2` to `_32`. A call that it cannot run is a
+`FlashDecodePortable`, since ONNX Runtime does not fall back from a registered operator to the body.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.calls import DOMAIN
+from workbench.graph.facts import Facts, Shape
+from workbench.graph.facts.site import Site, rule
+from workbench.ops.emit import Body
+from workbench.ops.flash_decode.body import Signature, write_body
+from workbench.ops.flash_decode.images import (
+    COMMON_HEAD_SIZES,
+    KERNEL_TYPES,
+    MAX_HEAD_SIZE,
+    compiled_sizes,
+    tilings,
+)
+from workbench.ops.spec import Example, FusedOp, Image, Slot, Use, Variant
+
+MAX_TERMS = 3
+UPCAST = "upcast_scores"  # an attribute for the body alone: the kernel's scores are always float32
+ATTRIBUTES = {
+    "scale": ir.AttributeType.FLOAT,
+    "softcap": ir.AttributeType.FLOAT,
+    "fill": ir.AttributeType.FLOAT,
+    "zero_masked_rows": ir.AttributeType.INT,
+    "splits": ir.AttributeType.INT,
+}
+
+
+class FlashDecode(FusedOp):
+    name = "FlashDecode"
+    types = KERNEL_TYPES
+    inputs = (
+        Slot("Q"),
+        Slot("K"),
+        Slot("V"),
+        *[Slot("term", "any", optional=True, use=Use.MASK)] * MAX_TERMS,
+    )
+    outputs = (Slot("O"), Slot("log_sum_exp", optional=True))
+    entries = ("attend", "attend_plain", "merge_all")
+    most_bodies = 32
+
+    def signature(self, call: ir.Node, facts: Facts, opset: int) -> Signature | None:
+        """None where the type of an input is unknown."""
+        inputs = [value for value in call.inputs if value is not None]
+        dtypes = [dtype for dtype in map(facts.dtype, inputs) if dtype is not None]
+        if len(dtypes) < max(3, len(call.inputs)):
+            return None
+        query, key = (facts.shape(value) or (None,) * 4 for value in inputs[:2])
+        heads = tuple(size if isinstance(size, int) else None for size in (query[1], key[1]))
+        attributes = call.attributes
+        splits = max(1, attributes.get_int("splits", 0))
+        return Signature(
+            dtype=dtypes[0],
+            terms=tuple(dtypes[3:]),
+            heads=None if query[1] == key[1] is not None else (heads[0], heads[1]),
+            splits=splits,
+            even=splits > 1 and isinstance(key[2], int) and key[2] > 0 and key[2] % splits == 0,
+            scale=None if opset >= 12 else attributes.get_float("scale", 1.0),
+            softcap=attributes.get_float("softcap", 0.0),
+            fill=attributes.get_float("fill", -math.inf),
+            zero_masked_rows=bool(attributes.get_int("zero_masked_rows")),
+            upcast_scores=bool(attributes.get_int(UPCAST)),
+            log_sum_exp=len(call.outputs) > 1,
+        )
+
+    def obstacle(self, call: ir.Node, facts: Facts) -> str | None:
+        if wrong_type := super().obstacle(call, facts):
+            return wrong_type
+        if len(call.inputs) > len(self.inputs):
+            return f"the kernel takes at most {MAX_TERMS} masks and biases"
+        sizes = [size for index in (1, 2) if (size := _head_size(call, index, facts)) is not None]
+        if len(sizes) < 2:
+            return "its head size is not fixed (fix-dims can pin it)"
+        return f"the kernel takes head sizes up to {MAX_HEAD_SIZE}" if max(sizes) > MAX_HEAD_SIZE else None
+
+    def body(self, name: str, signature: Signature, opset: int) -> ir.Function:
+        kinds = {ir.DataType.BOOL: "keep", ir.DataType.INT32: "limit"}
+        labels = ["Q", "K", "V", *(kinds.get(dtype, "bias") for dtype in signature.terms)]
+        body = Body(name, labels, opset, signature.summary)
+        b, names = body.build, body.names
+        if signature.scale is None:
+            given = b.node("Constant")
+            given.attributes["value_float"] = ir.RefAttr("value_float", "scale", ir.AttributeType.FLOAT)
+            scale = given.outputs[0]
+            given.name = scale.name = names.fresh("scale")
+            if signature.product_type != ir.DataType.FLOAT:
+                cast = b.node("Cast", scale, to=int(signature.product_type))
+                scale = cast.outputs[0]
+                cast.name = scale.name = names.fresh("typed_scale")
+        else:
+            scale = b.constant(signature.scale, signature.product_type)
+        declared = {**ATTRIBUTES, **({UPCAST: ir.AttributeType.INT} if signature.upcast_scores else {})}
+        return body.finish(write_body(b, names.fresh, signature, body.inputs, scale), declared)
+
+    def variants(self, call: ir.Node, facts: Facts, model: ir.Model) -> Iterable[Variant]:
+        """The details are the head sizes of keys and of values, with None for one that is not known."""
+        query, key, value = (_head_size(call, index, facts) for index in range(3))
+        return [
+            Variant(self.name, v.dtype, (query or key, value)) for v in super().variants(call, facts, model)
+        ]
+
+    def usual_variants(self) -> Iterable[Variant]:
+        return [Variant(self.name, dtype, (size, size)) for dtype in self.types for size in COMMON_HEAD_SIZES]
+
+    def images(self, variants: Sequence[Variant], architecture: int) -> Iterable[Image]:
+        """The smallest heads come first, since the launcher takes the first image that holds a call's."""
+        forms = {
+            (variant.dtype, tiling)
+            for variant in variants
+            for sizes in compiled_sizes(variant.dtype, *variant.details)
+            for tiling in tilings(architecture, variant.dtype, *sizes)
+        }
+        for dtype, tiling in sorted(forms, key=lambda form: (form[1].key_size + form[1].value_size, form)):
+            settings = tuple((name.upper(), value) for name, value in tiling._asdict().items())
+            yield Image(self.folder / "attend.cu", self.entries, architecture, dtype, settings)
+
+    def example(self, dtype: ir.DataType) -> Example:
+        random = np.random.default_rng(0)
+        shapes = [(2, 6, 3, 12), (2, 2, 37, 12), (2, 2, 37, 10), (2, 1, 3, 37)]
+        inputs = [random.standard_normal(shape).astype(dtype.numpy()) for shape in shapes]
+        return Example(inputs, attributes={"scale": 0.3, "splits": 2})
+
+
+FLASH_DECODE = FlashDecode()
+
+
+def _head_size(call: ir.Node, index: int, facts: Facts) -> int | None:
+    shape = facts.shape(walk.required_input(call, index))
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+
+@rule(FlashDecode.name, domain=DOMAIN)
+def _shapes(site: Site) -> list[Shape | None]:
+    query, key, value = (site.known(index).shape or site.scope.fresh_shape(4) for index in range(3))
+    site.scope.equate(key[2], value[2])
+    rows = (*site.scope.broadcast([query[:1], key[:1], value[:1]]), *query[1:3])
+    return [(*rows, value[3]), (*rows, 1)]
