@@ -13,7 +13,7 @@ import onnx_ir as ir
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, inputs, is_remote, output_path, user_path
 from workbench.files.external_data import check_holds_no_weights
-from workbench.graph import writing
+from workbench.graph import provider_options, writing
 from workbench.graph.editing import clone
 from workbench.graph.mapping import MappedFile
 from workbench.graph.reading import read_file, read_proto
@@ -103,11 +103,12 @@ class Model:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A digest of the operators, their wiring and the weights' shapes: of what decides the speed."""
+        """A digest of what decides the speed: operators, wiring, weights' shapes and provider options."""
         graph = writing.without_weights(self.ir).graph
         parts = (*graph.input, *graph.node)
         digest = hashlib.sha256(b"".join(part.SerializeToString(deterministic=True) for part in parts))
         digest.update(repr([(t.name, t.data_type, list(t.dims)) for t in graph.initializer]).encode())
+        digest.update(self.ir.metadata_props.get(provider_options.METADATA_KEY, "").encode())
         return digest.hexdigest()[:16]
 
     def passes_since(self, other: "Model") -> tuple[str, ...]:

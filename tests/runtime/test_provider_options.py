@@ -43,7 +43,7 @@ def test_a_saved_model_and_its_recipe_carry_the_options(count, axes, text, wante
     assert recorded(wb.load(path).ir, "cuda") == wanted
     assert recorded(model.apply(wb.Recipe.load(path)).ir, "cuda") == wanted
     assert recorded(model.ir, "cuda") == recorded(tuned.ir, "cpu") == {}
-    assert bool(tuned.steps[0].rewritten) == bool(wanted)
+    assert bool(tuned.steps[0].rewritten) == bool(wanted) == (tuned.fingerprint != model.fingerprint)
 
 
 def test_options_can_be_taken_back():

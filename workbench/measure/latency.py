@@ -50,7 +50,7 @@ def summarize(
         before_ms=_median(before) if before else None,
         after_ms=after_ms,
         stock_ms=stock_ms,
-        speedup=gain.speedup if gain else None,
+        speedup=_median(before) / after_ms if before else None,
         interval=gain.interval if gain else None,
         verdict=gain.verdict if gain else None,
         before_interval=median_interval(before.rounds_ms) if before else None,
