@@ -198,8 +198,3 @@ def test_saving_over_a_link_leaves_what_it_pointed_at(tmp_path):
 def test_a_name_that_is_too_long(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="too long"):
         linear().save(tmp_path / ("x" * 300))
-
-
-def test_a_map_is_not_called_invalid():
-    with pytest.raises(wb.WorkbenchError, match="without ZipMap"):
-        parse("g (float[1, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap(x) }")

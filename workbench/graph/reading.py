@@ -10,7 +10,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from workbench.errors import WorkbenchError
-from workbench.graph import walk
+from workbench.graph import maps, walk
 from workbench.graph.editing import name_nodes
 from workbench.graph.mapping import LFS_POINTER, MappedFile, map_external_data
 from workbench.graph.validity import check_and_sort
@@ -59,7 +59,15 @@ def read_proto(proto: onnx.ModelProto) -> ir.Model:
     return model
 
 
+def read_unchecked(path: Path) -> ir.Model:
+    """A file that we or ONNX Runtime wrote, just as it is."""
+    model = deserialize(onnx.load(path, format="protobuf", load_external_data=False))
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    return model
+
+
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
+    maps.to_opaque(proto)
     model = ir.serde.deserialize_model(proto)
     for tensor in walk.tensors(model):
         if isinstance(tensor, ir.serde.TensorProtoTensor):
@@ -108,11 +116,6 @@ def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        if isinstance(cause, NotImplementedError):
-            raise WorkbenchError(
-                f"{label} has a map or an opaque value, which cannot be read. "
-                "For a classifier, convert it without ZipMap."
-            ) from error
         raise WorkbenchError(f"{label} is not a valid ONNX model: {str(cause).splitlines()[0]}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

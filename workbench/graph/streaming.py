@@ -14,6 +14,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
+from workbench.graph import maps
+
 LARGE_BYTES = 2**16
 COPIED_BYTES = 2**19
 
@@ -27,7 +29,7 @@ def write_model(model: ir.Model, file: BinaryIO) -> None:
         tensor = value.const_value
         if tensor is not None and tensor.dtype != ir.DataType.STRING and tensor.nbytes >= LARGE_BYTES:
             large[name], value.const_value = tensor, hollow(tensor)
-    proto = ir.serde.serialize_model(model)
+    proto = maps.serialize(model)
     stored = [_tensor(header, large.get(header.name)) for header in proto.graph.initializer]
     for piece in _with_field(proto, "graph", [_with_field(proto.graph, "initializer", stored)]):
         file.writelines([piece] if isinstance(piece, bytes) else contents(piece))

@@ -23,7 +23,7 @@ from workbench import files
 from workbench.files import external_data
 from workbench.files.inputs import input_role
 from workbench.files.staging import one_at_a_time
-from workbench.graph import streaming
+from workbench.graph import maps, streaming
 from workbench.graph.editing import replace_tensors
 from workbench.graph.reading import deserialize
 
@@ -117,4 +117,4 @@ def _write_reading_from(location: str, source: Path, path: Path) -> None:
 
     model = deserialize(onnx.ModelProto.FromString(source.read_bytes()))
     replace_tensors(model, moved)
-    path.write_bytes(ir.serde.serialize_model(model).SerializeToString())
+    path.write_bytes(maps.serialize(model).SerializeToString())

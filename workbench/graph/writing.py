@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.files import staged
-from workbench.graph import streaming, walk
+from workbench.graph import maps, streaming, walk
 from workbench.graph.editing import clone, replace_tensors
 from workbench.graph.swapping import data_file, swap_in
 
@@ -63,7 +63,7 @@ def write_pair(model: ir.Model, path: Path, written: Mapping[int, Place]) -> dic
         replace_tensors(twin, stored)
     if not data.stat().st_size:
         data.unlink()
-    path.write_bytes(ir.serde.serialize_model(twin).SerializeToString())
+    path.write_bytes(maps.serialize(twin).SerializeToString())
     return places
 
 
@@ -76,7 +76,7 @@ def _append(tensor: ir.TensorProtocol, file: BinaryIO) -> int:
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
-    return ir.serde.serialize_model(_listing_initializers(clone(model)) if model.ir_version < 4 else model)
+    return maps.serialize(_listing_initializers(clone(model)) if model.ir_version < 4 else model)
 
 
 def without_weights(model: ir.Model) -> onnx.ModelProto:
@@ -87,7 +87,7 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
 
     twin = clone(model)
     replace_tensors(twin, hollow)
-    return ir.serde.serialize_model(twin)
+    return maps.serialize(twin)
 
 
 def _listing_initializers(model: ir.Model) -> ir.Model:

@@ -98,9 +98,11 @@ def broken(problem: str) -> Difference:
 def difference(got: Any, want: Any) -> Difference:
     if isinstance(want, list) and isinstance(got, list) and len(got) == len(want):
         return worst(map(difference, got, want))
+    if isinstance(want, dict) and isinstance(got, dict) and got.keys() == want.keys():  # from ZipMap
+        return difference(*(np.array([side[key] for key in want]) for side in (got, want)))
     if want is None and got is None:
         return Difference()
-    if any(isinstance(side, list | None) for side in (got, want)):
+    if any(isinstance(side, list | dict | None) for side in (got, want)):
         return broken("is missing" if got is None else "has other elements than the reference")
     got, want = np.asarray(got), np.asarray(want)
     if got.shape != want.shape:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench.graph import walk
+from workbench.graph.reading import read_unchecked
 from workbench.measure.origins import origins
 from workbench.measure.probes import Run
 from workbench.measure.profiles import Kernel, Span
@@ -139,8 +140,8 @@ def _read(
             calls[place].work.append(
                 Span(one.name, "", (one.start - began) / 1e3, (one.end - one.start) / 1e3, True)
             )
-    saved, model = _optimized_path(target), ir.load(target.path)
-    sources = {} if saved is None else origins(model, _named(ir.load(saved, format="protobuf"), calls))
+    saved, model = _optimized_path(target), read_unchecked(target.path)
+    sources = {} if saved is None else origins(model, _named(read_unchecked(saved), calls))
     peaks = [int(call.details.get("mem_in_use_peak", 0)) for call in calls if not call.on_cpu]
     middle = sorted(range(len(timed)), key=lambda run: timed[run][1] - timed[run][0])[len(timed) // 2 :]
     return Reading(

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench.errors import RunError
-from workbench.graph import pieces, walk
+from workbench.graph import maps, pieces, walk
 from workbench.graph.editing import Names, remove_dead
+from workbench.graph.reading import read_unchecked
 from workbench.runtime import tensors
 from workbench.runtime.sessions import Target
 from workbench.runtime.tensors import Feed
@@ -84,7 +86,7 @@ class Stepper:
         options.log_severity_level, options.enable_cpu_mem_arena = 4, False  # a result would keep it all
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            ir.save(pieces.piece(self.model, nodes, feed, outputs), self._target.path)
+            onnx.save(maps.serialize(pieces.piece(self.model, nodes, feed, outputs)), self._target.path)
             by_name = tensors.run(self._target.open(options), {v.name or "": a for v, a in feed.items()})
         finally:
             self._target.path.unlink(missing_ok=True)
@@ -101,7 +103,7 @@ def as_it_runs(target: Target, feed: Feed) -> ir.Model:
 
     A merged decoder has its whole body in one.
     """
-    model = ir.load(target.path)
+    model = read_unchecked(target.path)
     graph = model.graph
     for name in feed.keys() & graph.initializers.keys():  # a default that the user has overridden
         graph.initializers.pop(name).const_value = None
@@ -128,7 +130,7 @@ def declare(value: ir.Value, array: Any) -> None:
         return
     if isinstance(array, np.ndarray):
         value.type, value.shape = ir.TensorType(_element_type(array)), ir.Shape(array.shape)
-    elif isinstance(array, list) and (array or value.type is None):
+    elif isinstance(array, list) and (not isinstance(array[0], dict) if array else value.type is None):
         maker = value.producer()
         empty = ir.DataType(maker.attributes.get_int("dtype", 1) if maker else 1)  # as SequenceEmpty has it
         value.type = ir.SequenceType(ir.TensorType(_element_type(array[0]) if array else empty))
