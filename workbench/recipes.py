@@ -24,6 +24,9 @@ PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
     "llm-decode": ("flash-decoding", "static-cache", "gather-rewrite", "zero-point", "cleanup", "fuse"),
 }
+_LATER_OPTIONS = {  # by a pass and the options that an earlier release wrote for it
+    ("quantize", "bits", "block_size", "symmetric"): {"accuracy_level": "0", "embeddings": "false"},
+}
 
 _Part = tuple[type[Pass], dict[str, str], list[str]]  # a pass, its options as text, and its skip list
 _WORD = r'\s*+("(?:[^"\\]|\\.)*"|[^,="]++)\s*+'  # giving spaces back would take cubic time
@@ -83,15 +86,23 @@ def _parts(text: str) -> list[_Part]:
     name = text.partition(":")[0]
     if _key(name) not in PRESETS:
         return [_read(text)]
-    classes = [pass_class(member) for member in PRESETS[_key(name)]]
-    known = [key for cls in classes for key in cls.options()]
+    members = list(map(_read, PRESETS[_key(name)]))
+    known = [key for cls, _, _ in members for key in cls.options()]
     settings, skip = _read_options(text, known)
     for key in settings.keys() - known:
         raise unknown("option", key, known, f"of the preset {name}")
     return [
-        (cls, {key: value for key, value in settings.items() if key in cls.options()}, skip)
-        for cls in classes
+        (cls, own | {key: value for key, value in settings.items() if key in cls.options()}, skip)
+        for cls, own, _ in members
     ]
+
+
+def stored_passes(text: str) -> list[Pass]:
+    """A pass as it was stored, with all its options. Those that came later must not change its meaning."""
+    parts = _parts(text)
+    for cls, settings, _ in parts:
+        settings |= _LATER_OPTIONS.get((cls.name, *settings), {})
+    return [cls.from_settings(settings, skip) for cls, settings, skip in parts]
 
 
 def _read(text: str) -> _Part:
@@ -156,7 +167,7 @@ class Recipe:
     def from_text(cls, text: str, label: str = "The recipe") -> "Recipe":
         texts = listed_passes(text, label)
         try:
-            return cls(texts)
+            return cls(one for text in texts for one in stored_passes(text))
         except WorkbenchError as error:
             raise WorkbenchError(f"{label}: {error}") from error
 

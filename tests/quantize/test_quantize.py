@@ -25,7 +25,7 @@ def relative_error(got, want):
 
 
 def assert_close_at_8_bits(model, count=1, **feed):
-    tuned = model.apply("quantize:bits=8")
+    tuned = model.apply("quantize:bits=8,accuracy_level=0")
     assert len(tuned.steps[0].rewritten) == count
     for outputs in both_runs(tuned, **feed):
         for got, want in zip(outputs, run(model, **feed), strict=True):
@@ -38,8 +38,8 @@ def test_whole_graph():
     w = np.arange(-3, 13, dtype=np.float32)[:, None] / 2
     tuned = matmul(w).apply("quantize:block_size=16")
     assert outline(tuned) == [
-        "y = MatMulNBits<K=16, N=1, bits=4, block_size=16>(x, [[[16, 50, 84, 118, 152, 186, 220, 254]]], "
-        "[[0.5]], [[3]])"
+        "y = MatMulNBits<K=16, N=1, accuracy_level=4, bits=4, block_size=16>"
+        "(x, [[[16, 50, 84, 118, 152, 186, 220, 254]]], [[0.5]], [3])"
     ]
     assert tuned.steps[0].lossy
 
@@ -197,7 +197,7 @@ def test_a_product_of_activations_is_no_candidate():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_result_takes_every_zero_point_type_and_is_not_quantised_twice(dtype):
-    x, quantised = normal(3, 80), matmul(normal(80, 6)).apply("quantize")
+    x, quantised = normal(3, 80), matmul(normal(80, 6)).apply("quantize:accuracy_level=0")
     tuned = quantised.apply(wb.ZeroPoint(dtype=dtype), "quantize")
     assert (tuned.steps[2].rewritten, tuned.steps[2].declined) == ((), ())
     np.testing.assert_allclose(run(tuned, x=x), run(quantised, x=x), rtol=0, atol=2e-5)

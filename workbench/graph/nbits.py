@@ -104,11 +104,18 @@ def runtime_misreads(node: ir.Node) -> bool:
     regrouped = walk.optional_input(node, G_IDX) is not None
     if regrouped and node.attributes.get_int("bits", 4) != 4:  # at 8 bits it loads, and fails when run
         return True
+    # The int8 kernel takes in its scales and zero points on loading, and ignores any that the graph computes.
+    in_integers = node.attributes.get_int("accuracy_level") == 4
+    if in_integers and _stored(walk.required_input(node, SCALES)) is None:
+        return _stored(walk.required_input(node, WEIGHTS)) is not None
     points = walk.optional_input(node, ZERO_POINTS)
     if points is None:
         return False
-    tensor = None if points.is_graph_input() else walk.stored_tensor(points)
+    tensor = _stored(points)
     if (points.dtype if tensor is None else tensor.dtype) not in (ir.DataType.UINT8, None):
         return False
-    # The int8 kernel takes in its zero points on loading, and ignores any that the graph computes.
-    return regrouped or (tensor is None and node.attributes.get_int("accuracy_level") == 4)
+    return regrouped or (tensor is None and in_integers)
+
+
+def _stored(value: ir.Value) -> ir.TensorProtocol | None:
+    return None if value.is_graph_input() else walk.stored_tensor(value)

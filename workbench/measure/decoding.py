@@ -1,7 +1,7 @@
 """Driving a decoder, to generate or to score. It runs in the worker, with the cache on the device."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,10 +115,12 @@ def decode(
     new_tokens: int,
     stop: Collection[int] = (),
     given: Mapping[str, npt.NDArray[Any]] | None = None,
+    choose: Callable[[npt.NDArray[np.float32]], Ids] = lambda scores: scores.argmax(-1),
 ) -> tuple[Ids, list[float]]:
     """The new tokens, and the seconds that each step took. Each step's tokens are emitted as they come.
 
     It ends early once every row has produced a token in `stop`. `given` is fed unchanged in every step.
+    `choose` picks each row's token from its logits.
     """
     prompt_length, past, seconds = ids.shape[1], 0, []
     uncaptured = ort.RunOptions()  # a graph is captured for one shape: that of the steps after the prompt
@@ -142,9 +144,7 @@ def decode(
                     binding.set_input(name, array, resident=target.replays_graph)
             binding.run(None if step else uncaptured)
             scores, past = binding.output(plan.logits), ids.shape[1] if plan.present_of else 0
-            chosen = (
-                scores.reshape(len(ids), -1, scores.shape[-1])[:, -1].astype(np.float32).argmax(-1)[:, None]
-            )
+            chosen = choose(scores.reshape(len(ids), -1, scores.shape[-1])[:, -1].astype(np.float32))[:, None]
             ids, mask = np.hstack([ids, chosen]), np.hstack([mask, np.ones_like(chosen)])
             seconds.append(time.perf_counter() - began)
             progress.emit(chosen[:, 0].tolist())
@@ -158,7 +158,7 @@ def score(
 ) -> tuple[npt.NDArray[np.float64], Ids]:
     """For each of the `last` tokens of `ids`, its negative log-likelihood and the model's first choice."""
     losses, likeliest = [], []
-    for start, logits in _logits(target, plan, ids[:-1]):
+    for start, logits in logits_of(target, plan, ids[:-1]):
         if ids.max() >= logits.shape[-1]:
             raise WorkbenchError(f"The output {plan.logits!r} has no score for the token {ids.max()}.")
         for row in range(max(0, len(ids) - 1 - last - start), len(logits)):
@@ -173,12 +173,12 @@ def require_causal(progress: Progress, target: Target, plan: Plan, ids: Ids) -> 
     """A masked language model has logits too, and would get a splendid perplexity by reading ahead."""
     ids = np.resize(ids, min(8, plan.fixed_step or 8))
     changed = np.concatenate([ids[:1], (ids[1:] == 0).astype(np.int64)])
-    one, other = (next(_logits(target, plan, text))[1][0].astype(np.float32) for text in (ids, changed))
+    one, other = (next(logits_of(target, plan, text))[1][0].astype(np.float32) for text in (ids, changed))
     if np.abs(one - other).max() > _READS_AHEAD * np.ptp(one):
         raise WorkbenchError("The model sees later tokens, so it is no decoder and has no perplexity.")
 
 
-def _logits(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDArray[Any]]]:
+def logits_of(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDArray[Any]]]:
     """The logits after each token, in runs: where each begins, and its [tokens, vocabulary]."""
     step, count = plan.fixed_step or len(ids), len(ids)
     rows = next(slot.shape[0] for slot in plan.slots if slot.role is Role.TOKENS)
@@ -200,7 +200,7 @@ def _logits(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDA
             elif (
                 len(logits) == 1 and plan.present_of and not plan.fixed_step
             ):  # it scores its last token only
-                yield from _logits(target, replace(plan, fixed_step=1), ids)
+                yield from logits_of(target, replace(plan, fixed_step=1), ids)
             else:
                 raise WorkbenchError(f"The output {plan.logits!r} does not hold logits for each token.")
 

@@ -7,6 +7,7 @@ from workbench.passes.flash_decoding import FlashDecoding as FlashDecoding
 from workbench.passes.fp16 import Float16 as Float16
 from workbench.passes.fuse import Fuse as Fuse
 from workbench.passes.gather_rewrite import GatherRewrite as GatherRewrite
+from workbench.passes.int8 import Int8 as Int8
 from workbench.passes.provider_options import ProviderOptions as ProviderOptions
 from workbench.passes.quantize import Quantize as Quantize
 from workbench.passes.static_cache import StaticCache as StaticCache
@@ -24,5 +25,6 @@ PASSES: list[type[Pass]] = [
     ProviderOptions,
     Float16,
     Quantize,
+    Int8,
 ]
 BUILT_IN = tuple(PASSES)  # `register` adds a user's own passes to the list

@@ -1,0 +1,95 @@
+"""What a calibration measured, as a file that a pass names. The pass reads it, and so runs nothing itself.
+
+The file is an .npz. Its entry `header` is JSON, and the others are the arrays of quantised weights.
+"""
+
+import hashlib
+import json
+import zipfile
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.files import staged, user_path
+from workbench.graph.nbits import Array
+from workbench.passes.base import Pass
+from workbench.passes.options import OptionValue, as_text
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Measurements:
+    made_for: Mapping[str, OptionValue]  # the pass, and those of its options that the numbers depend on
+    source: str  # in words: the data that the model ran on
+    numbers: Mapping[str, Any]  # what JSON can hold
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        """The numbers include each matrix's error, so they stand for the arrays too."""
+        return hashlib.sha256(self._header).hexdigest()[:8]
+
+    @property
+    def _header(self) -> bytes:
+        content = {"made_for": self.made_for, "source": self.source, "numbers": self.numbers}
+        return json.dumps({"version": VERSION, **content}, sort_keys=True).encode()
+
+    def save(self, path: Path) -> None:
+        with staged(path) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, header=np.frombuffer(self._header, np.uint8), **self.arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Measurements":
+        try:
+            with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as file:
+                header = json.loads(file["header"].tobytes())
+                if (version := header["version"]) > VERSION:
+                    raise WorkbenchError(f"{path} has format version {version}. Upgrade ONNX Workbench.")
+                arrays = {name: file[name] for name in file.files if name != "header"}
+                return cls(dict(header["made_for"]), str(header["source"]), dict(header["numbers"]), arrays)
+        except OSError as error:
+            raise WorkbenchError(
+                f"Cannot read the calibration {path}: {error.strerror or error}. "
+                "Copy the file there, or leave the option out to calibrate again."
+            ) from error
+        except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError) as error:
+            raise WorkbenchError(f"{path} is no calibration file, or it is damaged.") from error
+
+
+@dataclass(frozen=True)
+class CalibratedPass(Pass):
+    """A pass that, with some options, needs to know how the model behaves on data."""
+
+    @property
+    @abstractmethod
+    def measures(self) -> Mapping[str, OptionValue]:
+        """What its calibration must have been made for. It is empty where the pass needs none."""
+
+    @property
+    def needs_calibration(self) -> bool:
+        return bool(self.measures) and not self.settings()["calibration"]
+
+    def measurements(self) -> Measurements:
+        """From the file that the option `calibration` names, as PATH or as PATH@DIGEST."""
+        if not (named := str(self.settings()["calibration"])):
+            raise WorkbenchError(
+                f"With these options, {self.name} needs a calibration, and apply runs nothing. "
+                "Use optimize or calibrate, which make one."
+            )
+        path, at, digest = named.rpartition(".npz@")
+        found = Measurements.load(file := user_path(f"{path}.npz" if at else named))
+        if at and digest != found.digest:
+            raise WorkbenchError(f"{file} has changed since the recipe was made, so it cannot be replayed.")
+        for key, wanted in self.measures.items():
+            if (has := found.made_for.get(key)) != wanted:
+                raise WorkbenchError(
+                    f"{file} was made for {key}={as_text(has)}, not {as_text(wanted)}. "
+                    "Leave the option calibration out, to calibrate again."
+                )
+        return found
