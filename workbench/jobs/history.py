@@ -3,7 +3,7 @@
 import datetime
 import functools
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Run:
     weight_bytes: tuple[int, int]  # before and after
     comparison: Comparison
     settings: dict[str, Any]  # the arguments that `compare` was given
+    details: dict[str, Any] = field(default_factory=dict)  # what the widget needs to restore the run
 
 
 class History:
@@ -44,15 +45,20 @@ class History:
             comparison=comparison,
             settings=settings,
         )
+        self.put(run)
+        return run
+
+    def put(self, run: Run) -> None:
+        """Write a run again, after it was changed or removed."""
         stored = {
-            "when": now.isoformat(),
+            "when": run.when.isoformat(),
             "source": run.source,
             "weight_bytes": run.weight_bytes,
-            "comparison": comparison.to_dict(),
-            "settings": settings,
+            "comparison": run.comparison.to_dict(),
+            "settings": run.settings,
+            "details": run.details,
         }
         records.write(self._file(run), HISTORY_VERSION, stored)
-        return run
 
     def runs(self, limit: int | None = None) -> list[Run]:
         """Newest first. A file that is damaged, or of another version, is passed over and left as it is."""
@@ -84,7 +90,8 @@ def _run(name: str, stored: dict[str, Any]) -> Run:
     before, after = map(int, stored["weight_bytes"])
     when = datetime.datetime.fromisoformat(stored["when"])
     comparison = Comparison.from_dict(stored["comparison"])
-    return Run(name, when, stored["source"], (before, after), comparison, dict(stored["settings"]))
+    settings, details = dict(stored["settings"]), dict(stored.get("details", {}))
+    return Run(name, when, stored["source"], (before, after), comparison, settings, details)
 
 
 def contrast(older: Run, newer: Run) -> str:
