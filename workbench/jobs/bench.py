@@ -13,6 +13,7 @@ import onnx_ir as ir
 from workbench import kernels
 from workbench.errors import RunError
 from workbench.graph.scratch import ScratchModels
+from workbench.jobs import warm
 from workbench.jobs.mishaps import WatchedWorker
 from workbench.kernels.images import kernel_variants
 from workbench.measure.inputs import InputSet
@@ -49,6 +50,7 @@ class Staged:
 
 class Bench:
     def __init__(self, provider: str, provider_options: Mapping[str, Any] | None, progress: Progress) -> None:
+        warm.unload()  # its memory may be needed
         self._options = as_options(provider_options)
         self._numbers = itertools.count()
         self._paths: dict[ir.Model, Path] = {}
@@ -79,6 +81,9 @@ class Bench:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._cleanup.close()
 
     @property

@@ -1,5 +1,6 @@
 """Inputs and outputs that stay on the device from run to run."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,11 @@ class Binding:
         self._order = [output.name for output in session.get_outputs()]
         for name, array in feed.items():
             self.set_input(name, array, resident=name in self._in_place)
-        shared = {output: self._inputs[name][1] for name, output in self._in_place.items()}
-        self._own_outputs = [name for name in self._order if name not in shared]
+        self._own_outputs = [name for name in self._order if name not in self._in_place.values()]
+        self._bind_outputs()
+
+    def _bind_outputs(self) -> None:
+        shared = {output: self.input_value(name) for name, output in self._in_place.items()}
         for name in self._order:
             if name in shared:
                 self.io.bind_ortvalue_output(name, shared[name])
@@ -32,9 +36,18 @@ class Binding:
                 self.io.bind_output(name, self.device, self.device_id)
         self.io.synchronize_inputs()
 
+    def sharing_inputs(self) -> "Binding":
+        """A second binding of the inputs that this one has now, with outputs of its own."""
+        twin = copy.copy(self)
+        twin.io, twin._inputs = self._session.io_binding(), dict(self._inputs)
+        for name, (_, value) in self._inputs.items():
+            twin.io.bind_ortvalue_input(name, value)
+        twin._bind_outputs()
+        return twin
+
     def set_input(self, name: str, array: np.ndarray[Any, Any], resident: bool = False) -> None:
         """A `resident` input gets a buffer of its own on the device, which `overwrite` can refill."""
-        array = array.copy() if resident else array
+        array = array.copy() if resident and self.device == "cpu" else np.asarray(array, order="C")
         value = tensors.to_value(array)
         if resident and self.device != "cpu":
             element = value.element_type()
@@ -59,8 +72,14 @@ class Binding:
         for name in self._own_outputs:
             self.io.bind_output(name, self.device, self.device_id)
 
+    def input_value(self, name: str) -> ort.OrtValue:
+        return self._inputs[name][1]
+
+    def output_value(self, name: str) -> ort.OrtValue:
+        return self.io.get_outputs()[self._order.index(name)]
+
     def output(self, name: str) -> np.ndarray[Any, Any]:
-        value = self.io.get_outputs()[self._order.index(name)]
+        value = self.output_value(name)
         return tensors.to_array(value) if self.device == "cpu" else np.asarray(value.numpy())
 
     def run(self, options: ort.RunOptions | None = None) -> None:

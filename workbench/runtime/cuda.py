@@ -15,7 +15,7 @@ EVICTION_BYTES = 1 << 29  # several times any card's L2 cache
 MOST_EVICTIONS = 16
 
 
-def _checked(reply: tuple[Any, ...]) -> Any:
+def checked(reply: tuple[Any, ...]) -> Any:
     status, *values = reply
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RunError(f"CUDA reports {status.name}.")
@@ -25,16 +25,16 @@ def _checked(reply: tuple[Any, ...]) -> Any:
 @functools.cache
 def stream(device: int) -> int:
     """The one stream that this process's sessions and timer share on a device."""
-    _checked(driver.cuInit(0))
-    context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
-    _checked(driver.cuCtxSetCurrent(context))
-    return int(_checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+    checked(driver.cuInit(0))
+    context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device))))
+    checked(driver.cuCtxSetCurrent(context))
+    return int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
 
 def multiprocessors(device: int) -> int:
-    _checked(driver.cuInit(0))
+    checked(driver.cuInit(0))
     count = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-    return int(_checked(driver.cuDeviceGetAttribute(count, _checked(driver.cuDeviceGet(device)))))
+    return int(checked(driver.cuDeviceGetAttribute(count, checked(driver.cuDeviceGet(device)))))
 
 
 class Graph:
@@ -50,15 +50,15 @@ class Graph:
         queued = ort.RunOptions()
         queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _checked(driver.cuStreamBeginCapture(self._stream, mode))
+        checked(driver.cuStreamBeginCapture(self._stream, mode))
         try:
             session.run_with_iobinding(binding, queued)
         finally:
             captured = driver.cuStreamEndCapture(self._stream)
-        self._executable = _checked(driver.cuGraphInstantiate(_checked(captured), 0))
+        self._executable = checked(driver.cuGraphInstantiate(checked(captured), 0))
 
     def launch(self) -> None:
-        _checked(driver.cuGraphLaunch(self._executable, self._stream))
+        checked(driver.cuGraphLaunch(self._executable, self._stream))
 
 
 class EventTimer:
@@ -70,7 +70,7 @@ class EventTimer:
 
     def __init__(self, device: int) -> None:
         self._stream = stream(device)
-        self._start, self._end = (_checked(driver.cuEventCreate(0)) for _ in range(2))
+        self._start, self._end = (checked(driver.cuEventCreate(0)) for _ in range(2))
         reader = onnx.parser.parse_model(
             '<ir_version: 8, opset_import: ["": 17]> evict (float[n] x) => (float[1] y) { y = ReduceSum(x) }'
         )
@@ -85,13 +85,13 @@ class EventTimer:
         while True:
             for _ in range(self._evictions):
                 self._eviction.launch()
-            _checked(driver.cuEventRecord(self._start, self._stream))
+            checked(driver.cuEventRecord(self._start, self._stream))
             graph.launch()
-            _checked(driver.cuEventRecord(self._end, self._stream))
+            checked(driver.cuEventRecord(self._end, self._stream))
             host_was_ahead = driver.cuEventQuery(self._start)[0] == driver.CUresult.CUDA_ERROR_NOT_READY
-            _checked(driver.cuEventSynchronize(self._end))
+            checked(driver.cuEventSynchronize(self._end))
             if host_was_ahead or self._evictions == MOST_EVICTIONS:
-                return float(_checked(driver.cuEventElapsedTime(self._start, self._end)))
+                return float(checked(driver.cuEventElapsedTime(self._start, self._end)))
             self._evictions *= 2
 
 

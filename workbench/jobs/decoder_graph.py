@@ -1,0 +1,80 @@
+"""A decoder's graph without the work that generating does not need."""
+
+import functools
+
+import onnx_ir as ir
+
+from workbench.graph import walk
+from workbench.graph.builder import END
+from workbench.graph.editing import clone, remove_dead
+from workbench.model import Model
+from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.passes.edit import Edit
+
+INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
+_AFTER_THE_HEAD = ("Cast", "Identity", "Tanh", "Add", "Sub", "Mul", "Div")  # a bias, a scale, a soft cap
+
+
+def for_generation(model: Model, provider: str) -> Model:
+    """It takes the same inputs and gives the same tokens, but its logits may hold the last position only."""
+    edit = Edit(clone(model.ir))
+    logits = next(value for value in edit.model.graph.outputs if value.name == model.interface.logits)
+    _score_last_position(edit, logits)
+    if provider == "cpu":
+        _read_used_keys_only(edit)
+    remove_dead(edit.model.graph)
+    return Model(edit.model, model.origin)
+
+
+def _score_last_position(edit: Edit, logits: ir.Value) -> None:
+    """Cut the input of the product that gives the logits, where all after it treats positions one by one."""
+    facts, chain = edit.facts, [logits]
+
+    def rank(value: ir.Value | None) -> int | None:
+        return None if value is None or (shape := facts.shape(value)) is None else len(shape)
+
+    while (node := walk.made_by(chain[-1], *_AFTER_THE_HEAD)) is not None:
+        larger = [value for value in node.inputs if value is not None and rank(value) not in (0, 1)]
+        if len(larger) != 1 or len(larger[0].uses()) > 1 or larger[0].is_graph_output():
+            return
+        chain += larger
+    head = chain[-1].producer()
+    is_dense = head is not None and walk.is_op(head, "MatMul") and rank(head.inputs[1]) == 2
+    if head is None or not (is_dense or walk.is_op(head, "MatMulNBits", domain="com.microsoft")):
+        return
+    hidden = walk.required_input(head, 0)
+    if logits.uses() or 3 not in (rank(hidden), len(logits.shape or ())):
+        return
+    b = edit.before(head)
+    head.replace_input_with(0, last := b.slice(hidden, [-1], [END], [1]))
+    for value in chain:
+        value.shape = value.shape and ir.Shape([None if at == 1 else n for at, n in enumerate(value.shape)])
+    turn = walk.made_by(head.inputs[1], "Transpose") if is_dense and edit.opset >= 11 else None
+    if turn is not None and list(turn.attributes.get_ints("perm", [1, 0])) == [1, 0]:
+        # ONNX Runtime would fold the Transpose of a tied embedding into a second copy of it.
+        scores = b.op("Gemm", b.squeeze(last, [1]), turn.inputs[0], transB=1)
+        edit.replace(head.outputs[0], b.unsqueeze(scores, [1]))
+
+
+def _read_used_keys_only(edit: Edit) -> None:
+    """Cut each attention's keys, values and masks at its limit, beyond which a static cache is empty.
+
+    A saved file cannot do this: on CUDA, a size that depends on data would rule out a CUDA graph.
+    """
+    facts = edit.facts
+    for call in [node for node in edit.model.graph if FLASH_DECODE.is_call(node)]:
+        *inputs, limit = (walk.required_input(call, index) for index in range(len(call.inputs)))
+        shapes = [facts.shape(value) for value in inputs]
+        if len(inputs) < 3 or facts.dtype(limit) != INT32 or facts.shape(limit) != (1,) or None in shapes:
+            continue
+        b, capacity = edit.before(call), (shapes[1] or ())[2]
+        sizes = [shape[-1] if shape else 1 for shape in shapes[3:]]
+        if not isinstance(capacity, int) or any(size not in (1, capacity) for size in sizes):
+            continue
+        # The body may count on parts of equal length. Beyond the limit, it hides the keys as before.
+        parts = max(1, call.attributes.get_int("splits", 0))
+        steps = (("Div", parts), ("Add", 1), ("Mul", parts))
+        end = functools.reduce(lambda x, s: b.op(s[0], x, b.ints([s[1]])), steps, b.cast(limit, INT64))
+        for index, value in enumerate(inputs):
+            if index in (1, 2) or (index > 2 and sizes[index - 3] == capacity):
+                call.replace_input_with(index, b.slice(value, [0], end, [2 if index < 3 else -1]))
