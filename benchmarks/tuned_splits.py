@@ -8,7 +8,7 @@ import argparse
 import workbench as wb
 from benchmarks.attention_shapes import SHAPES, exported_layer
 from workbench.jobs.bench import Bench
-from workbench.jobs.timing import Extent, measure_latencies
+from workbench.jobs.timing import TimingModes, measure_latencies
 from workbench.measure.inputs import Draw, InputMaker
 from workbench.measure.recorded import split_count
 from workbench.measure.stats import paired
@@ -19,10 +19,10 @@ AT_ONCE, LEADERS = 22, 4
 
 def race(bench, model, inputs, counts, seconds):
     """The latency of each count, in new sessions that take turns with the original."""
-    progress, extent = wb.Progress(), Extent(graphs=False, stock=False)
+    progress, modes = wb.Progress(), TimingModes(graphs=False, stock=False)
     with bench.temporarily(progress):
         models = [model.apply(wb.FlashDecoding(splits=count)) if count else model for count in counts]
-        timed = measure_latencies(bench, model, models, inputs, seconds, extent, progress)
+        timed = measure_latencies(bench, model, models, inputs, seconds, modes, progress)
     return {count: latency for count, (latency, _) in zip(counts, timed, strict=True)}
 
 

@@ -18,7 +18,7 @@ import onnx
 import workbench as wb
 from workbench.jobs.bench import Bench
 from workbench.jobs.compare import DEFAULT_SECONDS
-from workbench.jobs.timing import Extent, measure_latencies
+from workbench.jobs.timing import TimingModes, measure_latencies
 from workbench.measure.inputs import InputMaker
 from workbench.measure.stats import paired
 from workbench.reports import sentences
@@ -71,9 +71,9 @@ def one_try(bench, first, second, seconds):
     before, after, progress = wb.load(first), wb.load(second), wb.Progress()
     inputs = InputMaker(before).sets(after, {}, None)[0]
     with bench.temporarily(progress):
-        return measure_latencies(bench, before, [after], inputs, seconds, Extent(graphs=False), progress)[0][
-            0
-        ]
+        return measure_latencies(
+            bench, before, [after], inputs, seconds, TimingModes(graphs=False), progress
+        )[0][0]
 
 
 def main():

@@ -20,9 +20,9 @@ import pytest
 import workbench as wb
 from tests.trials.models import QUICK, WEIGHT, layer
 from workbench.cli import main
-from workbench.jobs.trials import Measurer, Settings, digests
-from workbench.jobs.trials.cluster import link, parcels, roster, station
-from workbench.jobs.trials.machine import Machine
+from workbench.jobs.trials import Measurer, Request, digests
+from workbench.jobs.trials.cluster import link, pool, remote, transfer
+from workbench.jobs.trials.local import LocalExecutor
 from workbench.passes.base import Pass
 from workbench.passes.record import Rewrite
 
@@ -59,9 +59,9 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def cold_station(monkeypatch):
-    monkeypatch.setattr(station, "_station", fresh := station._Station())
+    monkeypatch.setattr(remote, "_state", fresh := remote._WorkerState())
     yield
-    fresh._close_machine()
+    fresh._close_executor()
 
 
 @pytest.fixture
@@ -76,39 +76,39 @@ def worker_name():
 
 def pretend(monkeypatch, **by_worker):
     """Give workers other devices than this machine's."""
-    real = Machine.device
+    real = LocalExecutor.device
 
     def device(self, progress):
         found = real(self, progress)
         return replace(found, environment=replace(found.environment, **by_worker.get(worker_name(), {})))
 
-    monkeypatch.setattr(Machine, "device", device)
+    monkeypatch.setattr(LocalExecutor, "device", device)
 
 
 @pytest.fixture
 def ran(monkeypatch):
     """The worker of each trial, and the resources that its task asked for."""
-    seen, real = [], Machine.measure
+    seen, real = [], LocalExecutor.measure
 
-    def measure(self, heat, progress):
+    def measure(self, group, progress):
         worker = distributed.get_worker()
         seen.append((worker.name, worker.state.tasks[worker.get_current_task()].resource_restrictions or {}))
-        return real(self, heat, progress)
+        return real(self, group, progress)
 
-    monkeypatch.setattr(Machine, "measure", measure)
+    monkeypatch.setattr(LocalExecutor, "measure", measure)
     return seen
 
 
 @pytest.fixture
 def chunks(monkeypatch):
-    seen, real = [], parcels.Shelf.receive
+    seen, real = [], transfer.ReceivedFiles.receive
 
     def receive(self, delivery, name, offset, chunk):
         seen.append((worker_name(), name, offset))
         real(self, delivery, name, offset, chunk)
 
-    monkeypatch.setattr(parcels, "CHUNK_BYTES", 6000)
-    monkeypatch.setattr(parcels.Shelf, "receive", receive)
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 6000)
+    monkeypatch.setattr(transfer.ReceivedFiles, "receive", receive)
     return seen
 
 
@@ -152,26 +152,26 @@ def test_the_result_is_that_of_this_machine(on, pair):
 
 
 def test_a_race_runs_on_one_worker_and_keeps_its_rounds(on, ran):
-    settings, model = Settings(**on), layer()
-    with Measurer(settings) as measurer:
-        one, other = measurer.race([settings.trial(model, [text]) for text in ("cleanup", "fp16")])
+    request, model = Request(**on), layer()
+    with Measurer(request) as measurer:
+        one, other = measurer.race([request.trial(model, [text]) for text in ("cleanup", "fp16")])
         assert measurer.width == 3
     assert len(ran) == 1
     assert one.latency.rounds_ms["before"] == other.latency.rounds_ms["before"]
 
 
 def test_a_worker_with_threads_times_one_trial_at_a_time(on, monkeypatch):
-    inside, most, real = [], [], Machine.measure
+    inside, most, real = [], [], LocalExecutor.measure
 
-    def measure(self, heat, progress):
-        inside.append(heat)
+    def measure(self, group, progress):
+        inside.append(group)
         time.sleep(0.05)
         most.append(len(inside))
-        outcome = real(self, heat, progress)
+        outcome = real(self, group, progress)
         inside.pop()
         return outcome
 
-    monkeypatch.setattr(Machine, "measure", measure)
+    monkeypatch.setattr(LocalExecutor, "measure", measure)
     wb.sweep(layer(), "cleanup", dims={"rows": range(1, 7)}, **on)  # these workers are threads of one process
     assert most == [1] * 6
 
@@ -195,7 +195,7 @@ def test_a_gpu_is_preferred_and_asked_for_only_where_it_is_advertised(on, monkey
 def test_a_cancel_reaches_the_worker(on, monkeypatch):
     stopped, progress = threading.Event(), wb.Progress()
 
-    def endless(self, heat, on_the_worker):
+    def endless(self, group, on_the_worker):
         progress.cancel()
         try:
             for _ in range(6000):
@@ -205,7 +205,7 @@ def test_a_cancel_reaches_the_worker(on, monkeypatch):
             stopped.set()
 
     with monkeypatch.context() as patch:
-        patch.setattr(Machine, "measure", endless)
+        patch.setattr(LocalExecutor, "measure", endless)
         with pytest.raises(wb.Cancelled):
             wb.compare(layer(), layer(), progress=progress, **on)
         assert stopped.wait(30)
@@ -235,35 +235,38 @@ def test_the_users_mistake_comes_back_from_the_worker(on):
 
 
 def test_a_damaged_parcel_is_not_kept(tmp_path):
-    shelf, label = parcels.Shelf(tmp_path), parcels.Label("digest", "model")
-    shelf.receive("delivery", "model.onnx", 0, b"half")
+    received, label = transfer.ReceivedFiles(tmp_path), transfer.ContentId("digest", "model")
+    received.receive("delivery", "model.onnx", 0, b"half")
     with pytest.raises(wb.WorkbenchError, match="damaged"):
-        shelf.accept("delivery", label, {"model.onnx": "the checksum of the whole"})
+        received.accept("delivery", label, {"model.onnx": "the checksum of the whole"})
     assert not list(tmp_path.iterdir())
 
 
 def test_the_longest_unused_parcels_make_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "KEPT_PARCELS", 1)
-    shelf, labels = parcels.Shelf(tmp_path), [parcels.Label(digest, "model") for digest in "abc"]
+    monkeypatch.setattr(transfer, "KEPT_CONTENTS", 1)
+    received, labels = (
+        transfer.ReceivedFiles(tmp_path),
+        [transfer.ContentId(digest, "model") for digest in "abc"],
+    )
     for label in labels:
-        shelf.receive("delivery", "model.onnx", 0, b"")
-        shelf.accept("delivery", label, {"model.onnx": hashlib.sha256().hexdigest()})
+        received.receive("delivery", "model.onnx", 0, b"")
+        received.accept("delivery", label, {"model.onnx": hashlib.sha256().hexdigest()})
         if label.digest == "a":
             os.utime(tmp_path / "a", (0, 0))
-    assert list(map(shelf.holds, labels)) == [False, True, True]
+    assert list(map(received.holds, labels)) == [False, True, True]
 
 
 def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 0)
+    monkeypatch.setattr(pool, "FIRST_WORKER_SECONDS", 0)
     with contextlib.ExitStack() as stack:
         with running(tmp_path, {}) as empty:
-            measurer = stack.enter_context(Measurer(Settings(scheduler=empty.scheduler_address)))
+            measurer = stack.enter_context(Measurer(Request(scheduler=empty.scheduler_address)))
             monkeypatch.setattr(link, "CONNECT_SECONDS", 2)
             with pytest.raises(
                 wb.WorkbenchError, match=r"has no workers\. Start one with: dask worker tcp://"
             ):
                 measurer.environment()
-        monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 60)
+        monkeypatch.setattr(pool, "FIRST_WORKER_SECONDS", 60)
         with pytest.raises(wb.WorkbenchError, match=r"connection to the Dask scheduler at .* is lost"):
             measurer.environment()
         monkeypatch.setattr(logging.getLogger("distributed.client"), "handlers", [caplog.handler])
@@ -293,7 +296,7 @@ def test_what_is_no_address(address):
 
 
 def certificate(path: Path):
-    """Dask's settings for a key that signs itself, shared by all three roles."""
+    """Dask's request for a key that signs itself, shared by all three roles."""
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=dask -days 1"
     key = path.with_suffix(".key")
     subprocess.run([*make.split(), "-keyout", key, "-out", path], check=True, capture_output=True)

@@ -14,8 +14,8 @@ from tests.helpers import parse
 from tests.trials.models import QUICK, WEIGHT, layer
 from workbench.errors import Crash
 from workbench.jobs.bench import Staged
-from workbench.jobs.timing import Extent, measure_latencies
-from workbench.jobs.trials import Measurer, Settings, digests, machine
+from workbench.jobs.timing import TimingModes, measure_latencies
+from workbench.jobs.trials import Measurer, Request, digests, local
 from workbench.jobs.trials.store import Store
 from workbench.measure import runs
 from workbench.measure.inputs import InputSet
@@ -24,7 +24,7 @@ from workbench.runtime import environment, host
 from workbench.runtime.sessions import Target
 
 pytestmark = pytest.mark.usefixtures("in_process")
-SETTINGS = Settings(**QUICK)
+REQUEST = Request(**QUICK)
 
 
 def one(model=None, passes="cleanup", **arguments):
@@ -41,7 +41,7 @@ def calls(monkeypatch, module, name):
 def test_a_repeated_sweep_starts_nothing_and_says_that_it_is_stored(monkeypatch):
     first = one()
     with monkeypatch.context() as patch:
-        patch.delattr(machine, "Bench")
+        patch.delattr(local, "Bench")
         again = one()
     assert (first.stored, again) == (False, replace(first, stored=True))
     assert f"Stored from a run of {first.environment.date}" in repr(again)
@@ -90,8 +90,8 @@ def test_a_failure_of_the_machine_is_not_remembered(module, name, failure, monke
     def fail(*_):
         raise failure
 
-    trial = SETTINGS.trial(layer(), ["cleanup"])
-    with Measurer(SETTINGS) as measurer:
+    trial = REQUEST.trial(layer(), ["cleanup"])
+    with Measurer(REQUEST) as measurer:
         with monkeypatch.context() as patch:
             patch.setattr(module, name, fail)
             assert str(failure) in repr(measurer.all([trial])[0])
@@ -123,7 +123,7 @@ def test_a_store_that_cannot_be_written_costs_no_result(tmp_path, monkeypatch):
 
 def test_readers_never_see_half_of_what_writers_write():
     result, store = one(), Store()
-    device = machine.Machine("cpu", ()).likely_device(wb.Progress())
+    device = local.LocalExecutor("cpu", ()).likely_device(wb.Progress())
 
     def write_and_read(number):
         store.add("trial", device, replace(result, notes=("x" * 5000 * number,)))
@@ -140,10 +140,10 @@ def test_compare_always_measures(trial_store):
 
 
 def test_later_rounds_neither_verify_nor_load_again(monkeypatch):
-    references, verified = calls(monkeypatch, machine, "prepare"), calls(monkeypatch, machine, "verify")
+    references, verified = calls(monkeypatch, local, "prepare"), calls(monkeypatch, local, "verify")
     model = layer()
-    trials = [SETTINGS.trial(model, [text]) for text in ("cleanup", "fp16")]
-    with Measurer(SETTINGS) as measurer:
+    trials = [REQUEST.trial(model, [text]) for text in ("cleanup", "fp16")]
+    with Measurer(REQUEST) as measurer:
         first, sessions = measurer.all(trials), dict(host._sessions)
         longer = measurer.all([replace(trial, seconds=0.002) for trial in trials])
         final = measurer.race(trials)
@@ -154,8 +154,8 @@ def test_later_rounds_neither_verify_nor_load_again(monkeypatch):
 
 
 def test_a_trial_that_was_only_timed_never_passes_for_verified():
-    trial = SETTINGS.trial(layer(), ["cleanup"], verify=False)
-    with Measurer(SETTINGS) as measurer:
+    trial = REQUEST.trial(layer(), ["cleanup"], verify=False)
+    with Measurer(REQUEST) as measurer:
         (timed,), (verified,) = measurer.all([trial]), measurer.all([replace(trial, verify=True)])
     assert (timed.accuracy.verdict, bool(timed.latency)) == ("error", True)
     assert (verified.accuracy.verdict, verified.stored) == ("pass", False)
@@ -173,32 +173,32 @@ def test_the_kernels_time_is_never_given_as_the_stock_time(stock, kernel):
         feed=lambda *arguments: None,
         worker=SimpleNamespace(call=call),
     )
-    extent, inputs = Extent(stock=stock, kernel=kernel), InputSet({}, {}, 0)
-    ((latency, _),) = measure_latencies(bench, model, [model], inputs, 1, extent, wb.Progress())
+    modes, inputs = TimingModes(stock=stock, kernel=kernel), InputSet({}, {}, 0)
+    ((latency, _),) = measure_latencies(bench, model, [model], inputs, 1, modes, wb.Progress())
     assert (latency.fused, latency.after_ms) == (kernel, 1.0 if kernel else 4.0)
     assert latency.stock_ms == (None if kernel and not stock else 4.0)
     assert ("In stock ONNX Runtime" in latency_sentence(latency)) == stock
 
 
 def test_old_candidates_and_old_models_make_room(monkeypatch):
-    monkeypatch.setattr(machine, "WARM_CANDIDATES", 1)
-    monkeypatch.setattr(machine, "WARM_ORIGINAL_BYTES", 0)
+    monkeypatch.setattr(local, "WARM_CANDIDATES", 1)
+    monkeypatch.setattr(local, "WARM_ORIGINAL_BYTES", 0)
     starts, model = calls(monkeypatch, host, "start"), layer()
-    with Measurer(SETTINGS, remember=False) as measurer:
+    with Measurer(REQUEST, remember=False) as measurer:
         results = measurer.all(
-            [SETTINGS.trial(model, [text]) for text in ("fp16", "quantize:bits=8", "cleanup", "fp16")]
+            [REQUEST.trial(model, [text]) for text in ("fp16", "quantize:bits=8", "cleanup", "fp16")]
         )
         assert (len({target.path for target in host._sessions}), len(starts)) == (2, 1)
-        results += measurer.all([SETTINGS.trial(layer(op="Abs"), ["cleanup"])])
+        results += measurer.all([REQUEST.trial(layer(op="Abs"), ["cleanup"])])
     assert len(starts) == 2
     assert all(result.accuracy.verdict == "pass" and result.latency for result in results)
 
 
 def test_a_bad_trial_costs_only_itself():
     model = layer()
-    bad = [SETTINGS.trial(model, ["fp16:skip=nothing"]), SETTINGS.trial(model, dims={"columns": 2})]
-    good, broken = SETTINGS.trial(model, ["cleanup"]), SETTINGS.trial(model, after=layer(op="Frobnicate"))
-    with Measurer(SETTINGS) as measurer:
+    bad = [REQUEST.trial(model, ["fp16:skip=nothing"]), REQUEST.trial(model, dims={"columns": 2})]
+    good, broken = REQUEST.trial(model, ["cleanup"]), REQUEST.trial(model, after=layer(op="Frobnicate"))
+    with Measurer(REQUEST) as measurer:
         results = measurer.all([*bad, good], strict=False)
         assert [result.accuracy.verdict for result in results] == ["error", "error", "pass"]
         assert [bool(result.latency) for result in measurer.race([good, broken])] == [True, False]
@@ -211,6 +211,6 @@ def test_a_bad_trial_costs_only_itself():
 
 def test_one_models_notes_stay_off_anothers_result():
     noisy = parse("g (float[5] x) => (float[5] y) { [draw] r = RandomNormalLike(x)  y = Add(x, r) }")
-    with Measurer(SETTINGS) as measurer:
-        results = measurer.all([SETTINGS.trial(model, ["cleanup"]) for model in (noisy, layer(), noisy)])
+    with Measurer(REQUEST) as measurer:
+        results = measurer.all([REQUEST.trial(model, ["cleanup"]) for model in (noisy, layer(), noisy)])
     assert [len(result.notes) for result in results] == [1, 0, 1]

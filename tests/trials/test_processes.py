@@ -13,22 +13,22 @@ import pytest
 import workbench as wb
 from benchmarks.loopback import Loopback
 from tests.trials.models import QUICK, layer
-from workbench.jobs.trials import Measurer, Settings, digests
+from workbench.jobs.trials import Measurer, Request, digests
 
 HELD, DEADLY = 3, 13
 # The checkout may be edited while the tests run, so the other processes are told the digest of the code.
 SAME_CODE = f"from workbench.jobs.trials import digests; digests.of_code = lambda: {digests.of_code()!r}\n"
 WATCHED = f"""{SAME_CODE}
 import os, pathlib, time
-from workbench.jobs.trials.cluster.parcels import Shelf
-from workbench.jobs.trials.machine import Machine
+from workbench.jobs.trials.cluster.transfer import ReceivedFiles
+from workbench.jobs.trials.local import LocalExecutor
 
 def log(*words):
     with open("../events", "a") as file:
         print(pathlib.Path.cwd().name, *words, file=file)
 
-def measure(self, heat, progress, real=Machine.measure):
-    rows, victim = heat[0].dims["rows"], pathlib.Path("../victim")
+def measure(self, group, progress, real=LocalExecutor.measure):
+    rows, victim = group[0].dims["rows"], pathlib.Path("../victim")
     log("began", rows)
     if rows == {DEADLY}:
         os._exit(1)
@@ -36,16 +36,16 @@ def measure(self, heat, progress, real=Machine.measure):
         victim.symlink_to(pathlib.Path.cwd())
         log("waits", os.getpid())
         time.sleep(600)
-    outcome = real(self, heat, progress)
+    outcome = real(self, group, progress)
     log("ended", rows)
     return outcome
 
-def accept(self, *arguments, real=Shelf.accept):
+def accept(self, *arguments, real=ReceivedFiles.accept):
     log("received", "model")
     real(self, *arguments)
 
-if Shelf.accept.__module__ != __name__:  # Dask loads this twice
-    Machine.measure, Shelf.accept = measure, accept
+if ReceivedFiles.accept.__module__ != __name__:  # Dask loads this twice
+    LocalExecutor.measure, ReceivedFiles.accept = measure, accept
 """
 WITHOUT_THE_PACKAGE = """
 import importlib.metadata, sys
@@ -144,11 +144,11 @@ def test_finalists_race_on_a_gpu_worker(tmp_path):
     recipes = [["flash-decoding:splits=2"], ["llm-decode"]]
     with Loopback(tmp_path) as cluster:
         cluster.add_workers("gpu", options=("--resources", "GPU=1"))
-        settings = Settings(
-            "cuda", scheduler=cluster.address, dims={"past_sequence_length": 1023}, seconds=0.2
+        request = Request(
+            provider="cuda", scheduler=cluster.address, dims={"past_sequence_length": 1023}, seconds=0.2
         )
-        with Measurer(settings) as measurer:
-            split, static = measurer.race([settings.trial(model, recipe) for recipe in recipes])
+        with Measurer(request) as measurer:
+            split, static = measurer.race([request.trial(model, recipe) for recipe in recipes])
     assert all(
         (one.provider, one.accuracy.verdict, one.latency.fused) == ("cuda", "pass", True)
         for one in (split, static)

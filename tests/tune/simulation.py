@@ -7,7 +7,7 @@ import numpy as np
 
 import workbench as wb
 from tests.helpers import parse
-from workbench.jobs.trials import Settings
+from workbench.jobs.trials import Request
 from workbench.jobs.tune import run_search
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.space import Space
@@ -127,5 +127,5 @@ def _latency(before, after):
 
 def search(model, machine, *, tolerance=None, seconds=600, shapes=({},), passes=(), without=(), watcher=None):
     space, budget = Space(passes, without, lossy=bool(tolerance)), Budget(seconds, lambda: machine.now)
-    settings = Settings(tolerance=tolerance)
+    settings = Request(tolerance=tolerance)
     return run_search(Track(machine, settings, model, space, shapes, False, budget, wb.Progress()), watcher)

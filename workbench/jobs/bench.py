@@ -14,7 +14,7 @@ from workbench import kernels
 from workbench.errors import RunError
 from workbench.graph.scratch import ScratchModels
 from workbench.jobs import warm
-from workbench.jobs.mishaps import WatchedWorker
+from workbench.jobs.machine_failures import FailureCountingWorker
 from workbench.kernels.images import kernel_variants
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
@@ -59,7 +59,7 @@ class Bench:
         self.notes: list[str] = []
         with contextlib.ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
-            self.worker = stack.enter_context(WatchedWorker(self._folder))
+            self.worker = stack.enter_context(FailureCountingWorker(self._folder))
             progress.report("Starting ONNX Runtime")
             chosen = providers.short_name(provider)
             self.environment, stranded = self.worker.call(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, Request
 from workbench.measure.results import Comparison
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
@@ -32,13 +32,21 @@ def compare(
     `seconds` is the time to spend on timing, and 0 skips that.
     `scheduler` is the address of a Dask scheduler, one of whose workers then runs both.
     """
-    settings = Settings(provider, provider_options, scheduler, dims, inputs, tolerance, seconds)
-    return compare_with(settings, load(before), load(after), progress)
+    request = Request(
+        provider=provider,
+        provider_options=provider_options,
+        scheduler=scheduler,
+        dims=dims,
+        inputs=inputs,
+        tolerance=tolerance,
+        seconds=seconds,
+    )
+    return compare_with(request, load(before), load(after), progress)
 
 
-def compare_with(settings: Settings, before: Model, after: Model, progress: Progress | None) -> Comparison:
-    with Measurer(settings, remember=False) as measurer:
-        return measurer.all([settings.trial(before, after=after)], progress)[0]
+def compare_with(request: Request, before: Model, after: Model, progress: Progress | None) -> Comparison:
+    with Measurer(request, remember=False) as measurer:
+        return measurer.all([request.trial(before, after=after)], progress)[0]
 
 
 def compare_each(
@@ -50,11 +58,9 @@ def compare_each(
     **arguments: Any,
 ) -> Iterator[Comparison]:
     """Compare each candidate with one original, in order. The arguments are `compare`'s."""
-    settings, early, due = Settings(seconds=seconds, **arguments), dict[int, Comparison](), 0
-    with Measurer(settings, remember=False) as measurer:
-        for position, result in measurer.each(
-            [settings.trial(before, after=c) for c in candidates], progress
-        ):
+    request, early, due = Request(seconds=seconds, **arguments), dict[int, Comparison](), 0
+    with Measurer(request, remember=False) as measurer:
+        for position, result in measurer.each([request.trial(before, after=c) for c in candidates], progress):
             early[position] = result
             while due in early:
                 yield early.pop(due)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, Request
 from workbench.measure.results import Comparison, Sweep
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import ModelSource, load
@@ -37,15 +37,23 @@ def sweep(
     """
     if not passes:
         raise WorkbenchError("Name a pass to sweep, such as flash-decoding:splits=1/2/4/8.")
-    settings = Settings(provider, provider_options, scheduler, None, inputs, tolerance, seconds, fresh)
+    request = Request(
+        provider=provider,
+        provider_options=provider_options,
+        scheduler=scheduler,
+        inputs=inputs,
+        tolerance=tolerance,
+        seconds=seconds,
+        fresh=fresh,
+    )
     recipes, choices, original = expand_sweep(passes), _choices({} if dims is None else dims), load(model)
     check_combinations(map(len, (recipes, *choices.values())))
     trials = [
-        settings.trial(original, recipe, dims=dict(zip(choices, sizes, strict=True)))
+        request.trial(original, recipe, dims=dict(zip(choices, sizes, strict=True)))
         for sizes in itertools.product(*choices.values())
         for recipe in recipes
     ]
-    with Measurer(settings) as measurer:
+    with Measurer(request) as measurer:
         measurer.check(trials)
         found = tuple(measurer.all(trials, progress, strict=False))  # some options do not suit some sizes
         if len(measurer.refusals) == len(trials):

@@ -20,7 +20,7 @@ SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one,
 
 
 @dataclass(frozen=True)
-class Extent:
+class TimingModes:
     """What is timed on CUDA. A search can do with less than a report."""
 
     graphs: bool = True  # a whole model as a CUDA graph too
@@ -38,7 +38,7 @@ class Extent:
 def measure_latency(
     bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[Latency | None, list[str]]:
-    return measure_latencies(bench, before, [after], inputs, seconds, Extent(), progress)[0]
+    return measure_latencies(bench, before, [after], inputs, seconds, TimingModes(), progress)[0]
 
 
 def measure_latencies(
@@ -47,19 +47,19 @@ def measure_latencies(
     afters: Sequence[Model],
     inputs: InputSet,
     seconds: float,
-    extent: Extent,
+    modes: TimingModes,
     progress: Progress,
 ) -> list[tuple[Latency | None, list[str]]]:
     """All take turns with the original."""
     if not seconds:
         return [(None, []) for _ in afters]
-    sides = [(extent.of(bench.stage(one, progress)), bench.feed(inputs, one)) for one in (before, *afters)]
+    sides = [(modes.of(bench.stage(one, progress)), bench.feed(inputs, one)) for one in (before, *afters)]
     (original, original_feed), *candidates = sides
     original_nodes, *nodes = (sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, *afters))
     is_layer = min(original_nodes, max(nodes)) <= SINGLE_LAYER_NODES
     events = is_layer and host.has_events(bench.provider) and not any(one.replay_hazard for one, _ in sides)
     events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
-    alone = [(target, feed) for one, feed in candidates for target in extent.targets(one)]
+    alone = [(target, feed) for one, feed in candidates for target in modes.targets(one)]
     both = [(original.best, original_feed), *alone]
     tf32 = dict(original.stock.provider_options).get("use_tf32") != "0"
     refusal = None
@@ -76,14 +76,14 @@ def measure_latencies(
             summarize(
                 first,
                 next(timings),
-                next(timings) if one.fused and extent.stock else None,
+                next(timings) if one.fused and modes.stock else None,
                 method,
                 bool(one.fused),
             )
             for one, _ in candidates
         ]
         notes = [] if first else [f"The original has no latency here. {refusal}"]
-        if not (extent.graphs and bench.provider == "cuda" and not is_layer):
+        if not (modes.graphs and bench.provider == "cuda" and not is_layer):
             return [(latency, [*notes]) for latency in latencies]
         replays = _replays(bench, sides if first else candidates, seconds / 4, progress.part(1, 1))
         baseline = replays.pop(0) if first else None

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.graph.writing import weight_bytes
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, Request
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.user_inputs import UserInputs
 from workbench.measure.waterfalls import Waterfall, from_comparisons
@@ -35,7 +35,14 @@ def waterfall(
     The other arguments are `compare`'s.
     """
     progress = progress or Progress()
-    settings = Settings(provider, provider_options, None, dims, inputs, tolerance, seconds)
+    request = Request(
+        provider=provider,
+        provider_options=provider_options,
+        dims=dims,
+        inputs=inputs,
+        tolerance=tolerance,
+        seconds=seconds,
+    )
     first = last = load(model)
     if passes is None and last.steps:
         first = last.original
@@ -50,22 +57,22 @@ def waterfall(
     # The last pass's model leads, since the sizes that it has fixed must hold for all.
     changed = [one for one in snapshots if one.steps[-1].rewritten] or snapshots[:1]
     is_small = sum(weight_bytes(one.ir) for one in (first, *changed)) <= TOGETHER_BYTES
-    with Measurer(settings, remember=False) as measurer:
+    with Measurer(request, remember=False) as measurer:
         if is_small:
             trials = [
-                settings.trial(first, after=one, seconds=seconds * len(changed), graphs=False, stock=False)
+                request.trial(first, after=one, seconds=seconds * len(changed), graphs=False, stock=False)
                 for one in changed
             ]
             results = measurer.race(trials, progress.part(0.1, 1))
         else:
             results = measurer.all(
-                [settings.trial(first, after=changed[0], graphs=False, stock=False)], progress.part(0.1, 0.4)
+                [request.trial(first, after=changed[0], graphs=False, stock=False)], progress.part(0.1, 0.4)
             )
             sizes = {
                 label: size for label, size in results[0].dims.items() if label in open_dimensions(first)
             }
             trials = [
-                settings.trial(first, after=one, dims=sizes, graphs=False, stock=False) for one in changed[1:]
+                request.trial(first, after=one, dims=sizes, graphs=False, stock=False) for one in changed[1:]
             ]
             results += measurer.all(trials, progress.part(0.4, 1))
     measured = dict(zip(changed, results, strict=True))

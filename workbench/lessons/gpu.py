@@ -19,7 +19,7 @@ from workbench.graph import walk
 from workbench.jobs.bench import Bench
 from workbench.jobs.contexts import memory_rate
 from workbench.jobs.profile import profile
-from workbench.jobs.trials import Measurer, Settings, Trial
+from workbench.jobs.trials import Measurer, Request, Trial
 from workbench.measure.profiles import Profile
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
@@ -64,7 +64,7 @@ class GPU:
         return Card(environment, stored["multiprocessors"], stored["bytes_per_second"], not self.live)
 
     def compare(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Comparison:
-        trial = Trial(before, after=after, dims=dims, seconds=SECONDS)
+        trial = Trial(model=before, after=after, dims=dims, seconds=SECONDS)
         stored = self._result(
             ["compare", _identity(before), _identity(after), dims],
             lambda: _measurer(PROVIDER).all([trial])[0].to_dict(),
@@ -73,7 +73,9 @@ class GPU:
         return replace(Comparison.from_dict(stored), recorded=not self.live)
 
     def sweep(self, model: Model, passes: str, dims: Mapping[str, int] | None = None) -> Sweep:
-        trials = [Trial(model, recipe, dims, seconds=SECONDS) for recipe in expand_sweep(passes)]
+        trials = [
+            Trial(model=model, passes=recipe, dims=dims, seconds=SECONDS) for recipe in expand_sweep(passes)
+        ]
         stored = self._result(
             ["sweep", _identity(model), passes, dims],
             lambda: Sweep(tuple(_measurer(PROVIDER).all(trials))).to_dict(),
@@ -129,7 +131,7 @@ def _cuda_works() -> bool:
 @functools.cache
 def _measurer(provider: str) -> Measurer:
     """One for the notebook's life, since starting CUDA takes longer than a lesson's runs."""
-    measurer = Measurer(Settings(provider), remember=False)
+    measurer = Measurer(Request(provider=provider), remember=False)
     atexit.register(measurer.__exit__)
     return measurer
 

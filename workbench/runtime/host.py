@@ -38,8 +38,8 @@ class Timing:
 def start(progress: Progress, provider: str, device: int) -> tuple[environment.Environment, str | None]:
     """Choose the provider. Returns where runs will happen and, if "auto" found no GPU, why not."""
     chosen = providers.resolve(provider)
-    stranded = chosen == "cpu" and providers.short_name(provider) == "auto"
-    return environment.describe(chosen, device), providers.why_only_cpu() if stranded else None
+    found_no_gpu = chosen == "cpu" and providers.short_name(provider) == "auto"
+    return environment.describe(chosen, device), providers.why_only_cpu() if found_no_gpu else None
 
 
 def close(progress: Progress, paths: Collection[Path]) -> None:

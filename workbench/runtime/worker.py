@@ -26,7 +26,7 @@ from workbench.progress import Progress
 
 P = ParamSpec("P")
 R = TypeVar("R")
-LAST_BREATH_SECONDS = 10  # from its last reply to its end
+EXIT_SECONDS = 10  # from its last reply to its end
 TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS = "WORKBENCH_TIMEOUT", 600
 START_SECONDS = 60  # on top, for a new process
 RETRY_SECONDS = 60  # the least that is left of the limit soon after a hang
@@ -123,15 +123,15 @@ class Worker:
     def _cause_of_death(self) -> str:
         assert self._process is not None
         try:
-            code = self._process.wait(timeout=LAST_BREATH_SECONDS)
+            code = self._process.wait(timeout=EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             return "The process that runs the model cannot be understood. After an upgrade, restart Python."
         how = f"ended with status {code}" if code >= 0 else f"died of {signal.Signals(-code).name}"
         if code == -9:
             how += ", as happens when memory runs out"
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"The process that runs the model {how}. {last_words[:300]}".strip()
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"The process that runs the model {how}. {last_line[:300]}".strip()
 
 
 def _timeout() -> float:

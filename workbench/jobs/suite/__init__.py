@@ -12,7 +12,7 @@ from workbench.files import PathLike
 from workbench.interface import Kind
 from workbench.jobs.suite.file import Test, read_suite
 from workbench.jobs.suite.judging import against_baseline, measured_row
-from workbench.jobs.trials import Measurer, Settings, Trial
+from workbench.jobs.trials import Measurer, Request, Trial
 from workbench.measure.inputs import InputMaker
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison
@@ -45,18 +45,22 @@ def suite(
     earlier = baseline if isinstance(baseline, Suite | None) else Suite.load(baseline)
     old_rows = {(row.name, row.batch): row for row in earlier.rows} if earlier else {}
     chosen = listed.provider if provider.lower() == "auto" else provider
-    settings = Settings(chosen, {**listed.provider_options, **(provider_options or {})}, scheduler)
+    request = Request(
+        provider=chosen,
+        provider_options={**listed.provider_options, **(provider_options or {})},
+        dims=scheduler,
+    )
 
     def judged(row: SuiteRow) -> SuiteRow:
         return against_baseline(row, old_rows.get((row.name, row.batch))) if earlier else row
 
     # Here, each model gets a process of its own: nothing that it leaves on the device can touch the next.
-    waves = [list(tests) for _, tests in itertools.groupby(listed.tests, lambda t: scheduler or t.model)]
+    groups = [list(tests) for _, tests in itertools.groupby(listed.tests, lambda t: scheduler or t.model)]
     rows: list[SuiteRow] = []
-    for done, tests in enumerate(waves):
+    for done, tests in enumerate(groups):
         prefix = "" if scheduler else f"{tests[0].name}: "
-        stage = progress.part(done / len(waves), (done + 1) / len(waves), prefix)
-        with Measurer(settings, remember=False) as measurer:
+        stage = progress.part(done / len(groups), (done + 1) / len(groups), prefix)
+        with Measurer(request, remember=False) as measurer:
             rows += _measure(measurer, _entries(tests, seconds, stage), judged, stage)
     if earlier is None:
         return Suite(listed.name, tuple(rows))
@@ -108,7 +112,16 @@ def _entry(test: Test, size: int | None, models: Mapping[str, Model], seconds: f
             raise WorkbenchError(f"`dims` sets {label} to {test.dims[label]}, but the batch size is {size}.")
     dims = {**test.dims, **dict.fromkeys(labels, size)} if size else test.dims
     spent, after = seconds or test.seconds or DEFAULT_SECONDS, models.get(test.after or "")
-    trial = Trial(model, passes, dims, test.inputs, test.tolerance, spent, after, graphs=False)
+    trial = Trial(
+        model=model,
+        passes=passes,
+        after=after,
+        dims=dims,
+        inputs=test.inputs,
+        tolerance=test.tolerance,
+        seconds=spent,
+        graphs=False,
+    )
     return _Entry(test.name, trial, labels[0] if labels else fixed)
 
 

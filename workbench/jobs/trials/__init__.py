@@ -1,6 +1,8 @@
 """Getting trials measured, here or on a Dask cluster, with the store of earlier results behind both."""
 
 from workbench.jobs.trials.measurer import Measurer
-from workbench.jobs.trials.trial import Settings, Trial
+from workbench.jobs.trials.request import Request, Trial
 
-__all__ = ["Measurer", "Settings", "Trial"]
+Settings = Request
+
+__all__ = ["Measurer", "Request", "Settings", "Trial"]

@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import Self
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.timing import Extent
 from workbench.jobs.trials import digests
 from workbench.jobs.trials.cluster import Cluster
-from workbench.jobs.trials.machine import Machine
-from workbench.jobs.trials.orders import Device, Inputs, Order, Outcome, Place, unmeasured
+from workbench.jobs.trials.executor import CheckedTrial, Device, Executor, Inputs, Outcome, unmeasured
+from workbench.jobs.trials.local import LocalExecutor
+from workbench.jobs.trials.request import Request, Trial
 from workbench.jobs.trials.rewriter import recipe_key
 from workbench.jobs.trials.store import Store
-from workbench.jobs.trials.trial import Settings, Trial
 from workbench.measure import user_inputs
 from workbench.measure.inputs import InputMaker
 from workbench.measure.results import Comparison
@@ -36,14 +35,14 @@ class Measurer:
     neither reads nor writes the store.
     """
 
-    def __init__(self, settings: Settings, *, remember: bool = True) -> None:
-        self._settings, self._options = settings, as_options(settings.provider_options)
+    def __init__(self, request: Request, *, remember: bool = True) -> None:
+        self._request, self._options = request, as_options(request.provider_options)
         self._store = Store() if remember else None
-        self._machine = Machine(settings.provider, self._options)
-        self._place: Place = self._machine
-        if settings.scheduler is not None:
-            self._place = Cluster(
-                settings.scheduler, (providers.short_name(settings.provider), self._options)
+        self._local = LocalExecutor(request.provider, self._options)
+        self._executor: Executor = self._local
+        if request.scheduler is not None:
+            self._executor = Cluster(
+                request.scheduler, (providers.short_name(request.provider), self._options)
             )
         self._verified: dict[object, Comparison] = {}
         self._inputs: dict[object, tuple[object, Inputs]] = {}
@@ -54,25 +53,25 @@ class Measurer:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._place.close()
+        self._executor.close()
 
     @property
     def width(self) -> int:
         """How many trials run at once."""
-        return self._place.width
+        return self._executor.width
 
     def environment(self, progress: Progress | None = None) -> Environment:
-        return self._place.device(progress or Progress()).environment
+        return self._executor.device(progress or Progress()).environment
 
     def rewritten(
         self, model: Model, passes: Sequence[str | Pass], progress: Progress | None = None
     ) -> Model:
-        return self._machine.rewriter(model).apply(flatten(passes), progress or Progress())
+        return self._local.rewriter(model).apply(flatten(passes), progress or Progress())
 
     def check(self, trials: Sequence[Trial]) -> None:
         """Raise for a mistake in their passes' text, sizes or inputs, before anything is measured."""
         for trial in trials:
-            self._order(trial, fresh=True)
+            self._checked(trial, fresh=True)
 
     def all(
         self,
@@ -98,11 +97,11 @@ class Measurer:
 
         Unless `strict`, so does a trial that cannot be made: its verdict is "error".
         """
-        progress, fresh = progress or Progress(), self._settings.fresh if fresh is None else fresh
-        waiting: dict[int, Order] = {}
+        progress, fresh = progress or Progress(), self._request.fresh if fresh is None else fresh
+        waiting: dict[int, CheckedTrial] = {}
         for position, trial in enumerate(trials):
             try:
-                waiting[position] = self._order(trial, fresh)
+                waiting[position] = self._checked(trial, fresh)
             except WorkbenchError as error:
                 if strict:
                     raise
@@ -110,9 +109,9 @@ class Measurer:
                 passes, where = tuple(map(str, trial.passes)), self.environment(progress)
                 yield position, unmeasured(trial.model, passes, {}, where, str(error))
         if waiting and not fresh:
-            yield from self._take_stored(waiting, self._place.likely_device(progress), progress)
+            yield from self._take_stored(waiting, self._executor.likely_device(progress), progress)
         if waiting:
-            device = self._place.device(progress)
+            device = self._executor.device(progress)
             if not fresh:
                 yield from self._take_stored(waiting, device, progress)
             yield from self._measure(waiting, device, strict, progress)
@@ -129,30 +128,30 @@ class Measurer:
         self, fields: Sequence[Sequence[Trial]], progress: Progress | None = None
     ) -> list[list[Comparison] | WorkbenchError]:
         """Several, side by side where there are workers for that. An error costs only its own race."""
-        heats = [[self._order(trial, fresh=False) for trial in trials] for trials in fields]
-        for heat in heats:
-            if len({(order.before, frozenset(order.dims.items()), order.inputs) for order in heat}) != 1:
+        groups = [[self._checked(trial, fresh=False) for trial in trials] for trials in fields]
+        for group in groups:
+            if len({(trial.before, frozenset(trial.dims.items()), trial.arrays) for trial in group}) != 1:
                 raise ValueError("A race has trials, and they share their model, sizes and inputs.")
         results: dict[int, list[Comparison] | WorkbenchError] = {}
-        for position, outcome in self._place.run(heats, progress or Progress()):
+        for position, outcome in self._executor.run(groups, progress or Progress()):
             if isinstance(outcome, WorkbenchError):
                 results[position] = outcome
                 continue
             results[position] = list(map(self._noted, outcome.comparisons))
             if outcome.is_sound:
-                for order, comparison in zip(heats[position], outcome.comparisons, strict=True):
-                    self._keep_verdict(order, comparison)
-        return [results[position] for position in range(len(heats))]
+                for trial, comparison in zip(groups[position], outcome.comparisons, strict=True):
+                    self._keep_verdict(trial, comparison)
+        return [results[position] for position in range(len(groups))]
 
     def stored(self, trials: Sequence[Trial]) -> list[dict[str, Comparison]]:
         """For each trial, its stored result on every device that has run it. Nothing is measured."""
-        store, orders = Store(), [self._order(trial, fresh=True) for trial in trials]
+        store, checked = Store(), [self._checked(trial, fresh=True) for trial in trials]
         return [
-            {name: _named(found, order) for name, found in store.on_every_device(self._name(order)).items()}
-            for order in orders
+            {name: _named(found, trial) for name, found in store.on_every_device(self._name(trial)).items()}
+            for trial in checked
         ]
 
-    def _order(self, trial: Trial, fresh: bool) -> Order:
+    def _checked(self, trial: Trial, fresh: bool) -> CheckedTrial:
         model, dims = trial.model, dict[str, int]()
         if trial.dims:
             if model not in self._makers:
@@ -161,10 +160,10 @@ class Measurer:
         after = trial.after or tuple(flatten(trial.passes))
         if isinstance(after, tuple) and any(type(one) not in BUILT_IN for one in after):
             after = self.rewritten(model, after)  # its text does not say what the user's own pass does
-        inputs, extent = self._read_inputs(trial), Extent(trial.graphs, trial.stock, trial.kernel)
-        order = Order(model, after, dims, inputs, trial.tolerance, trial.seconds, trial.verify, extent)
-        verified = self._verified.get(_verdict_key(order))
-        return order if not verified or (fresh and verified.stored) else replace(order, verified=verified)
+        arguments = trial.arguments(dims=dims, inputs=None, provider_options=None)  # it may go to a cluster
+        checked = CheckedTrial(before=model, after=after, arrays=self._read_inputs(trial), **arguments)
+        verified = self._verified.get(_verdict_key(checked))
+        return replace(checked, verified=None if verified and fresh and verified.stored else verified)
 
     def _read_inputs(self, trial: Trial) -> Inputs | None:
         if (given := trial.inputs) is None:
@@ -178,71 +177,71 @@ class Measurer:
             )  # kept, so that its id is too
         return self._inputs[key][1]
 
-    def _name(self, order: Order) -> str:
+    def _name(self, trial: CheckedTrial) -> str:
         """In the store: all that decides the result, but for the device."""
-        after = order.after
+        after = trial.after
         return digests.of_json(
-            digests.of_model(order.before),
-            order.passes,
+            digests.of_model(trial.before),
+            trial.passes,
             isinstance(after, Model)
-            and (digests.of_model(after), vars(default_tolerance(order.before, after))),
-            order.dims,
-            order.inputs and order.inputs.digest,
-            [None if number is None else float(number) for number in (order.tolerance, order.seconds)],
-            [order.verify or bool(order.verified), vars(order.extent)],
+            and (digests.of_model(after), vars(default_tolerance(trial.before, after))),
+            trial.dims,
+            trial.arrays and trial.arrays.digest,
+            [None if number is None else float(number) for number in (trial.tolerance, trial.seconds)],
+            [trial.verify or bool(trial.verified), vars(trial.modes)],
             {key: value for key, value in self._options if key != "device_id"},
         )
 
     def _take_stored(
-        self, waiting: dict[int, Order], device: Device, progress: Progress
+        self, waiting: dict[int, CheckedTrial], device: Device, progress: Progress
     ) -> Iterator[tuple[int, Comparison]]:
-        for position, order in list(waiting.items()):
+        for position, trial in list(waiting.items()):
             progress.raise_if_cancelled()
-            if self._store and (found := self._store.find(self._name(order), device)):
+            if self._store and (found := self._store.find(self._name(trial), device)):
                 del waiting[position]
-                if order.verify:
-                    self._verified.setdefault(_verdict_key(order), found)
-                yield position, _named(found, order)
+                if trial.verify:
+                    self._verified.setdefault(_verdict_key(trial), found)
+                yield position, _named(found, trial)
 
     def _measure(
-        self, waiting: Mapping[int, Order], device: Device, strict: bool, progress: Progress
+        self, waiting: Mapping[int, CheckedTrial], device: Device, strict: bool, progress: Progress
     ) -> Iterator[tuple[int, Comparison]]:
-        positions, orders = list(waiting), list(waiting.values())
-        with contextlib.closing(self._place.run([[order] for order in orders], progress)) as outcomes:
+        positions, checked = list(waiting), list(waiting.values())
+        with contextlib.closing(self._executor.run([[trial] for trial in checked], progress)) as outcomes:
             for index, outcome in outcomes:
-                order = orders[index]
+                trial = checked[index]
                 if isinstance(outcome, Outcome):
                     (comparison,) = outcome.comparisons
-                    result = self._keep(order, device, comparison) if outcome.is_sound else comparison
+                    result = self._keep(trial, device, comparison) if outcome.is_sound else comparison
                 elif strict:
                     raise outcome
                 else:
                     self.refusals.append(outcome)
-                    result = order.unmeasured(device.environment, str(outcome))
+                    result = trial.unmeasured(device.environment, str(outcome))
                 yield positions[index], self._noted(result)
 
-    def _keep_verdict(self, order: Order, comparison: Comparison) -> None:
-        if order.verify and not order.verified:
-            self._verified[_verdict_key(order)] = comparison
+    def _keep_verdict(self, trial: CheckedTrial, comparison: Comparison) -> None:
+        if trial.verify and not trial.verified:
+            self._verified[_verdict_key(trial)] = comparison
 
-    def _keep(self, order: Order, device: Device, comparison: Comparison) -> Comparison:
-        self._keep_verdict(order, comparison)
+    def _keep(self, trial: CheckedTrial, device: Device, comparison: Comparison) -> Comparison:
+        self._keep_verdict(trial, comparison)
         try:
             if self._store:
-                self._store.add(self._name(order), device, comparison)
+                self._store.add(self._name(trial), device, comparison)
         except WorkbenchError as error:
             return replace(comparison, notes=(*comparison.notes, f"The result is not in the store. {error}"))
         return comparison
 
     def _noted(self, comparison: Comparison) -> Comparison:
-        return replace(comparison, notes=(*comparison.notes, *self._place.notes))
+        return replace(comparison, notes=(*comparison.notes, *self._executor.notes))
 
 
-def _verdict_key(order: Order) -> object:
-    after = order.after if isinstance(order.after, Model) else recipe_key(order.after)
-    return order.before, after, frozenset(order.dims.items()), order.inputs, order.tolerance
+def _verdict_key(trial: CheckedTrial) -> object:
+    after = trial.after if isinstance(trial.after, Model) else recipe_key(trial.after)
+    return trial.before, after, frozenset(trial.dims.items()), trial.arrays, trial.tolerance
 
 
-def _named(stored: Comparison, order: Order) -> Comparison:
+def _named(stored: Comparison, trial: CheckedTrial) -> Comparison:
     """The same content may have been measured under another name."""
-    return replace(stored, model=order.before.name)
+    return replace(stored, model=trial.before.name)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench.jobs import records
 from workbench.jobs.trials import digests
-from workbench.jobs.trials.orders import Device
+from workbench.jobs.trials.executor import Device
 from workbench.measure.results import Comparison
 
 STORE_VERSION = 1

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.graph.summary import summarize
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, Request
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.conclusion import conclude, front
 from workbench.jobs.tune.result import Tuning
@@ -57,7 +57,15 @@ def tune(
     if time_budget is not None and not 0 < time_budget < math.inf:
         raise WorkbenchError(f"The time budget must be more than 0 seconds, not {time_budget}.")
     budget, progress = Budget(time_budget or math.inf), progress or Progress()
-    settings = Settings(provider, provider_options, scheduler, dims, inputs, tolerance, fresh=fresh)
+    settings = Request(
+        provider=provider,
+        provider_options=provider_options,
+        scheduler=scheduler,
+        dims=dims,
+        inputs=inputs,
+        tolerance=tolerance,
+        fresh=fresh,
+    )
     space, sizes = Space(passes, without, lossy=bool(tolerance)), _sizes(dims, shapes)
     progress.report("Loading")
     original = load(model)

@@ -10,7 +10,7 @@ from typing import cast
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph.writing import weight_bytes
 from workbench.jobs.timing import UNTIMED
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, Request
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.entry import Entry, largest_error, worst_within
 from workbench.jobs.tune.space import Passes, Point, Space
@@ -28,7 +28,7 @@ class Track:
     def __init__(
         self,
         measurer: Measurer,
-        settings: Settings,
+        settings: Request,
         model: Model,
         space: Space,
         shapes: Sequence[Mapping[str, int]],

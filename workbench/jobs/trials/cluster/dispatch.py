@@ -1,4 +1,4 @@
-"""Handing heats to workers, one each at a time, so that every heat ends exactly once."""
+"""Handing groups to workers, one each at a time, so that every group ends exactly once."""
 
 import collections
 import contextlib
@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.trials.cluster import station
+from workbench.jobs.trials.cluster import remote
 from workbench.jobs.trials.cluster.link import POLL_SECONDS, Link, SchedulerLost, WorkerLost, WorkerReplaced
-from workbench.jobs.trials.cluster.parcels import Label, Packer
-from workbench.jobs.trials.cluster.roster import Roster
-from workbench.jobs.trials.cluster.station import Introduction, Provider
-from workbench.jobs.trials.orders import Device, Heat, Inputs, Order, Outcome
+from workbench.jobs.trials.cluster.pool import WorkerPool
+from workbench.jobs.trials.cluster.remote import Provider, WorkerInfo
+from workbench.jobs.trials.cluster.transfer import ContentId, OutgoingFiles
+from workbench.jobs.trials.executor import CheckedTrial, Device, Inputs, Outcome, TimingGroup
 from workbench.measure.tolerance import default_tolerance
 from workbench.model import Model
 from workbench.passes import BUILT_IN
@@ -30,10 +30,10 @@ class Cluster:
         self._provider = provider
         with contextlib.ExitStack() as stack:
             self._link = stack.enter_context(contextlib.closing(Link(address)))
-            self._packer = stack.enter_context(contextlib.closing(Packer()))
+            self._outgoing = stack.enter_context(contextlib.closing(OutgoingFiles()))
             self._threads = stack.enter_context(ThreadPoolExecutor(MOST_WORKERS, "workbench-cluster"))
-            self._roster = stack.enter_context(
-                contextlib.closing(Roster(self._link, self._threads, provider))
+            self._pool = stack.enter_context(
+                contextlib.closing(WorkerPool(self._link, self._threads, provider))
             )
             self._cleanup = stack.pop_all()
         self._runs: list[_Run] = []
@@ -45,69 +45,69 @@ class Cluster:
 
     @property
     def width(self) -> int:
-        return max(1, len(self._roster.members()))
+        return max(1, len(self._pool.members()))
 
     @property
     def notes(self) -> Sequence[str]:
         return (
             f"This ran on a worker of the Dask scheduler at {self._link.address}.",
-            *self._roster.left_out(),
+            *self._pool.left_out(),
         )
 
     def device(self, progress: Progress) -> Device:
-        return self._roster.device(progress)
+        return self._pool.device(progress)
 
     likely_device = device
 
     def run(
-        self, heats: Sequence[Heat], progress: Progress
+        self, groups: Sequence[TimingGroup], progress: Progress
     ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
-        device, run = self.device(progress), _Run(self._link, self._packer, self._provider)
+        device, run = self.device(progress), _Run(self._link, self._outgoing, self._provider)
         self._runs.append(run)
-        waiting, deaths = collections.deque(range(len(heats))), collections.Counter[int]()
+        waiting, deaths = collections.deque(range(len(groups))), collections.Counter[int]()
         ended: list[tuple[int, Outcome | WorkbenchError]] = []
         try:
-            self._roster.update()
+            self._pool.update()
             while True:
-                for address, member in self._roster.members().items():
+                for address, member in self._pool.members().items():
                     if waiting and address not in run.busy:
-                        work = self._threads.submit(run.measure, address, member, heats[waiting[0]])
+                        work = self._threads.submit(run.measure, address, member, groups[waiting[0]])
                         run.busy[address] = waiting.popleft(), work
                 yield from ended  # only now, so that no worker waits for the caller
                 if not (waiting or run.busy):
                     return
-                done = len(heats) - len(waiting) - len(run.busy)
-                progress.report(run.activity(done, len(heats)), done / len(heats))
+                done = len(groups) - len(waiting) - len(run.busy)
+                progress.report(run.activity(done, len(groups)), done / len(groups))
                 if waiting:
-                    self._roster.update()
+                    self._pool.update()
                 ended = []
                 for address, position, work in run.finished():
                     try:
                         ended.append((position, work.result()))
                     except WorkerLost as loss:
-                        self._roster.forget(address)
+                        self._pool.forget(address)
                         deaths[position] += not isinstance(loss, WorkerReplaced)
                         if deaths[position] < MOST_ATTEMPTS:
                             waiting.appendleft(position)
                         else:
-                            ended.append((position, _deadly(heats[position], device)))
+                            ended.append((position, _given_up(groups[position], device)))
         finally:
             run.stop()
             self._runs.remove(run)
 
 
 class _Run:
-    """The heats of one call that are under way, each watched by a thread."""
+    """The groups of one call that are under way, each watched by a thread."""
 
-    def __init__(self, link: Link, packer: Packer, provider: Provider) -> None:
-        self._link, self._packer, self._provider = link, packer, provider
+    def __init__(self, link: Link, outgoing: OutgoingFiles, provider: Provider) -> None:
+        self._link, self._outgoing, self._provider = link, outgoing, provider
         self._job, self._progress = secrets.token_hex(16), Progress()
         self._sending: dict[str, str] = {}
         self.busy: dict[str, tuple[int, Future[Outcome | WorkbenchError]]] = {}
 
     def stop(self) -> None:
         self._progress.cancel()
-        self._link.interrupt(self.busy, station.cancel, self._job)
+        self._link.interrupt(self.busy, remote.cancel, self._job)
         self.busy = {}
 
     def activity(self, done: int, total: int) -> str:
@@ -123,17 +123,17 @@ class _Run:
         addresses = [address for address, (_, work) in self.busy.items() if work.done()]
         return [(address, *self.busy.pop(address)) for address in addresses]
 
-    def measure(self, address: str, member: Introduction, heat: Heat) -> Outcome | WorkbenchError:
+    def measure(self, address: str, member: WorkerInfo, group: TimingGroup) -> Outcome | WorkbenchError:
         try:
-            arguments = member.identity, self._job, self._provider, [*map(self._packed, heat)]
+            arguments = member.identity, self._job, self._provider, [*map(self._packed, group)]
             while isinstance(
                 reply := self._link.call(
-                    address, self._progress, station.measure, *arguments, resources=member.resources
+                    address, self._progress, remote.measure, *arguments, resources=member.resources
                 ),
                 set,
             ):
-                for label in reply:
-                    self._send(address, member, label)
+                for content_id in reply:
+                    self._send(address, member, content_id)
         except SchedulerLost:
             raise
         except WorkbenchError as error:
@@ -142,36 +142,36 @@ class _Run:
             return reply
         # The worker has the content, but not the names and the steps that it has here.
         named = (
-            replace(found, model=order.before.name, fingerprint=order.before.fingerprint, passes=order.passes)
-            for order, found in zip(heat, reply.comparisons, strict=True)
+            replace(found, model=trial.before.name, fingerprint=trial.before.fingerprint, passes=trial.passes)
+            for trial, found in zip(group, reply.comparisons, strict=True)
         )
         return replace(reply, comparisons=tuple(named))
 
-    def _packed(self, order: Order) -> dict[str, Any]:
-        before, after = order.before, order.after
+    def _packed(self, trial: CheckedTrial) -> dict[str, Any]:
+        before, after = trial.before, trial.after
         if isinstance(after, tuple) and not _travels(before, after):
             after = before.apply(*after)
         if isinstance(after, Model):
             recipe = _recipe_between(before, after)
             sent = after if recipe is None or not _travels(before, recipe) else recipe
-            order = replace(order, after=sent, usual=default_tolerance(before, after))
+            trial = replace(trial, after=sent, usual=default_tolerance(before, after))
         return {
-            key: self._packer.label(value) if isinstance(value, Model | Inputs) else value
-            for key, value in vars(order).items()
+            key: self._outgoing.content_id(value) if isinstance(value, Model | Inputs) else value
+            for key, value in vars(trial).items()
         }
 
-    def _send(self, address: str, member: Introduction, label: Label) -> None:
-        parcel, delivery, sent = self._packer.parcel(label), f"delivery-{secrets.token_hex(16)}", 0
+    def _send(self, address: str, member: WorkerInfo, content_id: ContentId) -> None:
+        files, delivery, sent = self._outgoing.files(content_id), f"delivery-{secrets.token_hex(16)}", 0
         try:
-            for name, offset, chunk in parcel.chunks():
-                self._sending[address] = f"Sending {label.name} to {address} ({sent / parcel.size:.0%})"
+            for name, offset, chunk in files.chunks():
+                self._sending[address] = f"Sending {content_id.name} to {address} ({sent / files.size:.0%})"
                 self._link.call(
-                    address, self._progress, station.receive, member.identity, delivery, name, offset, chunk
+                    address, self._progress, remote.receive, member.identity, delivery, name, offset, chunk
                 )
                 sent += len(chunk)
-            checksums = {path.name: checksum for path, checksum in parcel.checksums.items()}
+            checksums = {path.name: checksum for path, checksum in files.checksums.items()}
             self._link.call(
-                address, self._progress, station.accept, member.identity, delivery, label, checksums
+                address, self._progress, remote.accept, member.identity, delivery, content_id, checksums
             )
         finally:
             self._sending.pop(address, None)
@@ -189,8 +189,8 @@ def _travels(before: Model, passes: Sequence[Pass]) -> bool:
     return all(type(one) in BUILT_IN and not (one.skip and before.parent) for one in passes)
 
 
-def _deadly(heat: Heat, device: Device) -> Outcome:
+def _given_up(group: TimingGroup, device: Device) -> Outcome:
     reason = (
         f"{MOST_ATTEMPTS} Dask workers died while they ran this trial, so it was given up. See their logs."
     )
-    return Outcome(tuple(order.unmeasured(device.environment, reason) for order in heat), is_sound=False)
+    return Outcome(tuple(trial.unmeasured(device.environment, reason) for trial in group), is_sound=False)

@@ -53,7 +53,7 @@ class Link:
         self.address = address
         try:
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop already
-                thread.submit(asyncio.run, _knock(address)).result()
+                thread.submit(asyncio.run, _check_reachable(address)).result()
             self._client: Any = distributed.Client(  # type: ignore[no-untyped-call]
                 address, timeout=CONNECT_SECONDS, set_as_default=False, direct_to_workers=False
             )
@@ -144,7 +144,7 @@ class Link:
         return SchedulerLost(f"The connection to the Dask scheduler at {self.address} is lost.")
 
 
-async def _knock(address: str) -> None:
+async def _check_reachable(address: str) -> None:
     """A client waits for ever on a port that accepts and says nothing, and a failed one holds up the exit."""
     from distributed import Security
     from distributed.comm.core import connect

@@ -19,10 +19,10 @@ _OF_THE_DEVICE = re.compile(
 )
 
 
-class WatchedWorker(Worker):
+class FailureCountingWorker(Worker):
     """Counts the calls that another try, or a mended machine, might end otherwise."""
 
-    mishaps = 0
+    machine_failures = 0
 
     def call(
         self,
@@ -34,10 +34,10 @@ class WatchedWorker(Worker):
         try:
             return super().call(function, progress, *args, **kwargs)
         except KernelUnavailable:
-            self.mishaps += 1
+            self.machine_failures += 1
             raise
         except RunError as error:
             if isinstance(error, Crash) or _OF_THE_DEVICE.match(str(error)):
-                self.mishaps += 1
+                self.machine_failures += 1
                 self.stop()  # a CUDA error can spoil every later call of its process
             raise

@@ -14,7 +14,7 @@ from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
 from workbench.jobs.timing import measure_latencies
 from workbench.jobs.trials import digests
-from workbench.jobs.trials.orders import Device, Heat, Order, Outcome
+from workbench.jobs.trials.executor import CheckedTrial, Device, Outcome, TimingGroup
 from workbench.jobs.trials.rewriter import Rewriter, recipe_key
 from workbench.jobs.verifying import verify
 from workbench.measure import memory
@@ -62,7 +62,7 @@ class _Candidate:
         return self.input_bytes + sum(map(weight_bytes, self.files))
 
 
-class Machine:
+class LocalExecutor:
     """Starts its worker process on the first need."""
 
     width = 1
@@ -97,43 +97,43 @@ class Machine:
         return self._rewriter
 
     def run(
-        self, heats: Sequence[Heat], progress: Progress
+        self, groups: Sequence[TimingGroup], progress: Progress
     ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
-        for position, heat in enumerate(heats):
-            prefix = f"{position + 1} of {len(heats)}: " * (len(heats) > 1)
-            stage = progress.part(position / len(heats), (position + 1) / len(heats), prefix)
+        for position, group in enumerate(groups):
+            prefix = f"{position + 1} of {len(groups)}: " * (len(groups) > 1)
+            stage = progress.part(position / len(groups), (position + 1) / len(groups), prefix)
             try:
-                outcome: Outcome | WorkbenchError = self.measure(heat, stage)
+                outcome: Outcome | WorkbenchError = self.measure(group, stage)
             except Cancelled:
                 raise
             except WorkbenchError as error:
                 outcome = error
             yield position, outcome
 
-    def measure(self, heat: Heat, progress: Progress) -> Outcome:
-        models = [self._rewritten(order, progress.part(0, 0)) for order in heat]
+    def measure(self, group: TimingGroup, progress: Progress) -> Outcome:
+        models = [self._rewritten(trial, progress.part(0, 0)) for trial in group]
         prepared = [
-            self._prepare(order, model, position == 0, progress.part(0.3 * (position > 0), 0.3))
-            for position, (order, model) in enumerate(zip(heat, models, strict=True))
+            self._prepare(trial, model, position == 0, progress.part(0.3 * (position > 0), 0.3))
+            for position, (trial, model) in enumerate(zip(group, models, strict=True))
         ]
-        bench, first = self._started(progress), heat[0]
-        mishaps, share = bench.worker.mishaps, (0.3 if first.seconds else 0.7) / len(heat)
+        bench, first = self._started(progress), group[0]
+        machine_failures, share = bench.worker.machine_failures, (0.3 if first.seconds else 0.7) / len(group)
         judged = []
-        for position, (order, model, ready) in enumerate(zip(heat, models, prepared, strict=True)):
+        for position, (trial, model, ready) in enumerate(zip(group, models, prepared, strict=True)):
             stage = progress.part(0.3 + position * share, 0.3 + (position + 1) * share)
-            judged.append(self._judge(bench, order, model, ready, stage))
+            judged.append(self._judge(bench, trial, model, ready, stage))
         with bench.noting() as timing_notes:
             latencies = _time(bench, first, models, prepared[0].timed, progress.part(0.6, 1))
         comparisons = []
-        for order, model, ready, (accuracy, why), (latency, how) in zip(
-            heat, models, prepared, judged, latencies, strict=True
+        for trial, model, ready, (accuracy, why), (latency, how) in zip(
+            group, models, prepared, judged, latencies, strict=True
         ):
-            changes = interface_changes(order.before.ir, model.ir)
+            changes = interface_changes(trial.before.ir, model.ir)
             comparisons.append(
                 Comparison(
-                    model=order.before.name,
-                    fingerprint=order.before.fingerprint,
-                    passes=order.passes,
+                    model=trial.before.name,
+                    fingerprint=trial.before.fingerprint,
+                    passes=trial.passes,
                     dims=prepared[0].timed.dims,
                     environment=bench.environment,
                     accuracy=accuracy,
@@ -143,8 +143,10 @@ class Machine:
                     ),
                 )
             )
-        self._cool(bench, progress)
-        is_sound = bench.worker.mishaps == mishaps and all(ready.is_sound for ready in prepared)
+        self._close_idle(bench, progress)
+        is_sound = bench.worker.machine_failures == machine_failures and all(
+            ready.is_sound for ready in prepared
+        )
         return Outcome(tuple(comparisons), is_sound)
 
     def _started(self, progress: Progress) -> Bench:
@@ -152,29 +154,31 @@ class Machine:
             self._bench = self._cleanup.enter_context(Bench(self._provider, dict(self._options), progress))
         return self._bench
 
-    def _rewritten(self, order: Order, progress: Progress) -> Model:
-        if isinstance(order.after, Model):
-            return order.after
-        if warm := self._candidates.get(_key(order)):
+    def _rewritten(self, trial: CheckedTrial, progress: Progress) -> Model:
+        if isinstance(trial.after, Model):
+            return trial.after
+        if warm := self._candidates.get(_key(trial)):
             return warm.model
-        return self.rewriter(order.before).apply(order.after, progress)
+        return self.rewriter(trial.before).apply(trial.after, progress)
 
-    def _prepare(self, order: Order, after: Model, is_first: bool, progress: Progress) -> _Prepared:
+    def _prepare(self, trial: CheckedTrial, after: Model, is_first: bool, progress: Progress) -> _Prepared:
         """Candidates share a reference where they take inputs of the same sizes."""
-        before, arrays = order.before, order.inputs.arrays if order.inputs else None
+        before, arrays = trial.before, trial.arrays.arrays if trial.arrays else None
         sizes = frozenset((item.name, item.axes) for item in after.interface.growing_inputs)
-        given = frozenset(order.dims.items()), order.inputs and order.inputs.digest
+        given = frozenset(trial.dims.items()), trial.arrays and trial.arrays.digest
         key = before, given, sizes, after.interface.cache.static_length
         if key in self._prepared:
             return self._prepared[key]
         if is_first:
             self._make_room(before)
         bench = self._started(progress)
-        mishaps = bench.worker.mishaps
+        machine_failures = bench.worker.machine_failures
         bench.file(before.ir)
         with bench.noting() as notes:
-            reference, timed = prepare(bench, before, after, order.dims, arrays, progress)
-        prepared = _Prepared(before, reference, timed, notes, bench.worker.mishaps == mishaps)
+            reference, timed = prepare(bench, before, after, trial.dims, arrays, progress)
+        prepared = _Prepared(
+            before, reference, timed, notes, bench.worker.machine_failures == machine_failures
+        )
         if prepared.is_sound or not reference.failure:
             self._prepared[key] = prepared
         return prepared
@@ -188,21 +192,21 @@ class Machine:
             self.close()
 
     def _judge(
-        self, bench: Bench, order: Order, after: Model, prepared: _Prepared, progress: Progress
+        self, bench: Bench, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
     ) -> tuple[Accuracy, Sequence[str]]:
         """The accuracy and its notes. From here on the candidate's files are known to be its own."""
-        candidate = self._candidates.pop(_key(order), None) or _Candidate(after, set())
-        self._candidates[_key(order)], others = candidate, bench.files()
+        candidate = self._candidates.pop(_key(trial), None) or _Candidate(after, set())
+        self._candidates[_key(trial)], others = candidate, bench.files()
         candidate.input_bytes = max(candidate.input_bytes, prepared.input_bytes)
         try:
             bench.file(after.ir)
-            if order.verified:
-                return order.verified.accuracy, order.verified.notes
-            return _verify(bench, order, after, prepared, progress) if order.verify else (UNVERIFIED, ())
+            if trial.verified:
+                return trial.verified.accuracy, trial.verified.notes
+            return _verify(bench, trial, after, prepared, progress) if trial.verify else (UNVERIFIED, ())
         finally:
             candidate.files |= bench.files() - others
 
-    def _cool(self, bench: Bench, progress: Progress) -> None:
+    def _close_idle(self, bench: Bench, progress: Progress) -> None:
         """Close the sessions of the candidates that have waited longest."""
         warm = self._candidates
         while len(warm) > WARM_CANDIDATES or sum(one.bytes for one in warm.values()) > WARM_CANDIDATE_BYTES:
@@ -210,42 +214,42 @@ class Machine:
             bench.drop(warm.pop(next(iter(warm))).files - originals, progress)
 
 
-def _key(order: Order) -> object:
-    return order.after if isinstance(order.after, Model) else (order.before, recipe_key(order.after))
+def _key(trial: CheckedTrial) -> object:
+    return trial.after if isinstance(trial.after, Model) else (trial.before, recipe_key(trial.after))
 
 
 def _time(
-    bench: Bench, order: Order, models: Sequence[Model], inputs: InputSet, progress: Progress
+    bench: Bench, trial: CheckedTrial, models: Sequence[Model], inputs: InputSet, progress: Progress
 ) -> list[tuple[Latency | None, list[str]]]:
     """One that does not run spoils the turns of all, so then the others go again without it."""
 
     def timed(chosen: Sequence[Model], seconds: float) -> list[tuple[Latency | None, list[str]]]:
-        return measure_latencies(bench, order.before, chosen, inputs, seconds, order.extent, progress)
+        return measure_latencies(bench, trial.before, chosen, inputs, seconds, trial.modes, progress)
 
-    together = timed(models, order.seconds)
-    if len(models) == 1 or together[0][0] or not order.seconds:
+    together = timed(models, trial.seconds)
+    if len(models) == 1 or together[0][0] or not trial.seconds:
         return together
     alone = [timed([model], BRIEF_SECONDS)[0] for model in models]
     running = [model for model, (latency, _) in zip(models, alone, strict=True) if latency]
-    again = iter(timed(running, order.seconds) if running else ())
+    again = iter(timed(running, trial.seconds) if running else ())
     return [next(again) if latency else (None, why) for latency, why in alone]
 
 
 def _verify(
-    bench: Bench, order: Order, after: Model, prepared: _Prepared, progress: Progress
+    bench: Bench, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
 ) -> tuple[Accuracy, list[str]]:
-    usual = order.usual or default_tolerance(order.before, after)
-    allowed = asked_for(order.tolerance) or usual
+    usual = trial.usual or default_tolerance(trial.before, after)
+    allowed = asked_for(trial.tolerance) or usual
     judge, remarks = prepared.reference, list[str]()
-    if usual.is_lossy and not order.inputs:
+    if usual.is_lossy and not trial.arrays:
         if not prepared.with_own_cache:
-            mishaps = bench.worker.mishaps
+            machine_failures = bench.worker.machine_failures
             with bench.noting() as notes:
                 prepared.with_own_cache = judge.with_own_cache(progress), notes
-            prepared.is_sound &= bench.worker.mishaps == mishaps
+            prepared.is_sound &= bench.worker.machine_failures == machine_failures
         judge, remarks = prepared.with_own_cache
     with bench.noting() as notes:
         accuracy = verify(bench, judge, after, allowed, progress)
-    if accuracy.verdict == "fail" and allowed.is_lossy and not order.inputs:
+    if accuracy.verdict == "fail" and allowed.is_lossy and not trial.arrays:
         notes.append("Generated inputs can overstate what a lossy pass costs. Try real ones.")
     return accuracy, [*remarks, *notes]

@@ -7,10 +7,10 @@ from concurrent.futures import Executor, Future
 
 from workbench.errors import WorkbenchError
 from workbench.jobs.trials import digests
-from workbench.jobs.trials.cluster import station
+from workbench.jobs.trials.cluster import remote
 from workbench.jobs.trials.cluster.link import Link, SchedulerLost, WorkerLost
-from workbench.jobs.trials.cluster.station import Introduction, Provider
-from workbench.jobs.trials.orders import Device
+from workbench.jobs.trials.cluster.remote import Provider, WorkerInfo
+from workbench.jobs.trials.executor import Device
 from workbench.progress import Progress
 
 PACKAGE = "onnx-workbench"
@@ -19,13 +19,13 @@ LATE_ANSWER_SECONDS = 20  # for a slow GPU, once a quicker worker has answered
 RETURN_SECONDS = 60  # for a worker to restart or join, once none is left
 
 
-class Roster:
+class WorkerPool:
     def __init__(self, link: Link, threads: Executor, provider: Provider) -> None:
         self._link, self._threads, self._provider = link, threads, provider
         self._asking = Progress()
-        self._answers: dict[str, Future[Introduction | str]] = {}  # or why the worker cannot serve
+        self._answers: dict[str, Future[WorkerInfo | str]] = {}  # or why the worker cannot serve
         self._device: Device | None = None
-        self._deserted_at: float | None = None
+        self._empty_since: float | None = None
 
     def close(self) -> None:
         self._asking.cancel()
@@ -35,7 +35,7 @@ class Roster:
         began, answered_at = time.monotonic(), None
         while not self._device:
             progress.report("Starting the workers")
-            self._meet_newcomers()
+            self._ask_new_workers()
             now, devices = time.monotonic(), [member.device for member in self._able().values()]
             answered_at = answered_at or (now if devices else None)
             if devices and answered_at and (self._all_answered() or now > answered_at + LATE_ANSWER_SECONDS):
@@ -50,19 +50,19 @@ class Roster:
                 time.sleep(0.01)
         return self._device
 
-    def members(self) -> dict[str, Introduction]:
+    def members(self) -> dict[str, WorkerInfo]:
         """By address: those that have answered, and have the chosen device."""
         chosen = self._device and self._device.identity
         return {address: one for address, one in self._able().items() if one.device.identity == chosen}
 
     def update(self) -> None:
         """Take in workers that have joined or restarted. Raises once there has long been none."""
-        self._meet_newcomers()
+        self._ask_new_workers()
         if self.members():
-            self._deserted_at = None
-        elif self._deserted_at is None:
-            self._deserted_at = time.monotonic()
-        elif self._all_answered() and time.monotonic() > self._deserted_at + RETURN_SECONDS:
+            self._empty_since = None
+        elif self._empty_since is None:
+            self._empty_since = time.monotonic()
+        elif self._all_answered() and time.monotonic() > self._empty_since + RETURN_SECONDS:
             said = (
                 f"The Dask scheduler at {self._link.address} has had no usable worker for {RETURN_SECONDS} s."
             )
@@ -100,32 +100,32 @@ class Roster:
     def _all_answered(self) -> bool:
         return all(answer.done() for answer in self._answers.values())
 
-    def _answered(self) -> dict[str, Introduction | str]:
+    def _answered(self) -> dict[str, WorkerInfo | str]:
         return {address: answer.result() for address, answer in self._answers.items() if answer.done()}
 
-    def _able(self) -> dict[str, Introduction]:
-        return {address: one for address, one in self._answered().items() if isinstance(one, Introduction)}
+    def _able(self) -> dict[str, WorkerInfo]:
+        return {address: one for address, one in self._answered().items() if isinstance(one, WorkerInfo)}
 
-    def _meet_newcomers(self) -> None:
+    def _ask_new_workers(self) -> None:
         self._answers = {
             address: self._answers.get(address) or self._threads.submit(self._ask, address)
             for address in sorted(self._link.workers())
         }
 
-    def _ask(self, address: str) -> Introduction | str:
+    def _ask(self, address: str) -> WorkerInfo | str:
         ours = importlib.metadata.version(PACKAGE)
         try:
             if (
                 theirs := self._link.call(address, self._asking, importlib.metadata.version, PACKAGE)
             ) != ours:
                 return f"it has ONNX Workbench {theirs}, and this is {ours}. Install the same on both."
-            if self._link.call(address, self._asking, station.code) != digests.of_code():
+            if self._link.call(address, self._asking, remote.code) != digests.of_code():
                 return f"its ONNX Workbench {theirs} has other code than this one. Install the same on both."
-            answer = self._link.call(address, self._asking, station.introduce, self._provider)
+            answer = self._link.call(address, self._asking, remote.describe, self._provider)
         except importlib.metadata.PackageNotFoundError:
             return f"it lacks ONNX Workbench. Install version {ours} in its Python environment."
         except (ImportError, AttributeError) as error:
             return f"its ONNX Workbench is broken, or is not this one ({error}). Install the same on both."
         except (WorkerLost, SchedulerLost):
             return "it died as it started ONNX Runtime."
-        return answer if isinstance(answer, Introduction) else str(answer)
+        return answer if isinstance(answer, WorkerInfo) else str(answer)

@@ -1,11 +1,11 @@
-"""What a `Measurer` and the places that measure for it say to each other."""
+"""What a `Measurer` gives an executor, which measures for it, and what it gets back."""
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.timing import Extent
+from workbench.jobs.trials.request import Request
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance
@@ -23,18 +23,14 @@ class Inputs:
     digest: str
 
 
-@dataclass(frozen=True, eq=False)
-class Order:
-    """A trial that has been read and checked."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CheckedTrial(Request):
+    """A trial whose passes, sizes and inputs have been read and checked."""
 
     before: Model
     after: Model | tuple[Pass, ...]
     dims: dict[str, int]
-    inputs: Inputs | None
-    tolerance: float | None
-    seconds: float
-    verify: bool
-    extent: Extent
+    arrays: Inputs | None  # in place of `inputs`
     verified: Comparison | None = None  # an earlier result, whose accuracy still holds
     usual: Tolerance | None = None  # for a model that has travelled, and left its steps behind
 
@@ -54,13 +50,13 @@ def unmeasured(
     return Comparison(model.name, model.fingerprint, passes, dims, where, Accuracy("error", reason), None)
 
 
-Heat = Sequence[Order]
-"""Orders that take turns on one clock. Most heats hold one."""
+TimingGroup = Sequence[CheckedTrial]
+"""Trials that take turns on one clock. Most groups hold one."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    comparisons: tuple[Comparison, ...]  # one for each order of the heat
+    comparisons: tuple[Comparison, ...]  # one for each trial of the group
     is_sound: bool  # false where the machine failed, so that another try might end otherwise
 
 
@@ -77,16 +73,16 @@ class Device:
         return where.provider, where.device, *map("=".join, sorted(where.versions.items())), self.code
 
 
-class Place(Protocol):
+class Executor(Protocol):
     """This machine, or a cluster."""
 
     @property
     def width(self) -> int:
-        """How many heats run at once."""
+        """How many groups run at once."""
 
     @property
     def notes(self) -> Sequence[str]:
-        """What the user should know of the place as it is today."""
+        """What the user should know of the executor as it is today."""
 
     def likely_device(self, progress: Progress) -> Device:
         """As far as that is known without starting anything slow."""
@@ -94,8 +90,8 @@ class Place(Protocol):
     def device(self, progress: Progress) -> Device: ...
 
     def run(
-        self, heats: Sequence[Heat], progress: Progress
+        self, groups: Sequence[TimingGroup], progress: Progress
     ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
-        """Each heat's position and its end, once, as they finish."""
+        """Each group's position and its end, once, as they finish."""
 
     def close(self) -> None: ...
