@@ -66,10 +66,10 @@ def really(model: wb.Model, bench: Bench) -> tuple[str, str]:
 
 
 def predicted(model: wb.Model, provider: str) -> tuple[str, str]:
-    reasons = [finding.reason for finding in wb.check(model, provider, mend=False).unsupported]
-    if fatal := [reason for reason in reasons if "falls back" not in reason]:
+    found = wb.check(model, provider, mend=False).unsupported
+    if fatal := [finding.reason for finding in found if finding.effect != "falls back"]:
         return "does not load", fatal[0]
-    return ("falls back", reasons[0]) if reasons else ("runs", "")
+    return ("falls back", found[0].reason) if found else ("runs", "")
 
 
 def main(provider: str, *paths: str) -> None:

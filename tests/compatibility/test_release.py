@@ -62,7 +62,7 @@ def test_a_recipe():
         wb.FixDims({"batch_size": 1}),
         wb.Fuse(target="onnx"),
         wb.Float16(keep_io_types=False),
-        wb.Quantize(bits=8, block_size=64),
+        wb.Quantize(bits=8, block_size=64, accuracy_level=0, embeddings=False),
     )
 
 

@@ -30,7 +30,8 @@ def detector():
 @pytest.mark.parametrize("target", TARGETS)
 def test_ordinary_models_raise_no_alarm(target, detector):
     layer = wb.load("sample:attention")
-    for model in (detector, layer, layer.apply("flash-decoding:splits=4")):
+    inline = target in ("migraphx", "cann")  # which read no functions
+    for model in (detector, layer, layer.apply(wb.FlashDecoding(splits=4, inline=inline))):
         assert refused(model, target) == []
 
 
@@ -62,7 +63,9 @@ def test_subgraphs_and_functions_are_looked_into_with_each_call_s_types():
     assert refused(model, "tensorrt") == [("hidden", "Det", "operator"), ("integers", "MatMul", "type")]
     assert "body of Outer" in wb.check(model, "tensorrt").unsupported[1].reason
     assert refused(model, "cpu") == []
-    assert "inline_local_functions" in wb.check(model, "cann").warnings[0].reason
+    assert [(f.node, f.kind, f.mend) for f in wb.check(model, "cann").unsupported] == [
+        (name, "function", ("lower",)) for name in ("floats", "integers")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_every_form_becomes_every_dtype(bits, dtype):
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("activations", [np.float32, np.float16])
 def test_a_tour_of_the_dtypes_ends_where_it_began(bits, activations):
-    made = layer("packed", bits, dtype=activations)
+    made = layer("packed", bits, dtype=activations, flat=True)
     model = made.model()
     for first, second in itertools.permutations(DTYPES[1:], 2):
         tour = convert(convert(convert(model, first), second), "uint8")
@@ -66,7 +66,7 @@ LAYER = "MatMulNBits<K=48, N=2, bits={}, block_size=16>"
 @pytest.mark.parametrize(
     ("bits", "dtype", "front", "points"),
     [
-        (4, "uint8", [], "[[33, 3], [84, 6]]"),
+        (4, "uint8", [], "[33, 3, 84, 6]"),
         (4, "float32", [], "[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]"),
         (4, "float16", ["t0 = Cast<to=1>([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])"], "t0"),
         (8, "float16", ["t0 = Cast<to=2>([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])"], "t0"),

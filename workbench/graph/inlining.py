@@ -25,6 +25,13 @@ def inline_holders(model: ir.Model, op_types: Collection[str]) -> list[str]:
         and any(n.op_type in op_types or n.op_identifier() in chosen for n in walk.nodes(function.graph))
     }:
         chosen |= more
+    return inline_calls(model, chosen)
+
+
+def inline_calls(
+    model: ir.Model, chosen: Collection[ir.OperatorIdentifier], but: Collection[ir.Node] = ()
+) -> list[str]:
+    """Inline the calls of these functions where that keeps their meaning, and name the functions."""
     chosen = {identifier for identifier in chosen if _means_the_same_in(model, model.functions[identifier])}
     if not chosen:
         return []
@@ -32,7 +39,7 @@ def inline_holders(model: ir.Model, op_types: Collection[str]) -> list[str]:
     pending = list(walk.nodes(model.graph))[::-1]
     while pending:
         call = pending.pop()
-        if call.op_identifier() in chosen and not any(True for _ in walk.subgraphs(call)):
+        if call.op_identifier() in chosen and call not in but and not any(True for _ in walk.subgraphs(call)):
             inlined.add(call.op_type)
             pending += inliner.inline(call)[::-1]
     return sorted(inlined)

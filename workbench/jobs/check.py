@@ -1,7 +1,8 @@
 """What a target will not take, found before its compiler is run, and which passes mend that."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -115,8 +116,8 @@ def _find_mends(
 ) -> dict[Finding, tuple[str, ...]]:
     """The first recipe after which a finding is gone, and the target refuses nothing new."""
     mends: dict[Finding, tuple[str, ...]] = {}
-    findings = [*unsupported, *(warning for warning in warnings if warning.kind == "shape")]
-    refused = set(map(_identity, unsupported))
+    findings = _worth_mending(unsupported, warnings)
+    before = _count(findings)
     for recipe, worth_trying_for in _candidates(model, judge, findings, dims):
         if not (left := [f for f in worth_trying_for if f not in mends]):
             continue
@@ -125,10 +126,16 @@ def _find_mends(
             still_refused, still_warned = judge_model(judge, model.apply(*recipe).ir)
         except WorkbenchError:
             continue
-        if refused.issuperset(map(_identity, still_refused)):
-            remaining = set(map(_identity, (*still_refused, *still_warned)))
-            mends |= {finding: recipe for finding in left if _identity(finding) not in remaining}
+        if _count(still_refused) <= _count(unsupported):
+            still = _worth_mending(still_refused, still_warned)
+            remaining, fewer = set(map(_identity, still)), before - _count(still)
+            gone = (f for f in left if _identity(f) not in remaining and fewer[f.op_type or f.kind])
+            mends |= dict.fromkeys(gone, recipe)
     return mends
+
+
+def _worth_mending(unsupported: Sequence[Finding], warnings: Sequence[Finding]) -> list[Finding]:
+    return [*unsupported, *(warning for warning in warnings if warning.kind == "shape")]
 
 
 def _all_sizes(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
@@ -137,6 +144,11 @@ def _all_sizes(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
     sizes = maker.sizes(maker.dimensions.check(dims)).by_label
     labels = {axis for item in model.interface.inputs for axis in item.axes or ()}
     return {label: size for label, size in sizes.items() if label in labels}
+
+
+def _count(findings: Iterable[Finding]) -> Counter[str]:
+    """By operator, since a pass may rename a node and leave its fault."""
+    return Counter(finding.op_type or finding.kind for finding in findings)
 
 
 def _identity(finding: Finding) -> tuple[str | None, ...]:
@@ -153,6 +165,11 @@ def _candidates(
         return [f for f in at_nodes if any(part in (f.op_type or "") for part in parts)]
 
     yield ("zero-point:dtype=uint8",), at("MatMulNBits")
+    yield ("flash-decoding:inline=true",), [f for f in at("FlashDecode") if f.kind == "function"]
+    yield ("lower",), at_nodes if isinstance(judge, Compiler) else []
+    yield ("zero-point:dtype=uint8", "lower"), at("MatMulNBits")
+    if isinstance(judge, Compiler) and model.ir.opset_imports.get("", 0) > judge.opsets[-1]:
+        yield (f"lower:opset={judge.opsets[-1]}",), list(findings)
     yield ("zero-point:dtype=int8",), at("uantizeLinear")
     yield ("gather-rewrite",), at("Gather")
     yield ("cleanup",), at_nodes
@@ -164,7 +181,4 @@ def _candidates(
             pin = str(FixDims(sizes))
             yield (pin,), [finding for finding in findings if finding.kind == "shape"]
             yield (pin, "cleanup"), at_nodes
-    yield (
-        ("fp16",),
-        [finding for finding in at_nodes if finding.kind == "type" and "float32" in finding.reason],
-    )
+    yield ("fp16",), [finding for finding in at_nodes if finding.dtype == "float32"]

@@ -8,6 +8,7 @@ from workbench.passes.fp16 import Float16 as Float16
 from workbench.passes.fuse import Fuse as Fuse
 from workbench.passes.gather_rewrite import GatherRewrite as GatherRewrite
 from workbench.passes.int8 import Int8 as Int8
+from workbench.passes.lower import Lower as Lower
 from workbench.passes.provider_options import ProviderOptions as ProviderOptions
 from workbench.passes.quantize import Quantize as Quantize
 from workbench.passes.static_cache import StaticCache as StaticCache
@@ -26,5 +27,6 @@ PASSES: list[type[Pass]] = [
     Float16,
     Quantize,
     Int8,
+    Lower,
 ]
 BUILT_IN = tuple(PASSES)  # `register` adds a user's own passes to the list

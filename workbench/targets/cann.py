@@ -54,7 +54,7 @@ def _has_plugin_at_opset(node: ir.Node, model: Inlined) -> Objection | None:
 def _remarks(model: Inlined) -> list[Objection]:
     imports = len(model.original.opset_imports)
     reason = f"The model has {imports} opset imports. Older releases of ATC allow only one (E16005)."
-    return [Objection("opset", reason, refused=False)] * (imports > 1)
+    return [Objection("opset", reason, "warning")] * (imports > 1)
 
 
 CANN = Compiler(

@@ -36,29 +36,26 @@ class Compiler:
                 "Export it again in that range." if self.opsets_are_strict else "Its parser will still try."
             )
             reason = f"The model has opset {model.opset}, and {self.name} supports opsets {span}. {advice}"
-            found.append(Objection("opset", reason, self.opsets_are_strict))
+            found.append(Objection("opset", reason, "refused" if self.opsets_are_strict else "warning"))
         inputs = [value for value in model.model.graph.inputs if not value.is_initializer()]
         for value in inputs:
             if not isinstance(value.type, ir.TensorType):
                 found.append(Objection("type", f"{self.name} takes only tensors, and {value.name} is none."))
             elif value.shape is None:
                 reason = f"The input {value.name} declares no rank, so {self.name} must be told its shape."
-                found.append(Objection("shape", reason, refused=False))
+                found.append(Objection("shape", reason, "warning"))
         if dynamic := [value.name or "" for value in inputs if _is_dynamic(value)]:
             names = ", ".join(dynamic[:3]) + (f" and {len(dynamic) - 3} more" if dynamic[3:] else "")
             reason = f"The shape of {names} is dynamic. {self.dynamic_shapes}"
-            found.append(Objection("shape", reason, refused=False))
-        if model.functions and not self.reads_functions:
-            own = ", or flash-decoding:inline=true" * any(
-                n.startswith("FlashDecode") for n in model.functions
-            )
-            reason = (
-                f"The local function {', '.join(model.functions[:3])} was judged by its body. ONNX Runtime "
-                f"writes bodies out, but {self.name}'s own parser does not: before you give it the file, "
-                f"use onnx.inliner.inline_local_functions{own}."
-            )
-            found.append(Objection("operator", reason, refused=False))
+            found.append(Objection("shape", reason, "warning"))
         return [*found, *self.remarks(model)]
+
+    def of_call(self, call: ir.Node) -> Objection | None:
+        reason = (
+            f"{self.name} does not read local functions, such as {call.op_type}. "
+            "It gets their bodies only when it runs as a provider of ONNX Runtime."
+        )
+        return None if self.reads_functions else Objection("function", reason)
 
     def of_node(self, node: ir.Node, model: Inlined) -> Objection | None:
         operator = operator_name(node)
@@ -69,7 +66,7 @@ class Compiler:
             return Objection("operator", f"{self.name} does not support {operator}. {hint}".strip())
         for dtype in map(model.dtype, (*node.inputs, *filter(walk.is_used, node.outputs))):
             if dtype and dtype not in self.types:
-                return Objection("type", f"{self.name} has no {type_name(dtype)} tensors.")
+                return Objection("type", f"{self.name} has no {type_name(dtype)} tensors.", dtype=dtype)
         return limits.first_broken(self.limits.get(operator, ()), node, model, self.name)
 
 

@@ -5,15 +5,19 @@ from typing import Literal, NamedTuple, Protocol
 
 import onnx_ir as ir
 
+from workbench.graph.summary import type_name
 from workbench.targets.inlined import Inlined
 
-Kind = Literal["operator", "type", "opset", "attribute", "shape"]
+Kind = Literal["operator", "type", "opset", "attribute", "shape", "function"]
+Effect = Literal["refused", "wrong result", "falls back", "warning"]
 
 
 class Objection(NamedTuple):
     kind: Kind
     reason: str
-    refused: bool = True  # else the target takes it, but not as one would hope
+    effect: Effect = "refused"
+    dtype: ir.DataType | None = None  # the type at fault
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Finding:
     reason: str
     kind: Kind
     mend: tuple[str, ...] = ()  # passes that were tried, and took it away
+    effect: Effect = "refused"
+    dtype: str | None = None  # the type at fault
+    source: str | None = None  # where the vendor says so, if more is known than the table's own source
 
 
 class Judge(Protocol):
@@ -39,19 +46,29 @@ class Judge(Protocol):
 
     def of_node(self, node: ir.Node, model: Inlined) -> Objection | None: ...
 
+    def of_call(self, call: ir.Node) -> Objection | None:
+        """About the call of a local function itself. The nodes of its body are judged too."""
+
 
 def judge_model(judge: Judge, model: ir.Model) -> tuple[list[Finding], list[Finding]]:
-    """What the target refuses, and what it takes with a catch."""
+    """What the target does not take, and what it takes with a warning."""
     inlined = Inlined(model)
-    found: dict[Finding, bool] = {}
-    for objection in judge.of_model(inlined):
-        found[Finding(None, None, objection.reason, objection.kind)] = objection.refused
+    found = [_finding(None, None, objection) for objection in judge.of_model(inlined)]
+    for call in inlined.calls:
+        if against := judge.of_call(call):
+            found.append(_finding(call.name, call.op_type, against))
     for node in inlined.nodes:
         if against := judge.of_node(node, inlined):
-            call = inlined.call_of(node)
-            reason = f"{against.reason} It is in the body of {call.op_type}." if call else against.reason
-            found[Finding((call or node).name, node.op_type, reason, against.kind)] = against.refused
-    return [f for f, refused in found.items() if refused], [f for f, refused in found.items() if not refused]
+            if outer := inlined.call_of(node):
+                against = against._replace(reason=f"{against.reason} It is in the body of {outer.op_type}.")
+            found.append(_finding((outer or node).name, node.op_type, against))
+    once = dict.fromkeys(found)
+    return [f for f in once if f.effect != "warning"], [f for f in once if f.effect == "warning"]
+
+
+def _finding(node: str | None, op_type: str | None, objection: Objection) -> Finding:
+    kind, reason, effect, dtype, source = objection
+    return Finding(node, op_type, reason, kind, (), effect, type_name(dtype) if dtype else None, source)
 
 
 def operator_name(node: ir.Node) -> str:

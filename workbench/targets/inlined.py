@@ -25,9 +25,9 @@ class Inlined:
         self.opset = model.opset_imports.get("", 1)
 
     @property
-    def functions(self) -> list[str]:
-        """The local functions that the graph calls."""
-        return list(dict.fromkeys(call.op_type for call in self._calls.values()))
+    def calls(self) -> list[ir.Node]:
+        """The graph's own calls of local functions."""
+        return list(self._calls.values())
 
     def call_of(self, node: ir.Node) -> ir.Node | None:
         """The outermost call in whose body the node stood."""

@@ -1,6 +1,7 @@
 """The limits that a target puts on an operator which it has, as a small language for its table."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -24,8 +25,45 @@ def table(*rows: tuple[str, Limit]) -> Limits:
 
 
 def first_broken(limits: Sequence[Limit], node: ir.Node, model: Inlined, who: str) -> Objection | None:
-    broken = next(filter(None, (limit(node, model) for limit in limits)), None)
-    return broken and broken._replace(reason=f"{who} takes {node.op_type} {broken.reason}.")
+    """A mere warning counts only if nothing else is broken."""
+    found = filter(None, (limit(node, model) for limit in limits))
+    if (broken := min(found, key=lambda one: one.effect == "warning", default=None)) is None:
+        return None
+    silently = " Otherwise it gives a wrong result, with no error." * (broken.effect == "wrong result")
+    return broken._replace(reason=f"{who} takes {node.op_type} {broken.reason}.{silently}")
+
+
+def cited(source: str, operators: str, *limits: Limit) -> list[tuple[str, Limit]]:
+    """Rows of a table, with the file of the vendor's that states them."""
+    return [(operators, _changed(limit, source=source)) for limit in limits]
+
+
+def silent(limit: Limit) -> Limit:
+    """The target does not refuse a node that breaks this limit, but computes something else."""
+    return _changed(limit, effect="wrong result")
+
+
+def where(applies: Callable[[ir.Node], bool], limit: Limit) -> Limit:
+    return lambda node, model: limit(node, model) if applies(node) else None
+
+
+def has_input(index: int) -> Callable[[ir.Node], bool]:
+    return lambda node: walk.optional_input(node, index) is not None
+
+
+def _changed(limit: Limit, **fields: Any) -> Limit:
+    return lambda node, model: (broken := limit(node, model)) and broken._replace(**fields)
+
+
+def demand(holds: Callable[[ir.Node], bool], words: str) -> Limit:
+    """A limit on the node's own attributes or inputs."""
+    return lambda node, model: None if holds(node) else Objection("attribute", words)
+
+
+def most_inputs(count: int) -> Limit:
+    return demand(
+        lambda node: len(node.inputs) <= count, f"only with up to {count} inputs, empty ones included"
+    )
 
 
 def attribute(name: str, *allowed: object, default: object = ()) -> Limit:
@@ -75,14 +113,17 @@ def no_output(index: int, name: str) -> Limit:
     return lambda node, model: objection if any(map(walk.is_used, node.outputs[index : index + 1])) else None
 
 
-def rank(*allowed: int) -> Limit:
-    """Of the first input."""
+def rank(*allowed: int, of: tuple[int, str] | None = None) -> Limit:
+    """Of the first input, or `of` the one with this index and name."""
 
     def limit(node: ir.Node, model: Inlined) -> Objection | None:
-        shape = model.facts.shape(walk.required_input(node, 0))
-        if shape is None or len(shape) in allowed:
+        value = walk.optional_input(node, of[0] if of else 0)
+        if value is None or (shape := model.facts.shape(value)) is None or len(shape) in allowed:
             return None
-        return Objection("shape", f"only on {_either(allowed)} dimensions, not {len(shape)}")
+        what = f"with the input {of[1]} in" if of else "on"
+        return Objection(
+            "shape", f"only {what} {_either(allowed)} dimension{'s' * (allowed != (1,))}, not {len(shape)}"
+        )
 
     return limit
 
@@ -99,6 +140,12 @@ def fixed_sizes(axis_attribute: str | None = None) -> Limit:
         return Objection("shape", f"only with a fixed {'size along its axis' if axis_attribute else 'shape'}")
 
     return limit
+
+
+def even_pads(node: ir.Node, model: Inlined) -> Objection | None:
+    pads = list(node.attributes.get_ints("pads") or ())
+    iseven = pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+    return None if iseven else Objection("attribute", "only with the same pads at both ends")
 
 
 def zero_points(floats: bool) -> Limit:
@@ -128,7 +175,7 @@ def zero_points(floats: bool) -> Limit:
 
 def catch(words: str) -> Limit:
     """The target always takes it, with this catch."""
-    return lambda node, model: Objection("shape", words, refused=False)
+    return lambda node, model: Objection("shape", words, "warning")
 
 
 def _either(choices: Sequence[object]) -> str:

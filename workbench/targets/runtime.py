@@ -30,12 +30,6 @@ class Binding(NamedTuple):
         return self._replace(dtype=ir.DataType.FLOAT) if self.dtype == ir.DataType.FLOAT16 else self
 
 
-def _even_pads(node: ir.Node, model: Inlined) -> Objection | None:
-    pads = list(node.attributes.get_ints("pads") or ())
-    is_even = pads[: len(pads) // 2] == pads[len(pads) // 2 :]
-    return None if is_even else Objection("attribute", "only with the same pads at both ends")
-
-
 def _unclipped(node: ir.Node, model: Inlined) -> Objection | None:
     extra = next(
         (name for name in ("clip", "activation_alpha", "activation_beta") if name in node.attributes), ""
@@ -48,13 +42,14 @@ _LIMITS = limits.table(
 )
 _CUDA_LIMITS = limits.table(
     ("ArgMax ArgMin", attribute("select_last_index", 0)),
-    ("ConvTranspose", _even_pads),
+    ("ConvTranspose", limits.even_pads),
     ("RNN GRU LSTM", _unclipped),
     ("GRU LSTM", attribute("activations", "Sigmoid", "Tanh")),
     ("GRU", attribute("linear_before_reset", 1, default=0)),
     ("LSTM", limits.no_input(7, "P")),
     ("LSTM", attribute("input_forget", 0)),
 )
+_CPU_LIMITS = limits.table(("com.microsoft.MatMulNBits", limits.silent(attribute("weight_prepacked", 0))))
 _DROPPED = ("Identity", "Dropout")  # before nodes are placed, unless they give an output
 
 
@@ -86,6 +81,9 @@ class Runtime:
             if own > newest
         ]
 
+    def of_call(self, call: ir.Node) -> None:
+        """It writes every call out."""
+
     def of_node(self, node: ir.Node, model: Inlined) -> Objection | None:
         operator = operator_name(node)
         if operator == "Constant":
@@ -102,7 +100,9 @@ class Runtime:
         bindings = list(_bindings(schema, node, model))
         if forbidden := next((bound for bound in bindings if not bound.is_allowed), None):
             what = f"{type_name(forbidden.dtype)} as {forbidden.name}"
-            return Objection("type", f"{operator} is not defined with {what} at opset {opset}.")
+            return Objection(
+                "type", f"{operator} is not defined with {what} at opset {opset}.", dtype=forbidden.dtype
+            )
         on_cuda = None
         if self.provider == "cuda":
             on_cuda = self._lack("cuda", operator, schema.since_version, bindings) or limits.first_broken(
@@ -110,6 +110,8 @@ class Runtime:
             )
             if on_cuda is None:
                 return None
+        if flaw := limits.first_broken(_CPU_LIMITS.get(operator, ()), node, model, "The CPU provider"):
+            return flaw
         on_cpu = self._lack("cpu", operator, schema.since_version, bindings)
         if on_cpu and bodies.is_function(node, opset):
             body = bodies.written_out(node, model, opset)
@@ -121,7 +123,9 @@ class Runtime:
             return first._replace(reason=f"{first.reason[:-1]}{also}, so the model will not load.")
         if on_cuda is None or _is_harmless_on_cpu(node, model):
             return None
-        return on_cuda._replace(reason=f"{on_cuda.reason[:-1]}, so it falls back to the CPU.")
+        return on_cuda._replace(
+            reason=f"{on_cuda.reason[:-1]}, so it falls back to the CPU.", effect="falls back"
+        )
 
     def _lack(
         self, provider: str, operator: str, version: int, bindings: Sequence[Binding]
@@ -136,14 +140,16 @@ class Runtime:
         if not misfit:
             return None
         _, name, dtype, _ = misfit[0]
-        return Objection("type", f"{who} has no kernel for {operator} with {type_name(dtype)} as {name}.")
+        return Objection(
+            "type", f"{who} has no kernel for {operator} with {type_name(dtype)} as {name}.", dtype=dtype
+        )
 
     def _of_body(self, node: ir.Node, body: ir.Model) -> Objection | None:
         key = ir.serde.serialize_model(body).SerializeToString()
         if key not in self._by_body:
             inner = Inlined(body)
             found = [objection for step in inner.nodes if (objection := self.of_node(step, inner))]
-            self._by_body[key] = max(found, key=lambda one: "not load" in one.reason, default=None)
+            self._by_body[key] = max(found, key=lambda one: one.effect == "refused", default=None)
         worst = self._by_body[key]
         return worst and worst._replace(reason=f"{node.op_type} is run as its parts. {worst.reason}")
 

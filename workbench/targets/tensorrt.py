@@ -33,6 +33,8 @@ _OTHERS = """
     OneHot Or RandomNormal RandomNormalLike RandomUniform RandomUniformLike Reshape ReverseSequence Scan
     Shape Size Slice Split Squeeze Tile Transpose Trilu Unsqueeze Where Xor
 """
+_TABLE = "onnx-tensorrt 10.15, docs/operators.md"
+_BOTH_DIRECTIONS = "only with the same activations in both directions"
 _QUANTIZED = types_named("int8 int4 float8e4m3fn float4e2m1")
 _REDUCTIONS = " ".join(name for name in _ON_NUMBERS.split() if name.startswith("Reduce"))
 
@@ -81,9 +83,36 @@ def _branches_of_one_rank(node: ir.Node, model: Inlined) -> Objection | None:
     return None
 
 
+def _has_one_set_of_activations(node: ir.Node) -> bool:
+    listed = list(node.attributes.get_strings("activations") or ())
+    is_both_ways = node.attributes.get_string("direction") == "bidirectional"
+    return not is_both_ways or listed[: len(listed) // 2] == listed[len(listed) // 2 :]
+
+
+def _steady_carried_shapes(node: ir.Node, model: Inlined) -> Objection | None:
+    """The body's sizes are often unknown, so a Concat onto the carried tensor counts as growth too."""
+    for body in walk.subgraphs(node):
+        for start, old, new in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
+            joined = walk.made_by(_behind_copies(new), "Concat")
+            grows = (
+                joined is not None and len(joined.inputs) > 1 and old in map(_behind_copies, joined.inputs)
+            )
+            shapes = [shape for value in (start, old, new) if value and (shape := model.facts.shape(value))]
+            sizes = ({size for size in axis if isinstance(size, int)} for axis in zip(*shapes, strict=False))
+            if grows or len(set(map(len, shapes))) > 1 or any(len(one) > 1 for one in sizes):
+                return Objection("shape", f"only where carried tensors keep their shapes, unlike {old.name}")
+    return None
+
+
+def _behind_copies(value: ir.Value | None) -> ir.Value | None:
+    while copy := walk.made_by(value, "Identity", "Cast"):
+        value = copy.inputs[0]
+    return value
+
+
 def _remarks(model: Inlined) -> list[Objection]:
     has_doubles = any(model.dtype(v) == ir.DataType.DOUBLE for node in model.nodes for v in node.outputs)
-    return [Objection("type", "TensorRT computes float64 tensors in float32.", refused=False)] * has_doubles
+    return [Objection("type", "TensorRT computes float64 tensors in float32.", "warning")] * has_doubles
 
 
 _ALL = f"{_ON_FLOATS} {_ON_NUMBERS} {_OTHERS}"
@@ -105,6 +134,10 @@ TENSORRT = Compiler(
         ("Attention", no_output(1, "present_key")),
         ("Attention", no_output(3, "qk_matmul_output")),
         ("Attention", attribute("softcap", 0)),
+        *limits.cited(_TABLE, "Attention", rank(4, of=(3, "attn_mask"))),
+        *limits.cited(_TABLE, "DeformConv", limits.even_pads),
+        *limits.cited(_TABLE, "GRU LSTM RNN", limits.demand(_has_one_set_of_activations, _BOTH_DIRECTIONS)),
+        *limits.cited(_TABLE, "Loop", _steady_carried_shapes),
         ("AveragePool LpPool MaxPool", attribute("dilations", 1)),
         ("CumSum", constant_input(1, "axis")),
         ("DeformConv", rank(3, 4)),

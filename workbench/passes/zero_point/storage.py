@@ -53,8 +53,8 @@ class Store:
 
     def zero_points(self, layer: Layer, dtype: ir.DataType, as_floats: bool) -> ir.Value:
         """The layer's zero points, stored as `dtype`, and given in the layer's type or else packed."""
-        if dtype == DT.UINT8:
-            return self.tensor(layer.node, "zero_points", nbits.pack(layer.points, layer.bits))
+        if dtype == DT.UINT8:  # ONNX Runtime reads one dimension or two, but MIGraphX only one
+            return self.tensor(layer.node, "zero_points", nbits.pack(layer.points, layer.bits).reshape(-1))
         shift = 128 if dtype == DT.INT8 and layer.bits == 8 else 0
         stored = self.tensor(layer.node, "zero_points", (layer.points - shift).astype(dtype.numpy()))
         build = self._builder(layer.node)
