@@ -1,9 +1,10 @@
 """`Workbench`: the panels put together, and the handles by which Python drives them."""
 
 import os
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Self
 
 import ipywidgets
 
@@ -29,12 +30,14 @@ from workbench.widgets.panels.passes import PassesPanel
 from workbench.widgets.panels.picker import ModelPicker
 from workbench.widgets.panels.profile import ProfilePanel
 from workbench.widgets.panels.results import ResultsPanel
+from workbench.widgets.panels.roles import RolesPanel
 from workbench.widgets.panels.setup import SetupPanel
 from workbench.widgets.panels.status import StatusLine
 from workbench.widgets.panels.suite import SuitePanel
 from workbench.widgets.panels.target import CheckPanel, LogPanel, ParityPanel
 from workbench.widgets.panels.task import TaskPanel
 from workbench.widgets.panels.tuning import TuningPanel
+from workbench.widgets.state.cells import call_identity
 from workbench.widgets.state.pass_list import PassList
 from workbench.widgets.state.runs import Runs
 from workbench.widgets.state.shared import State
@@ -50,9 +53,12 @@ from workbench.widgets.toolkit.panel import (
     set_class,
     set_shown,
     text,
+    tree,
 )
 
 DEFAULT_MODEL = "sample:decoder"
+SHOWN_TRAITS = {"value", "description", "disabled", "_dom_classes", "children", "scene"}
+_of_cells: "weakref.WeakValueDictionary[Hashable, Any]" = weakref.WeakValueDictionary()
 
 
 class Workbench(Panel):
@@ -60,7 +66,18 @@ class Workbench(Panel):
 
     It returns at once and loads in the background. `graph`, `passes`, `setup`, `changes`, `results`,
     `generation`, `history`, `picker` and `exporter` are its panels, and each can have a cell of its own.
+    A cell that is run again, unchanged, gets the widget that it made before, until that is closed.
     """
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        call = call_identity(*arguments, options)
+        made: Self | None = _of_cells.get(call)
+        if made is None or not (made.comm and made.children):
+            made = super().__new__(cls)
+            made._arguments = arguments, options  # some are known by their id, so they must stay alive
+            if call:
+                _of_cells[call] = made
+        return made
 
     def __init__(
         self,
@@ -71,6 +88,9 @@ class Workbench(Panel):
         inputs: PathLike | None = None,
         scheduler: str | None = None,
     ) -> None:
+        if hasattr(self, "_state"):
+            self._state.notice = "Your work was kept when the cell ran again. To start afresh, edit the cell."
+            return
         super().__init__("workbench")
         self._state = state = State(
             os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL if model is None else model
@@ -89,6 +109,7 @@ class Workbench(Panel):
             self.generation = GenerationPanel(state)
             self.tuning = TuningPanel(state)
             self.check, self.atc_log = CheckPanel(state, self.graph), LogPanel(state, self.graph)
+            self.roles = RolesPanel(state)
             self.parity = ParityPanel(state)
             self.status = StatusLine(state, runs)
             self._drawn_passes = state.pass_list
@@ -97,6 +118,8 @@ class Workbench(Panel):
             runs.observe(lambda _: self._show_running(), "activity")
             runs.observe(lambda _: self._show_result(), "results")
             self._show_running()
+            self._may_have_missed = False
+            self.actions |= {"shown": self._send_again, "look": self._look_at_files}
 
     @property
     def model(self) -> Model:
@@ -162,6 +185,23 @@ class Workbench(Panel):
     def __repr__(self) -> str:
         return f"Workbench({self._state.tuned or self._state.loading!r})"
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        self._may_have_missed = self._state.background.is_busy
+        return super()._repr_mimebundle_(**options)
+
+    def _send_again(self) -> None:
+        """A page that is still starting misses what a job under way sends to it."""
+        with self._state.lock:
+            if self._may_have_missed:
+                for widget in tree(self):
+                    widget.send_state(SHOWN_TRAITS.intersection(widget.keys) or "_model_name")
+
+    def _look_at_files(self) -> None:
+        """The user is back in the widget, and may have changed a file that a result was made from."""
+        with self._state.lock:
+            if self._state.setup.inputs or any(job.files for job in self._jobs()):
+                self._state.looks += 1
+
     def _jobs(self) -> list[JobPanel[Any]]:
         return [panel for panel in vars(self).values() if isinstance(panel, JobPanel)]
 
@@ -169,7 +209,7 @@ class Workbench(Panel):
         self._drawers = Switch(closable=True)
         self._name, picker = self._drawers.add("Open a model", "quiet model-name", self.picker)
         export, exporter = self._drawers.add("Export…", "", self.exporter)
-        self._name.on_click(lambda _: self.picker.browse(self.picker.folder))
+        self._name.on_click(lambda _: self.picker.browse())
         self._about = text("about")
         self._run = button("Run", "primary run", self._run_or_cancel)
         header = row("header", self._name, self._about, export, self._run)
@@ -185,6 +225,7 @@ class Workbench(Panel):
             "Tune": self.tuning,
             "Target": Stack("targets", self.check, self.atc_log, self.parity),
             "Suite": self.suite,
+            "Roles": self.roles,
             "History": self.history,
         }
         tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)

@@ -1,6 +1,7 @@
 import contextlib
 import re
 import shutil
+from types import SimpleNamespace
 from urllib.parse import urlparse
 
 import pytest
@@ -8,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.pages import Widget
 from tests.browser.servers import PATIENCE, serving
+from tests.widgets.models import stack
 
 VOILAS_OWN = "https://cdn.jsdelivr.net/npm/@fortawesome/"
 OURS = re.compile(r"blob:|srcdoc|widget|start\.js", re.IGNORECASE)  # where our code lives in a page
@@ -29,21 +31,15 @@ def lab(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="module")
-def voila(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("voila"), "--app") as server:
-        yield server
-
-
 @pytest.fixture
 def once_the_page_is_gone():
     with contextlib.ExitStack() as stack:
         yield stack
 
 
-@pytest.fixture
-def page(browser, tmp_path, once_the_page_is_gone):
-    """A page that reaches nothing but localhost, and fails the test if our code tries, or logs an error."""
+@contextlib.contextmanager
+def watched_page(browser):
+    """A page that reaches nothing but localhost, and a list of what our code tried or logged as an error."""
     context = browser.new_context(viewport={"width": 1280, "height": 1100})
     context.set_default_timeout(PATIENCE * 1000)
     troubles = []
@@ -61,11 +57,16 @@ def page(browser, tmp_path, once_the_page_is_gone):
     page = context.new_page()
     page.on("console", lambda entry: entry.type == "error" and logged(entry.text, entry.location["url"]))
     page.on("pageerror", lambda error: logged(error.message, error.stack))
-    yield page
-    page.screenshot(path=tmp_path / "last.png")
-    seen = list(troubles)
-    context.close()
-    assert not seen
+    with context:
+        yield page, troubles
+
+
+@pytest.fixture
+def page(browser, tmp_path, once_the_page_is_gone):
+    with watched_page(browser) as (page, troubles):
+        yield page
+        page.screenshot(path=tmp_path / "last.png")
+        assert not troubles
 
 
 @pytest.fixture
@@ -78,12 +79,27 @@ def in_lab(lab, once_the_page_is_gone):
     return lab
 
 
-@pytest.fixture(params=["in_lab", "voila"])
-def ui(request, page):
+@pytest.fixture(scope="module", params=["lab", "app"])
+def opened(request, browser, tmp_path_factory):
     """The widget as `workbench lab` opens it, with no click at all, in each of its two forms."""
-    server = request.getfixturevalue(request.param)
-    notebook = "lab/tree/workbench-notebooks/workbench.ipynb" if request.param == "in_lab" else ""
-    page.goto(f"{server.address}/{notebook}?token={server.token}&reset")
-    widget = Widget(page.locator(".wb-workbench"), server.folder)
-    widget.expect_drawn()
-    return widget
+    is_lab = request.param == "lab"
+    with (
+        serving(tmp_path_factory.mktemp(request.param), *["--app"] * (not is_lab)) as server,
+        watched_page(browser) as (page, troubles),
+    ):
+        stack(1, padding=12).save(server.folder / "small.onnx")
+        notebook = "lab/tree/workbench-notebooks/workbench.ipynb" * is_lab
+        page.goto(f"{server.address}/{notebook}?token={server.token}")
+        widget = Widget(page.locator(".wb-workbench"), server.folder)
+        widget.expect_drawn()
+        yield SimpleNamespace(widget=widget, server=server, is_lab=is_lab, troubles=troubles)
+
+
+@pytest.fixture
+def ui(opened, tmp_path):
+    """The shared widget, with a small model that has just been opened."""
+    opened.troubles.clear()
+    opened.widget.start_over("small.onnx")
+    yield opened.widget
+    opened.widget.page.screenshot(path=tmp_path / "last.png")
+    assert not opened.troubles

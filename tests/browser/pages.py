@@ -1,5 +1,6 @@
 """The widget and the notebook, as a user's hands and eyes meet them."""
 
+import contextlib
 import re
 
 import nbformat
@@ -46,15 +47,42 @@ class Widget:
     def open(self, source):
         self.root.locator(".wb-model-name").click()
         self.enter("Path or address", source)
+        expect(self.root.get_by_label("Path or address")).to_be_hidden()
 
     def add_pass(self, name):
         menu = self.root.get_by_label("Add a pass")
         menu.select_option(label=menu.locator("option", has_text=re.compile(f"^{name}:")).text_content())
 
-    def run(self):
-        self.button("Run").click()
+    def start_over(self, source):
+        """With this model and the first passes, whatever an earlier test has left."""
+        self.open(source)
+        expect(self.root.locator(".wb-about")).to_contain_text(source)
+        self.root.get_by_label("Add a pass").select_option(label="Start over with the preset default")
+        expect(self.card("flash-decoding")).to_contain_text("1 rewritten")
+        expect(self.root.get_by_label("splits, typed")).to_have_value("auto")
+        self.root.get_by_label("Time each split count too").uncheck()
+        self.button("Changes").click()
+        self.expect_drawn()
+
+    @contextlib.contextmanager
+    def running(self):
+        """The block starts a run, whose end is then awaited."""
+        yield
         expect(self.button("Cancel")).to_be_visible()
         expect(self.button("Run")).to_be_visible()
+
+    def run(self):
+        with self.running():
+            self.button("Run").click()
+
+    @contextlib.contextmanager
+    def window(self, width, height):
+        usual = self.page.viewport_size
+        self.page.set_viewport_size({"width": width, "height": height})
+        try:
+            yield
+        finally:
+            self.page.set_viewport_size(usual)
 
 
 def write_notebook(path, *cells):

@@ -13,6 +13,8 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 PATIENCE = 120  # seconds; tests wait on conditions, and this only ends one that has failed
 
 
@@ -21,6 +23,12 @@ class Server:
     address: str
     token: str
     folder: Path
+    pid: int = 0
+
+    def kernels(self):
+        """Their process ids. Voila does not list them."""
+        children = psutil.Process(self.pid).children()
+        return {child.pid for child in children if "ipykernel_launcher" in child.cmdline()}
 
     def ask(self, path, method="GET"):
         request = urllib.request.Request(f"{self.address}/api/{path}?token={self.token}", method=method)
@@ -54,7 +62,7 @@ def serving(home, *arguments, program=("workbench", "lab")):
             assert process.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        yield Server(f"http://localhost:{found[1]}", found[2], folder)
+        yield Server(f"http://localhost:{found[1]}", found[2], folder, process.pid)
     finally:
         process.send_signal(signal.SIGTERM)
         try:

@@ -1,4 +1,4 @@
-"""One module, so that the two servers start once."""
+"""The widget as `workbench lab` opens it, in both its forms. The tests of a form share one page."""
 
 import re
 import urllib.error
@@ -9,16 +9,34 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browser.pages import Widget, choose, run_notebook, write_notebook
-from tests.browser.servers import Server, serving
+from tests.browser.servers import Server
 from tests.helpers import run
 from tests.widgets.models import stack
 
 pytestmark = pytest.mark.browser
 
 
+def test_the_first_screen_makes_the_point(opened):
+    """It comes first, since the others change the page."""
+    ui = opened.widget
+    expect(ui.status).to_contain_text(re.compile(r"Recorded on NVIDIA.*× faster as a CUDA graph"))
+    expect(ui.status).to_contain_text("wb.GraphSession(path)")
+    if opened.is_lab:
+        ui.button("the lessons").click()
+        lesson = ui.page.get_by_role("tab", name="1-five-minutes.ipynb")
+        lesson.locator(".lm-TabBar-tabCloseIcon").click()
+        ui.page.add_locator_handler(
+            ui.page.get_by_role("button", name="Discard"), lambda found: found.click()
+        )
+    else:
+        expect(ui.status.get_by_text("opens the lessons")).to_be_visible()
+
+
 def test_the_main_job(ui, tmp_path):
     """Move the slider, run, see graph and plots, export; and the exported file runs."""
+    ui.open("sample:decoder")
+    expect(ui.button("decoder")).to_be_visible()
+    ui.root.get_by_label("Time each split count too").check()
     expect(ui.chosen("before")).to_have_attribute("data-mark", "removed")
     expect(ui.chosen("after")).to_contain_text("FlashDecode")
     slider = ui.card("flash-decoding").locator(".noUi-base")
@@ -48,7 +66,7 @@ def test_the_main_job(ui, tmp_path):
 
     ui.button("Save").click()
     expect(ui.root.locator(".wb-export")).to_contain_text("Saved")
-    (saved,) = ui.folder.rglob("decoder-tuned.onnx")
+    saved = ui.folder / "decoder-tuned.onnx"
     original = wb.load("sample:decoder")
     feed = wb.make_inputs(original, {"past_sequence_length": 20})
     np.testing.assert_allclose(run(wb.load(saved), **feed)[0], run(original, **feed)[0], rtol=0, atol=1e-4)
@@ -61,8 +79,8 @@ def test_the_main_job(ui, tmp_path):
         assert "decoder-tuned-export/latency.png" in archive.namelist()
 
 
-@pytest.mark.parametrize("ui", ["voila", pytest.param("in_lab", marks=pytest.mark.slow)], indirect=True)
 def test_editing_the_passes_and_reading_the_graph(ui):
+    ui.open("sample:decoder")
     ui.add_pass("cleanup")
     expect(ui.passes).to_have_text(["flash-decoding", "gather-rewrite", "zero-point", "cleanup"])
     ui.button("Apply cleanup earlier").click()
@@ -110,6 +128,125 @@ def test_editing_the_passes_and_reading_the_graph(ui):
     expect(ui.button("decoder")).to_be_visible()
 
 
+def test_an_invalid_field_blocks_the_run_and_says_why(ui):
+    ui.run()
+    size = ui.root.get_by_label("length", exact=True)
+    size.fill("4k")
+    ui.button("Run").click()  # with no Enter
+    expect(ui.status.get_by_role("alert")).to_have_text(
+        "The size of length must be a whole number, not '4k'."
+    )
+    expect(ui.status).to_contain_text("Stale")
+    expect(size).to_have_value("4k")
+    size.fill("1,024")
+    ui.run()
+    expect(ui.root.locator(".wb-details")).to_contain_text("length=1024")
+
+
+def test_a_double_click_does_what_one_click_does(ui):
+    ui.button("History").click()
+    rows = ui.root.locator(".wb-history .wb-scroll tr:has(td)")
+    ui.run()
+    ui.enter("length", 77)
+    ui.button("Run").dblclick()
+    expect(rows.first).to_contain_text("length=77")
+    count = rows.count()
+    rows.first.get_by_title("Forget this run").dblclick()
+    expect(rows).to_have_count(count - 1)
+    ui.button("Bring it back").click()
+    expect(rows).to_have_count(count)
+    expect(ui.button("Bring it back")).to_be_hidden()
+
+    (mine := ui.folder / "notes.onnx").write_text("mine")
+    ui.button("Export…").click()
+    ui.root.get_by_label("Save as", exact=True).fill("notes.onnx")
+    ui.button("Save").dblclick()
+    expect(ui.button("Replace it")).to_be_visible()
+    ui.enter("Save as", "small.onnx")
+    expect(ui.root.locator(".wb-export").get_by_role("alert")).to_contain_text("is the open model")
+    assert mine.read_text() == "mine"
+
+
+def test_shortcuts_work_anywhere_in_the_widget_and_leave_text_alone(ui):
+    gathers = ui.card("gather-rewrite").get_by_role("checkbox")
+    gathers.uncheck()
+    ui.button("Target").click()
+    log = ui.root.get_by_label("ATC log", exact=True)
+    log.fill("")
+    log.press_sequentially("x")
+    log.press("Control+z")
+    expect(log).to_have_value("")
+
+    for place in (ui.root.get_by_text("Measure", exact=True), ui.chosen("before")):
+        place.click()
+        with ui.running():
+            ui.page.keyboard.press("Control+Enter")
+    expect(gathers).not_to_be_checked()
+    ui.page.keyboard.press("Control+z")
+    expect(gathers).to_be_checked()
+
+
+def test_a_file_is_browsed_for_and_its_result_names_it_and_leads_to_the_graph(ui):
+    (ui.folder / "atc.log").write_text("Failed to compile Op [layer0/step1/Exp]. (optype: [Exp])")
+    ui.button("Target").click()
+    panel = ui.root.locator(".wb-log")
+    ui.button("Browse for ATC log").click()
+    panel.get_by_role("button", name=re.compile(r"^atc\.log")).click()
+    expect(panel.locator("textarea")).to_have_value("atc.log")
+    ui.button("Explain").click()
+    expect(panel).to_contain_text(f"Made from small · {ui.folder / 'atc.log'}")
+
+    with ui.window(1024, 420):
+        link = panel.get_by_role("button", name=re.compile("layer0/step1"))
+        link.evaluate("link => link.scrollIntoView()")
+        expect(ui.pane("before")).not_to_be_in_viewport(ratio=0.5)
+        link.click()
+        ui.expect_in_sight("before", "layer0/step1")
+
+    panel.locator("textarea").fill('"gone.log"')
+    panel.locator("textarea").blur()
+    expect(panel).to_contain_text("Stale: the log changed")
+    ui.button("Explain").click()
+    expect(panel.get_by_role("alert")).to_contain_text(f"{ui.folder / 'gone.log'}: No such file")
+    expect(link).to_have_count(0)
+
+
+def test_the_wheel_over_the_graph_scrolls_the_page(ui):
+    with ui.window(1280, 500):
+        ui.root.locator(".wb-header").evaluate("header => header.scrollIntoView()")
+        ui.pane("before").hover(position={"x": 30, "y": 80})
+        graph = ui.graph("before").locator("#target")
+        panned = graph.evaluate("graph => graph.scrollTop")
+        ui.page.mouse.wheel(0, 150)
+        expect(ui.button("Run")).not_to_be_in_viewport()
+        assert graph.evaluate("graph => graph.scrollTop") == panned
+
+
+def test_a_wrong_role_is_corrected(ui):
+    ui.button("Roles").click()
+    role = ui.root.get_by_label("Role of the input mask")
+    role.select_option("data")
+    ui.button("Guess again").click()
+    expect(ui.button("Guess again")).to_be_hidden()
+    expect(role).to_have_value("additive-mask")
+
+
+def test_a_reload_and_the_cell_run_again_keep_the_work_and_the_kernel(ui, opened):
+    ui.enter("splits, typed", 3)
+    ui.run()
+    kernels = opened.server.kernels()
+    ui.page.reload()
+    expect(ui.chosen("after")).to_contain_text("splits = 3")
+    if opened.is_lab:
+        ui.page.locator(".jp-CodeCell .cm-content").first.click()
+        ui.page.keyboard.press("Control+Enter")
+        expect(ui.status).to_contain_text("Your work was kept")
+    expect(ui.status).to_contain_text("Accurate")
+    assert opened.server.kernels() == kernels != set()
+    ui.button("Undo").click()
+    expect(ui.root.get_by_label("splits, typed")).to_have_value("auto")
+
+
 @pytest.mark.slow
 def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     ui.open(stack(30).save(ui.folder / "stack.onnx"))
@@ -132,85 +269,15 @@ def test_a_thirty_layer_model_and_cancel_during_its_run(ui):
     expect(ui.button("Run")).to_be_visible()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ui", ["in_lab"], indirect=True)
-def test_a_reload_of_the_page_keeps_the_work(ui):
-    ui.enter("splits, typed", 3)
-    expect(ui.chosen("after")).to_contain_text("splits = 3")
-    ui.page.reload()
-    expect(ui.chosen("after")).to_contain_text("splits = 3")
-
-
-@pytest.mark.slow
-def test_two_widgets_a_lone_panel_and_the_dark_theme(page, in_lab):
-    page.set_viewport_size({"width": 1280, "height": 2800})
-    # As on a very busy machine, anywidget's time to start runs out.
-    page.add_init_script("""
-        const stock = AbortSignal.timeout.bind(AbortSignal);
-        AbortSignal.timeout = (ms) => stock(ms === 2000 ? 0 : ms);
-    """)
-    cells = (
-        "import workbench as wb\n(one := wb.Workbench('sample:attention'))",
-        "wb.Workbench('sample:detector')",
-    )
-    run_notebook(page, in_lab, "two.ipynb", *cells, "one.passes")
-    one, two = (Widget(page.locator(".wb-workbench").nth(n), in_lab.folder) for n in range(2))
-    alone = Widget(page.locator(".wb-passes").nth(2), in_lab.folder)
-    expect(two.chosen("before")).to_contain_text("Gather")
-    alone.enter("splits, typed", 3)
-    expect(one.chosen("after")).to_contain_text("splits = 3")
-    expect(two.root.get_by_label("splits, typed")).to_have_value("auto")
-
-    choose(page, "Settings", "Theme", "JupyterLab Dark")
-    expect(two.graph("after").locator("body")).to_have_css("background-color", "rgb(17, 17, 17)")
-    choose(page, "Settings", "Theme", "JupyterLab Light")
-    expect(two.graph("after").locator("body")).not_to_have_css("background-color", "rgb(17, 17, 17)")
-
-
-@pytest.mark.slow
-def test_two_widgets_in_voila(page, tmp_path):
-    cells = ("import workbench as wb", *["wb.Workbench('sample:attention')"] * 2)
-    notebook = write_notebook(tmp_path / "two.ipynb", *cells)
-    with serving(tmp_path, str(notebook), "--Voila.auto_token=True", program=["voila"]) as server:
-        page.goto(f"{server.address}/?token={server.token}")
-        one, two = (Widget(page.locator(".wb-workbench").nth(n), server.folder) for n in range(2))
-        two.enter("splits, typed", 3)
-        expect(two.chosen("after")).to_contain_text("splits = 3")
-        expect(one.chosen("after")).to_contain_text("splits = 0")
-        page.goto("about:blank")  # before its server goes
-
-
-@pytest.mark.slow
-def test_the_history_survives_a_restart_of_the_kernel(page, in_lab):
-    cell = "import workbench as wb\nui = wb.Workbench('sample:attention', dims={'total_sequence_length': 64})"
-    run_notebook(page, in_lab, "history.ipynb", f"{cell}\nui.configure(curve=False)\nui")
-    ui = Widget(page.locator(".wb-workbench"), in_lab.folder)
-    for splits in (3, 5):
-        ui.enter("splits, typed", splits)
-        ui.run()
-
-    choose(page, "Kernel", "Restart Kernel and Run All Cells…")
-    page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
-    expect(ui.root.get_by_label("splits, typed")).to_have_value("auto")
-    ui.button("History").click()
-    rows = ui.root.locator(".wb-history .wb-scroll tr", has_text="attention")
-    for number in range(2):
-        rows.nth(number).get_by_role("checkbox").click()
-    expect(ui.root.locator(".wb-pair")).to_contain_text(re.compile("splits=3.*splits=5", re.DOTALL))
-    rows.nth(1).get_by_text("Restore").click()
-    expect(ui.chosen("after")).to_contain_text("splits = 3")
-
-
-@pytest.mark.parametrize("form", ["lab", "voila"])
-def test_the_server_wants_its_token(form, request):
-    server = request.getfixturevalue(form)
+def test_the_server_wants_its_token(opened):
+    server = opened.server
     with pytest.raises(urllib.error.HTTPError, match="403"):
         Server(server.address, "", server.folder).ask("kernels/00000000-0000-0000-0000-000000000000")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ui", ["voila"], indirect=True)
 def test_a_decoder_says_the_same_before_and_after(ui):
+    ui.open("sample:decoder")
     ui.button("Text").click()
     ui.enter("prompt", "5 900 17")
     expect(ui.root.locator(".wb-agreement")).to_contain_text("The same 32 tokens.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from tests.widgets.fakes import words
+from tests.widgets.fakes import click, words
 from workbench.cli import main
 
 
@@ -91,20 +91,42 @@ def test_the_button_asks_before_it_replaces_a_file(ui):
     ui.exporter.path.value = "tuned.onnx"
     ui.exporter.save.click()
     ui.wait(60)
-    assert (Path("tuned.onnx").read_text(), ui.exporter.save.description) == ("mine", "Replace")
     ui.exporter.save.click()
+    ui.wait(60)
+    assert Path("tuned.onnx").read_text() == "mine"
+    click(ui.exporter, ui.exporter.outcome, "replace")
     ui.wait(60)
     assert wb.Recipe.load("tuned.onnx") == ui.recipe
 
 
-@pytest.mark.parametrize(("name", "cause"), [("", "Name the file"), ("folder", "it is a folder")])
+@pytest.mark.parametrize(("name", "cause"), [("", "Name the file"), ("hf://a/b/c.onnx", "on this machine")])
 def test_a_bad_name_is_a_sentence(ui, name, cause):
-    Path("folder").mkdir()
     ui.exporter.path.value = name
     ui.exporter.save.click()
     ui.wait(60)
     assert cause in words(ui.exporter.outcome)
     assert not list(Path().glob("*-export"))
+
+
+def test_the_button_never_replaces_the_open_model(ui, layer):
+    ui.load(path := layer.save("mine.onnx"))
+    ui.wait(60)
+    kept, ui.exporter.path.value = path.read_bytes(), "mine.onnx"
+    ui.exporter.save.click()
+    ui.exporter.act("replace", str(path.absolute()))
+    ui.wait(60)
+    assert "is the open model" in words(ui.exporter.outcome)
+    assert path.read_bytes() == kept
+
+
+def test_a_folder_gets_a_file_and_a_failed_run_is_named(ui, instant):
+    instant.verdict = "fail"
+    ui.run().result(60)
+    ui.exporter.path.value = "'outdir/'"
+    ui.exporter.save.click()
+    ui.wait(60)
+    assert Path("outdir/layer-tuned.onnx").is_file()
+    assert "failed verification" in words(ui.exporter.outcome)
 
 
 def test_the_download_holds_the_model_and_its_folder(ui, monkeypatch):

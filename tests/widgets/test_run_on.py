@@ -24,4 +24,5 @@ def test_the_address_reaches_the_run_but_never_comes_from_a_file(ui, instant, mo
     ui.run().result(60)
     ui.wait(60)
     click(ui.history, ui.history.table, "restore", file.stem)
+    ui.wait(60)
     assert (ui.setup.scheduler.value, ui.setup.tolerance.value) == ("", "0.5")

@@ -146,14 +146,6 @@ def test_another_model_forgets_the_names_of_this_one(ui, instant):
     assert ui.model.steps[0].text == "gather-rewrite"
 
 
-def test_a_wrong_size_is_a_sentence_and_the_field_goes_back(ui):
-    field = ui.setup.dimensions["length"]
-    default = field.value
-    field.value = "ten"
-    assert "The size of length must be a whole number, not 'ten'." in words(ui.status.line)
-    assert field.value == default
-
-
 def test_the_curve_is_timed_once_for_all_positions_of_the_slider(ui, instant, monkeypatch):
     sweeps = []
 
@@ -192,8 +184,8 @@ def test_a_closed_widget_lets_go_of_its_model(layer):
 def test_the_picker_lists_models_and_opens_what_is_typed(ui, layer, tmp_path):
     layer.save(tmp_path / "models" / "<i>.onnx")
     ui.picker.browse(tmp_path)
-    click(ui.picker, ui.picker.files, "enter", str(tmp_path / "models"))
-    assert "&lt;i&gt;.onnx" in ui.picker.files.value
+    click(ui.picker.browser, ui.picker.browser.files, "enter", str(tmp_path / "models"))
+    assert "&lt;i&gt;.onnx" in ui.picker.browser.files.value
     ui.picker.address.value = '"<i>.onnx"'
     ui.picker.address._handle_custom_msg({"event": "submit"}, [])
     assert ui.model.origin.path == tmp_path / "models" / "<i>.onnx"

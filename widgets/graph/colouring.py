@@ -11,6 +11,7 @@ from workbench.graph.writing import SMALL_TENSOR_BYTES
 from workbench.model import Model
 from workbench.reports.markup import Markup, join, tag
 
+FLAG = "#c4172c"
 _SCALE = colormaps["viridis_r"]  # even in lightness, so it reads with any kind of colour blindness
 
 
@@ -53,6 +54,28 @@ class Colouring:
             figure for side in self.figures.values() for figure in side.values() if math.isfinite(figure)
         ]
         return min(finite, default=0.0), max(finite, default=0.0)
+
+
+@dataclass(frozen=True)
+class Flags(Colouring):
+    """One colour for the nodes at fault. A node's figure is the place of its reason in a list."""
+
+    meaning: str
+
+    @classmethod
+    def of(cls, meaning: str, before: Mapping[str, str], after: Mapping[str, str]) -> "Flags":
+        reasons = list({*before.values(), *after.values()})
+        figures = {
+            side: {node: float(reasons.index(reason)) for node, reason in flagged.items()}
+            for side, flagged in (("before", before), ("after", after))
+        }
+        return cls(figures, lambda place: f"({reasons[int(place)].rstrip('.')})", meaning)
+
+    def fills(self, side: str) -> list[tuple[str, tuple[str, str]]]:
+        return [(node, (FLAG, "#ffffff")) for node in self.figures[side]]
+
+    def legend(self) -> Markup:
+        return join(tag("span.swatch", style=f"background: {FLAG}"), tag("span", self.meaning))
 
 
 def weight_bytes(model: Model) -> dict[str, float]:

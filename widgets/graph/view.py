@@ -20,6 +20,7 @@ from workbench.widgets.state.background import Background, sentence
 from workbench.widgets.toolkit.panel import Panel, action, button, on_enter, row, set_class, styled, text
 
 CHANGES, KINDS, WEIGHTS = "changes", "operator kind", "weight size"
+BY_USER = "user"
 LEGENDS = {"before": ("removed", "declined"), "after": ("added", "changed")}
 
 
@@ -47,7 +48,7 @@ class GraphView(Panel):
         self._diff: Diff | None = None
         self._focus, self._followed = Focus(), True  # until the user chooses, the first rewrite is shown
         self._drawings: dict[str, Drawing] = {}
-        self._colourings: dict[str, Colouring] = {}
+        self._colourings: dict[str, Mapping[str, Colouring]] = {}  # by who set them, then by label
         self._matches: list[str] = []
         self._whole: bool | None = None  # None leaves it to the size of the graph
         self._notice = ""
@@ -61,8 +62,8 @@ class GraphView(Panel):
             "finder",
             styled(self.search, "unlabelled"),
             self._found,
-            button("Previous match", "icon up", lambda: self._step(-1)),
-            button("Next match", "icon down", lambda: self._step(1)),
+            button("Previous match", "icon up repeats", lambda: self._step(-1)),
+            button("Next match", "icon down repeats", lambda: self._step(1)),
         )
         expand = button("Full screen", "icon expand", lambda: None)
         toolbar = row("toolbar", self._finder, self._legend, self.colour_by, self._scope, expand)
@@ -85,7 +86,7 @@ class GraphView(Panel):
             self._diff = diff = Diff(before, after or before)
             self._notice = "" if after else notice or "Nothing to show."
             self._matches = diff.search(self.search.value)
-            self._forget_colourings()
+            self.set_colourings(BY_USER, {})
             keep = not self._followed and diff.knows(self._focus.node)
             self._visit(self._focus.node if keep else diff.first_change())
 
@@ -117,15 +118,25 @@ class GraphView(Panel):
 
     def show_colouring(self, label: str, colouring: Colouring) -> None:
         with self._background.lock:
-            self._colourings[label] = colouring
-            self.colour_by.options = list(dict.fromkeys((CHANGES, KINDS, WEIGHTS, *self._colourings)))
-            self.colour_by.value = label
+            others = {key: one for key, one in self._colourings.get(BY_USER, {}).items() if key != label}
+            self.set_colourings(BY_USER, {**others, label: colouring})
+
+    def set_colourings(self, owner: str, colourings: Mapping[str, Colouring]) -> None:
+        """Put these in the menu, in place of the owner's earlier ones, and show the last."""
+        with self._background.lock:
+            if list(colourings.items()) == list(self._colourings.get(owner, {}).items()):
+                return
+            self._colourings.pop(owner, None)
+            self._colourings[owner] = colourings
+            chosen = next(reversed(list(colourings)), self.colour_by.value)
+            labels = list(dict.fromkeys((CHANGES, KINDS, WEIGHTS, *self._by_label())))
+            with self.colour_by.hold_sync():
+                self.colour_by.options = labels
+                self.colour_by.value = chosen if chosen in labels else CHANGES
             self._redraw()
 
-    def _forget_colourings(self) -> None:
-        if self._colourings:
-            self._colourings = {}
-            self.colour_by.options = (CHANGES, KINDS, WEIGHTS)
+    def _by_label(self) -> dict[str, Colouring]:
+        return {label: one for owned in self._colourings.values() for label, one in owned.items()}
 
     def _visit(self, node: str, clicked: str | None = None) -> None:
         left, right = (
@@ -181,7 +192,7 @@ class GraphView(Panel):
 
     def _publish(self, diff: Diff, drawings: dict[str, Drawing]) -> None:
         self._drawings = drawings
-        colouring = self._colourings.get(self.colour_by.value)
+        colouring = self._by_label().get(self.colour_by.value)
         if self.colour_by.value == WEIGHTS:
             sizes = {side: weight_bytes(model) for side, model in diff.models.items()}
             colouring = Colouring(sizes, lambda figure: size(int(figure)))

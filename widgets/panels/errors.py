@@ -1,9 +1,8 @@
 """The Errors tab: the error of each tensor along the graph, and what each pass adds."""
 
 import math
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-
-import ipywidgets
 
 from workbench.files import PathLike
 from workbench.jobs.diagnose import diagnose
@@ -15,27 +14,31 @@ from workbench.reports import sentences
 from workbench.reports.diagnosis import diagnosis_account
 from workbench.reports.markup import Markup
 from workbench.reports.waterfall import waterfall_account
+from workbench.widgets.graph.colouring import Colouring
 from workbench.widgets.graph.view import GraphView
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.accounts import account_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import button, on_enter, row, set_shown, styled
+from workbench.widgets.toolkit.paths import PathField, located
 
 ERROR, SIZE = "error", "largest value"
 
 
 class DiagnosisPanel(JobPanel[Diagnosis]):
+    USES = ("model", "passes", "sizes", "provider", "inputs", "tolerance")
+
     def __init__(self, state: State, graph: GraphView) -> None:
-        hint = "Compare every tensor of the two models, and find the first that is wrong or holds NaN or Inf."
-        super().__init__("diagnosis", state, "Diagnose", self.diagnose, hint)
-        self._graph = graph
-        self.folder = ipywidgets.Text("cut-out", description="folder")
+        hint = "Compare every tensor of the two models. Find where an error enters, and which nodes add most."
+        super().__init__("diagnosis", state, "Diagnose", self.diagnose, hint, graph)
+        self.folder = PathField((), takes_folder=True, value="cut-out", description="folder")
         tooltip = "Save the nodes around the fault as small models with their inputs, for a bug report"
         self.cut = button("Cut out", "", self._cut, tooltip)
+        self.result_buttons.append(self.cut)
         on_enter(self.folder, self._cut)
-        self._cutting = row("asking cutting hidden", self.folder, self.cut)
-        self.actions["reveal"] = lambda node: graph.reveal([node])
-        styled(self, "account").arrange(row("asking", self.activity, self.go), self.answers, self._cutting)
+        self._cutting = row("asking cutting hidden", self.folder.box, self.cut)
+        styled(self, "account").lay_out(row("asking", self.activity, self.go), after=[self._cutting])
 
     def diagnose(self, cut_out: PathLike | None = None) -> Future[Diagnosis]:
         """What the buttons do."""
@@ -46,20 +49,22 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
 
         return self.start(work)
 
-    def show(self, result: Diagnosis, request: Request) -> None:
-        super().show(result, request)
-        set_shown(self._cutting, result.verdict != "pass" and bool(result.divergence or result.nonfinite))
-        if self.current:
-            self._colour(result)
+    def redraw(self) -> None:
+        super().redraw()
+        set_shown(self._cutting, bool(self.result and list(self.suspects(self.result))))
+
+    def suspects(self, result: Diagnosis) -> Iterable[str]:
+        return filter(None, [result.first_divergence or result.first_nonfinite])
 
     def render(self, result: Diagnosis, theme: str) -> Markup:
         nodes = {tensor.node for tensor in result.tensors}
         return account_markup(diagnosis_account(result), result.plot(theme), "diagnosis", nodes)
 
     def _cut(self) -> None:
-        self.diagnose(self.folder.value.strip() or "cut-out")
+        if self.current is not None:
+            self.diagnose(self.folder.place or located("cut-out"))
 
-    def _colour(self, result: Diagnosis) -> None:
+    def colourings(self, result: Diagnosis) -> Mapping[str, Colouring]:
         sizes: dict[str, float] = {}
         errors: dict[str, dict[str, float]] = {"before": {}, "after": {}}
         for tensor in result.tensors:
@@ -70,17 +75,17 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
                 if node and tensor.before_node is not None:
                     error = math.inf if tensor.rel_l2 is None else tensor.rel_l2
                     errors[side][node] = max(error, errors[side].get(node, 0.0))
-        self._graph.colour(SIZE, None if result.accuracy else sizes, sizes)
-        if errors["after"]:
-            self._graph.colour(ERROR, errors["before"], errors["after"], sentences.error)
-        self._graph.reveal(filter(None, [result.first_divergence or result.first_nonfinite]))
+        by_size = Colouring({"before": {} if result.accuracy else sizes, "after": sizes}, "{:.3g}".format)
+        return {SIZE: by_size} | ({ERROR: Colouring(errors, sentences.error)} if errors["after"] else {})
 
 
 class WaterfallPanel(JobPanel[Waterfall]):
+    USES = DiagnosisPanel.USES
+
     def __init__(self, state: State) -> None:
         hint = "Measure the latency and the error after each pass."
         super().__init__("waterfall", state, "Pass by pass", self.measure, hint)
-        styled(self, "account").arrange(row("asking", self.activity, self.go), self.answers)
+        styled(self, "account").lay_out(row("asking", self.activity, self.go))
 
     def measure(self) -> Future[Waterfall]:
         """What the button does."""

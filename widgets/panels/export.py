@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import ipywidgets
-
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, user_path
+from workbench.files import PathLike, is_remote, output_path, protecting_inputs, user_path
 from workbench.graph.writing import weight_bytes
 from workbench.progress import Progress
 from workbench.reports.export_folder import Export, ExportDraft
@@ -20,19 +18,32 @@ from workbench.widgets.state.background import sentence
 from workbench.widgets.state.runs import Runs, export_draft
 from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import Panel, button, on_enter, row, styled, text
+from workbench.widgets.toolkit.panel import (
+    Panel,
+    action,
+    alert,
+    button,
+    on_enter,
+    row,
+    text,
+)
+from workbench.widgets.toolkit.paths import PathField
 
 T = TypeVar("T")
 DOWNLOAD_LIMIT = 1_000_000_000  # the page holds it all in memory
 PART_BYTES = 4_000_000
+SAVED = {
+    "pass": ("b.good", "Saved"),
+    "fail": ("b.bad", "Saved, but it failed verification:"),
+    "error": ("b.caution", "Saved, unverified:"),
+}
 
 
 class ExportPanel(Panel):
     def __init__(self, state: State, runs: Runs, jobs: Callable[[], Iterable[JobPanel[Any]]] = tuple) -> None:
         super().__init__("export")
         self._state, self._runs, self._jobs = state, runs, jobs
-        self._warned: Path | None = None  # the existing file that a second press replaces
-        self.path = ipywidgets.Text(description="Save as")
+        self.path = PathField([".onnx"], takes_folder=True, description="Save as")
         self.save = button(
             "Save", "primary save", self._save, "Save it on the machine that the kernel runs on"
         )
@@ -47,18 +58,19 @@ class ExportPanel(Panel):
         )
         self.preview, self.outcome = text("preview"), text("outcome")
         on_enter(self.path, self._save)
+        self.actions["replace"] = lambda path: self._save(replacing=Path(path))
         self.arrange(
-            row("line", styled(self.path, "wide"), self.save, self.download, self.send_report),
+            row("line", self.path.box, self.save, self.download, self.send_report),
             self.outcome,
             self.preview,
         )
         state.follow(self._suggest_name, "source")
-        state.follow(self._changed, "rewriting", "setup")
+        state.follow(self._changed, "rewriting", "setup", "invalid")
         self.path.observe(lambda _: self._changed(), "value")
         runs.observe(lambda _: self._changed(), "results")
 
     def export(self, path: PathLike) -> Export:
-        export = self._drafter()(Progress()).write(user_path(path).absolute())
+        export = self._write(self._drafter()(Progress()), self._file_in(os.fspath(path)))
         self._saved(export)
         return export
 
@@ -89,45 +101,61 @@ class ExportPanel(Panel):
         return lambda progress: export_draft(request.tuned(progress), request.setup, results)
 
     def _target(self) -> Path:
-        if not user_path(self.path.value.strip()).name:
-            raise WorkbenchError("Name the file to save, such as tuned.onnx.")
-        return user_path(self.path.value.strip()).absolute()
+        if not (place := self.path.place) or is_remote(place):
+            raise WorkbenchError("Name the file to save on this machine, such as tuned.onnx.")
+        return self._file_in(place)
+
+    def _file_in(self, place: str) -> Path:
+        """A folder stands for a file of the usual name in it."""
+        is_folder = place.endswith(("/", os.sep)) or os.path.isdir(user_path(place))  # noqa: PTH112
+        return (user_path(place) / self._usual_name() if is_folder else user_path(place)).absolute()
+
+    def _usual_name(self) -> str:
+        source = self._state.source
+        return re.sub(r"[^\w.-]+", "_", source.name) + "-tuned.onnx" if source else "tuned.onnx"
 
     def _suggest_name(self) -> None:
-        if source := self._state.source:
-            self.path.value = re.sub(r"[^\w.-]+", "_", source.name) + "-tuned.onnx"
+        if self._state.source:
+            self.path.value = self._usual_name()
 
     def _changed(self) -> None:
         state = self._state
         with state.lock:
-            self._warned, self.save.description, self.outcome.value = None, "Save", ""
+            self.outcome.value = ""
             if not state.tuned or state.rewriting:
-                self.preview.value = tag(
-                    "p.muted",
-                    "Applying the passes…"
-                    if state.source and state.rewriting
-                    else "There is nothing to export.",
-                )
+                waiting = state.source and state.rewriting
+                words = "Applying the passes…" if waiting else "There is nothing to export."
+                self.preview.value = tag("p.muted", words)
                 return
-            draft, name = (
-                export_draft(state.tuned, state.setup, self._runs.results),
-                user_path(self.path.value.strip()),
-            )
-            path = name.absolute() if name.name else Path("tuned.onnx")
-            self.preview.value = _preview(draft, path)
+            try:
+                path = self._target()
+            except WorkbenchError:
+                path = Path(self._usual_name())
+            self.preview.value = _preview(export_draft(state.tuned, state.setup, self._runs.results), path)
 
-    def _save(self) -> None:
+    def _save(self, replacing: Path | None = None) -> None:
+        """It asks before it replaces a file, with a button of its own that a second click cannot reach."""
         try:
-            path, drafter = self._target(), self._drafter()
-            if os.path.isfile(path) and self._warned != path:  # noqa: PTH113  (it never raises)
-                self._warned, self.save.description = path, "Replace"
+            path, drafter, source = output_path(self._target()), self._drafter(), self._state.source
+            if source and source.origin.path and path.resolve() == source.origin.path.resolve():
+                raise WorkbenchError(f"{path} is the open model. Choose another name, so that it is kept.")
+            if path.exists() and path != replacing:
+                replace = action(".link", ("replace", str(path)), "Replace it")
                 self.outcome.value = tag(
-                    "p.caution", f"{path} exists. Press Replace, or choose another name."
+                    "p.caution", f"{path} exists. ", replace, ", or choose another name."
                 )
             else:
-                self._start(f"Saving {path}…", lambda progress: drafter(progress).write(path), self._saved)
+                self._start(
+                    f"Saving {path}…", lambda progress: self._write(drafter(progress), path), self._saved
+                )
         except WorkbenchError as error:
             self._failed(error)
+
+    def _write(self, draft: ExportDraft, path: Path) -> Export:
+        with protecting_inputs(
+            draft.settings["inputs"], *(file for job in self._jobs() for file in job.files)
+        ):
+            return draft.write(path)
 
     def _download(self) -> None:
         drafter = self._drafter()
@@ -153,15 +181,15 @@ class ExportPanel(Panel):
             self._state.background.start("export", work, done, self._failed)
 
     def _saved(self, export: Export) -> None:
-        saved = tag("b.good", "Saved") if export.verified else tag("b.caution", "Saved, unverified:")
+        saved = tag(*SAVED[export.verdict])
         beside = f". The recipe, plots and scripts are beside it, in {export.folder.name}."
         self._finish(tag("p", saved, " ", tag("code", export.path), beside, role="status"))
 
     def _failed(self, error: Exception) -> None:
-        self._finish(tag("p.bad", sentence(error), role="alert"))
+        self._finish(alert(sentence(error)))
 
     def _finish(self, markup: Markup) -> None:
-        self._warned, self.save.description, self.outcome.value = None, "Save", markup
+        self.outcome.value = markup
         self.save.disabled = self.download.disabled = False
 
 

@@ -5,8 +5,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-import ipywidgets
-
 from workbench.jobs.contexts import time_contexts
 from workbench.jobs.generate import Generation, generate
 from workbench.jobs.prompts import Vocabulary
@@ -15,9 +13,11 @@ from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.context_figure import context_figure
 from workbench.reports.markup import Markup, image, join, tag
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.fields import Field
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import on_enter, row
+from workbench.widgets.toolkit.panel import row
 
 NEW_TOKENS = 32
 
@@ -31,14 +31,14 @@ class SideBySide:
 
 
 class GenerationPanel(JobPanel[SideBySide]):
+    USES = ("model", "passes", "provider")
+
     def __init__(self, state: State) -> None:
         hint = f"Both models continue the prompt greedily for {NEW_TOKENS} tokens."
         super().__init__("generation", state, "Generate", self.generate, hint)
-        self.prompt = ipywidgets.Text(
-            description="prompt", placeholder="text, or token ids with no tokenizer"
-        )
-        on_enter(self.prompt, self.generate)
-        self.arrange(row("asking", self.prompt, self.go), self.activity, self.answers)
+        self.prompt = Field(description="prompt", placeholder="text, or token ids with no tokenizer")
+        self.ask({"prompt": self.prompt})
+        self.lay_out(row("asking", self.prompt, self.go), self.activity)
 
     def generate(self) -> Future[SideBySide]:
         """What the button does. The texts show as soon as they are made, and the plot follows."""
@@ -54,14 +54,10 @@ class GenerationPanel(JobPanel[SideBySide]):
             )
             texts = vocabulary.decode(before.tokens[0].tolist()), vocabulary.decode(after.tokens[0].tolist())
             said = SideBySide(vocabulary.decode(ids), (before, after), texts)
-            progress.raise_if_cancelled()
-            self.show(said, request)
+            self.show(said, progress)
             return replace(said, curve=time_contexts(tuned.original, tuned, provider, progress))
 
         return self.start(work)
-
-    def depends_on(self, request: Request) -> object:
-        return request.loading, request.pass_list.active, request.setup.provider
 
     def render(self, result: SideBySide, theme: str) -> Markup:
         figure = result.curve and context_figure(result.curve, theme)

@@ -1,19 +1,21 @@
 """Earlier runs, of this kernel and of others. Any two can be set side by side."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.history import Run, address, contrast
-from workbench.passes.options import as_text
-from workbench.recipes import Recipe, parse_pass
+from workbench.jobs.history import Run, contrast
+from workbench.reports.deployed import deployed
 from workbench.reports.markup import Markup, join, tag
+from workbench.reports.pass_names import brief
 from workbench.reports.sentences import dims, duration, size
 from workbench.runtime.providers import LABELS
 from workbench.widgets.panels.status import error, speed, verdict
-from workbench.widgets.state.pass_list import PassList
+from workbench.widgets.state.background import sentence
+from workbench.widgets.state.restoring import ModelChanged, Restored, prepare
 from workbench.widgets.state.runs import Runs
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.panel import Panel, action, set_shown, text
+from workbench.widgets.toolkit.panel import Panel, action, alert, set_shown, text
 
 PAGE = 50
 
@@ -21,18 +23,20 @@ PAGE = 50
 class HistoryPanel(Panel):
     def __init__(self, state: State, runs: Runs) -> None:
         super().__init__("history")
-        self._state, self._history = state, runs.history
+        self._state, self._results, self._history = state, runs, runs.history
+        self._forgotten: list[Run] = []
         self._runs: dict[str, Run] = {}
         self._picked: list[str] = []
         self._limit = PAGE
-        self.table, self.pair = text("scroll"), text("pair")
+        self.outcome, self.table, self.pair = text("outcome"), text("scroll"), text("pair")
         self.actions |= {
             "pick": self._pick,
-            "restore": self._restore,
+            "restore": self.restore,
+            "bring_back": self._bring_back,
             "forget": self._forget,
             "more": self._more,
         }
-        self.arrange(self.table, self.pair)
+        self.arrange(self.table, self.outcome, self.pair)
         runs.observe(lambda _: self.refresh(), "stored")
         self.refresh()
 
@@ -62,25 +66,53 @@ class HistoryPanel(Panel):
             self._picked = others if key in self._picked else [*others[-1:], key]
             self._show()
 
-    def _restore(self, key: str) -> None:
-        """Set the controls as they were for that run, on its model."""
+    def restore(self, key: str, even_if_changed: bool = False) -> Future[Restored]:
+        """Bring back a run's model, controls and results. If any part fails, nothing changes."""
         state, run = self._state, self._runs[key]
-        try:
-            pass_list = PassList.of(Recipe(run.comparison.passes).passes)
-            with state.lock:
-                if state.loading or not state.source or address(state.source) != run.source:
-                    state.load(run.source)
-                state.edit(pass_list)
-                state.configure(**run.settings | {"scheduler": state.setup.scheduler})
-        except WorkbenchError as refusal:
-            state.complain(refusal)
+
+        def take(restored: Restored) -> None:
+            state.replace_all(restored.rewriter, restored.pass_list, restored.setup)
+            if restored.comparison:
+                self._results.take_restored(restored.tuned, restored.comparison, restored.curve)
+            lacking = "" if restored.comparison else " Its results are of other files, so run it again."
+            self._say(tag("p", f"Restored the run of {_when(run)}.{lacking}", role="status"))
+
+        def failed(error: Exception) -> None:
+            anyway = action(".link", ("restore", key, True), "Restore on the file as it is now")
+            self._say(
+                alert(f"Nothing was restored. {sentence(error)}"), isinstance(error, ModelChanged) and anyway
+            )
+
+        with state.lock:
+            now = state.request()
+            self._say(tag("p.muted", "Restoring…", role="status"))
+            return state.background.start(
+                "restore", lambda progress: prepare(run, now, even_if_changed, progress), take, failed
+            )
 
     def _forget(self, key: str) -> None:
+        if (run := self._runs.get(key)) and run not in self._forgotten:
+            self._change(lambda: self._history.remove(run), [*self._forgotten, run])
+
+    def _bring_back(self) -> None:
+        if self._forgotten:
+            self._change(lambda: self._history.put(self._forgotten[-1]), self._forgotten[:-1])
+
+    def _change(self, write: Callable[[], None], forgotten: list[Run]) -> None:
         try:
-            self._history.remove(self._runs[key])
+            write()
+            self._forgotten = forgotten
+            self._say()
         except WorkbenchError as refusal:
-            self._state.complain(refusal)
+            self._say(alert(str(refusal)))
         self.refresh()
+
+    def _say(self, *parts: object) -> None:
+        """Under the table, so that its rows stay where they are."""
+        if self._forgotten:
+            back = action(".link", ("bring_back",), "Bring it back")
+            parts += (tag("p", f"The run of {_when(self._forgotten[-1])} is forgotten. ", back),)
+        self.outcome.value = join(*parts)
 
     def _show(self) -> None:
         head = tag(
@@ -104,7 +136,7 @@ class HistoryPanel(Panel):
     def _row(self, run: Run) -> Markup:
         result, when = run.comparison, _when(run)
         ticked = str(run.id in self._picked).lower()
-        passes = " · ".join(map(_brief, result.passes)) or "no passes"
+        passes = " · ".join(map(brief, result.passes)) or "no passes"
         return tag(
             "tr",
             tag(
@@ -119,7 +151,12 @@ class HistoryPanel(Panel):
             ),
             tag("td.muted", when),
             tag(
-                "td.recipe", tag("b", result.model), tag("div.muted", passes), title=f"{run.source}\n{passes}"
+                "td.recipe",
+                tag("b", result.model),
+                " ",
+                tag("span.muted", dims(result.dims)),
+                tag("div.muted", passes),
+                title=f"{run.source}\n{passes}",
             ),
             tag(
                 "td",
@@ -140,7 +177,7 @@ class HistoryPanel(Panel):
                     ".link",
                     ("restore", run.id),
                     "Restore",
-                    title="Set the controls as they were for this run",
+                    title="Bring back this run's model, controls and results",
                 ),
                 action(
                     ".icon.close", ("forget", run.id), aria_label=f"Forget {when}", title="Forget this run"
@@ -173,24 +210,12 @@ def side_by_side(older: Run, newer: Run) -> Markup:
     return join(tag("p", tag("b", contrast(older, newer))), tag("table", head, *rows))
 
 
-def _brief(passed: str) -> str:
-    """A pass without the options that are at their defaults."""
-    try:
-        applied = parse_pass(passed)
-    except WorkbenchError:
-        return passed  # one of the user's own, which this kernel has not met
-    defaults = {name: option.default for name, option in applied.options().items()}
-    chosen = [
-        f"{name}={as_text(value)}"
-        for name, value in applied.settings().items()
-        if value != defaults.get(name)
-    ]
-    return " ".join([applied.name, *chosen, *[f"({len(applied.skip)} left out)"] * bool(applied.skip)])
-
-
 def _when(run: Run) -> str:
     return f"{run.when.astimezone():%d %b %H:%M}"
 
 
 def _latency(run: Run) -> str:
-    return duration(run.comparison.latency.after_ms) if run.comparison.latency else "–"
+    if not run.comparison.latency:
+        return "–"
+    way = deployed(run.comparison.latency)
+    return duration(way.latency.after_ms) + " as a graph" * way.is_graph

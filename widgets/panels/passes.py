@@ -12,7 +12,8 @@ from workbench.reports.markup import Markup, join, tag
 from workbench.reports.sentences import count
 from workbench.widgets.state.pass_list import FREE_FORM, PassEntry, PassList, is_free_form
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.controls import Field, control_for
+from workbench.widgets.toolkit.controls import control_for
+from workbench.widgets.toolkit.fields import CheckedField, Field
 from workbench.widgets.toolkit.panel import (
     Panel,
     action,
@@ -24,6 +25,7 @@ from workbench.widgets.toolkit.panel import (
     set_class,
     styled,
     text,
+    tree,
 )
 
 
@@ -35,7 +37,7 @@ class PassCard:
         key, kind = entry.key, entry.kind
         self.kind = kind
         self.toggle = ipywidgets.Checkbox(description=kind.name, indent=False)
-        made = {name: control_for(option, state.complain) for name, option in kind.options().items()}
+        made = {name: control_for(option, state) for name, option in kind.options().items()}
         if is_free_form(kind):
             field = Field(description=FREE_FORM, placeholder="NAME=VALUE, ...", tooltip=kind.summary())
             made = {FREE_FORM: (field, row("option", field))}
@@ -69,6 +71,10 @@ class PassCard:
                 control.value = entry.values[name]
         finally:
             self._following = False
+        if not entry.on:  # a slip in a pass that is off must block nothing
+            for field in tree(self.box):
+                if isinstance(field, CheckedField):
+                    field.revert()
         set_class(self.box, "off", not entry.on)
 
     def report(self, entry: PassEntry, step: Step | None) -> None:
@@ -110,8 +116,8 @@ class PassesPanel(Panel):
         self._list = column("cards")
         self._adder = styled(ipywidgets.Dropdown(description="Add a pass"), "adder unlabelled")
         self._adder.observe(self._chosen, "value")
-        self.undo = button("Undo", "icon undo", state.undo, "Undo (Ctrl+Z)")
-        self.redo = button("Redo", "icon redo", state.redo, "Redo (Ctrl+Shift+Z)")
+        self.undo = button("Undo", "icon undo repeats", state.undo, "Undo (Ctrl+Z)")
+        self.redo = button("Redo", "icon redo repeats", state.redo, "Redo (Ctrl+Shift+Z)")
         self.actions["show"] = show_node
         self.actions["put_back"] = lambda key: state.edit(state.pass_list.changed(key, skip=()))
         heading = row("heading", text("title", "Passes"), self.undo, self.redo)

@@ -1,6 +1,7 @@
 """The Profile tab: time by operator and by node, which colours the graph."""
 
 import json
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
 from workbench.jobs.profile import profile
@@ -9,8 +10,10 @@ from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.markup import Markup
 from workbench.reports.profile import profile_account
+from workbench.widgets.graph.colouring import Colouring
 from workbench.widgets.graph.view import GraphView
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.accounts import account_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import button, row, set_shown, styled
@@ -19,15 +22,16 @@ TIME, FALLBACKS = "time", "time on the CPU"
 
 
 class ProfilePanel(JobPanel[Profile]):
+    USES = ("model", "passes", "sizes", "provider", "inputs")
+
     def __init__(self, state: State, graph: GraphView) -> None:
         hint = "Time each node of both models, and measure their peak memory."
-        super().__init__("profile", state, "Profile", self.profile, hint)
-        self._graph = graph
+        super().__init__("profile", state, "Profile", self.profile, hint, graph)
         self.trace = button(
             "Trace", "download hidden", self._send_trace, "Download a Chrome trace, for Perfetto"
         )
-        self.actions["reveal"] = lambda node: graph.reveal([node])
-        styled(self, "account").arrange(row("asking", self.activity, self.trace, self.go), self.answers)
+        self.result_buttons.append(self.trace)
+        styled(self, "account").lay_out(row("asking", self.activity, self.trace, self.go))
 
     def profile(self) -> Future[Profile]:
         """What the button does."""
@@ -37,25 +41,24 @@ class ProfilePanel(JobPanel[Profile]):
 
         return self.start(work)
 
-    def depends_on(self, request: Request) -> object:
-        return request.loading, request.pass_list.active, request.setup.local_arguments()
+    def redraw(self) -> None:
+        super().redraw()
+        set_shown(self.trace, self.result is not None)
 
-    def show(self, result: Profile, request: Request) -> None:
-        super().show(result, request)
-        set_shown(self.trace, True)
-        if not self.current:
-            return
-        sides = result.before, result.after or result.before
-        if any(side.fallbacks for side in sides):
-            before, after = ({kernel.node: kernel.ms for kernel in side.fallbacks} for side in sides)
-            self._graph.colour(FALLBACKS, before, after, sentences.duration)
-        self._graph.colour(TIME, sides[0].by_node, sides[1].by_node, sentences.duration)
-        self._graph.reveal([*(one.node for one in result.slowdowns), *sides[1].by_node][:1])
+    def colourings(self, result: Profile) -> Mapping[str, Colouring]:
+        sides = {"before": result.before, "after": result.after or result.before}
+        fallbacks = {name: {one.node: one.ms for one in side.fallbacks} for name, side in sides.items()}
+        figures = {FALLBACKS: fallbacks} if any(fallbacks.values()) else {}
+        figures[TIME] = {name: side.by_node for name, side in sides.items()}
+        return {label: Colouring(times, sentences.duration) for label, times in figures.items()}
+
+    def suspects(self, result: Profile) -> Iterable[str]:
+        return [*(one.node for one in result.slowdowns), *(result.after or result.before).by_node][:1]
 
     def render(self, result: Profile, theme: str) -> Markup:
         nodes = {node for side in result.sides.values() for node in side.by_node}
         return account_markup(profile_account(result), result.plot(theme), "profile", nodes)
 
     def _send_trace(self) -> None:
-        if self.result:
-            self.page.download("trace.json", [json.dumps(self.result.chrome_trace()).encode()])
+        if current := self.current:
+            self.page.download("trace.json", [json.dumps(current.chrome_trace()).encode()])

@@ -22,8 +22,8 @@ class ResultsPanel(Panel):
         self._images: dict[str, str] = {}
         self.figures = text("figures")
         self.arrange(self.figures)
-        state.follow(self._update, "rewriting", "setup")
-        runs.observe(lambda _: self._update(), "results")
+        state.follow(self._update, "rewriting", "setup", "invalid", "looks")
+        runs.observe(lambda _: self._update(), ["results", "has_failed"])
         self.page.observe(lambda _: self._update(), "dark")
 
     def _update(self) -> None:

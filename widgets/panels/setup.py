@@ -1,5 +1,6 @@
 """Where, and at what sizes, a run measures."""
 
+import os
 from typing import Any
 
 import ipywidgets
@@ -8,9 +9,11 @@ from workbench.errors import WorkbenchError
 from workbench.jobs.split_curve import splits_attention, wants_curve
 from workbench.measure.inputs import open_dimensions
 from workbench.runtime import providers
+from workbench.widgets.state.request import check_sizes
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.controls import Field
+from workbench.widgets.toolkit.fields import CheckedField, typed_number
 from workbench.widgets.toolkit.panel import Panel, column, row, set_shown, text
+from workbench.widgets.toolkit.paths import located, on_this_machine, with_browser
 
 
 class SetupPanel(Panel):
@@ -18,60 +21,60 @@ class SetupPanel(Panel):
         super().__init__("setup")
         self._state, self._following = state, False
         self._sizes: dict[str, int] = {}
-        self.dimensions: dict[str, Field] = {}
-        self.scheduler = Field(
+        self.dimensions: dict[str, CheckedField] = {}
+        self.scheduler = CheckedField(
+            state,
+            "cluster",
+            lambda address: self._configure(scheduler=address.strip() or None),
             description="Run on",
             placeholder="this machine",
             tooltip="A Dask scheduler whose workers measure, such as tcp://HOST:8786",
         )
         self.provider = ipywidgets.Dropdown(description="provider", options=_provider_choices(None, "auto"))
-        self.inputs = Field(
-            description="inputs", placeholder="generated, or FILE.npz", tooltip="Your own inputs, by name"
+        self.inputs = CheckedField(
+            state,
+            "inputs",
+            lambda typed: self._configure(inputs=_inputs_file(typed)),
+            description="inputs",
+            placeholder="generated",
+            tooltip="An .npz file with your own inputs, by name",
         )
-        self.tolerance = Field(
+        self.tolerance = CheckedField(
+            state,
+            "tolerance",
+            lambda typed: self._configure(tolerance=typed_number(float, typed, "The tolerance")),
             description="tolerance",
             placeholder="by type and pass",
             tooltip="The relative L2 error that an output may have",
         )
         self.curve = ipywidgets.Checkbox(description="Time each split count too", indent=False)
         self._dims = column("dims")
-        heading = row("heading", text("title", "Measure"))
-        self.arrange(
-            heading, self.scheduler, self.provider, self._dims, self.inputs, self.tolerance, self.curve
-        )
+        heading, inputs = row("heading", text("title", "Measure")), with_browser(self.inputs, [".npz"])
+        self.arrange(heading, self.scheduler, self.provider, self._dims, inputs, self.tolerance, self.curve)
 
-        self._bind(self.scheduler, lambda address: {"scheduler": address.strip() or None})
-        self._bind(self.provider, lambda name: {"provider": name})
-        self._bind(self.inputs, lambda path: {"inputs": path.strip() or None})
-        self._bind(self.tolerance, lambda typed: {"tolerance": typed_number(float, typed, "The tolerance")})
-        self._bind(self.curve, lambda on: {"curve": on})
+        self.provider.observe(lambda change: self._configure(provider=change.new), "value")
+        self.curve.observe(lambda change: self._configure(curve=change.new), "value")
         state.follow(self._show, "setup", "tuned")
         state.follow(self._find_sizes, "source", "setup", "loading")
 
-    def _bind(self, control: Any, read: Any) -> None:
-        def edited(change: Any) -> None:
-            with self._state.lock:
-                if not self._following:
-                    try:
-                        self._state.configure(**read(change.new))
-                    except WorkbenchError as error:
-                        self._state.complain(error)
-                    self._show()
-
-        control.observe(edited, "value")
+    def _configure(self, **changes: Any) -> None:
+        with self._state.lock:
+            if not self._following:
+                self._state.configure(**changes)
+                self._show()
 
     def _show(self) -> None:
         setup, tuned, self._following = self._state.setup, self._state.tuned, True
         try:
-            self.scheduler.value = setup.scheduler or ""
+            self.scheduler.show(setup.scheduler or "")
             self.provider.options = _provider_choices(setup.scheduler, setup.provider)
             self.provider.value = setup.provider
             self.curve.value = bool(tuned and wants_curve(tuned, setup.curve))
             set_shown(self.curve, bool(tuned and splits_attention(tuned)))
-            self.inputs.value = setup.inputs or ""
-            self.tolerance.value = "" if setup.tolerance is None else setup.tolerance
+            self.inputs.show(setup.inputs or "")
+            self.tolerance.show("" if setup.tolerance is None else setup.tolerance)
             for label, field in self.dimensions.items():
-                field.value = setup.dims.get(label, self._sizes[label])
+                field.show(setup.dims.get(label, self._sizes[label]))
         finally:
             self._following = False
 
@@ -88,21 +91,28 @@ class SetupPanel(Panel):
         self.dimensions = {label: old.get(label) or self._field(label) for label in sizes}
         self._dims.children = list(self.dimensions.values())
         for label in old.keys() - sizes.keys():
+            old[label].revert()
             old[label].close()
         self._show()
 
-    def _field(self, label: str) -> Field:
-        def read(typed: str) -> dict[str, Any]:
-            dims = {**self._state.setup.dims, label: typed_number(int, typed, f"The size of {label}")}
-            return {
-                "dims": {
-                    name: size for name, size in dims.items() if size is not None and name in self._sizes
-                }
-            }
+    def _field(self, label: str) -> CheckedField:
+        state = self._state
 
-        field = Field(self._sizes[label], description=label, tooltip=f"{label}: empty it for the default")
-        self._bind(field, read)
-        return field
+        def take(typed: str) -> None:
+            given = {**state.setup.dims, label: typed_number(int, typed, f"The size of {label}")}
+            dims = {name: size for name, size in given.items() if size is not None and name in self._sizes}
+            if state.source:
+                check_sizes(state.source, state.source.interface.dimensions.check(dims))
+            self._configure(dims=dims)
+
+        labels = {"description": label, "tooltip": f"{label}: empty it for the default"}
+        return CheckedField(state, "sizes", take, self._sizes[label], **labels)
+
+
+def _inputs_file(typed: str) -> str | None:
+    if (path := on_this_machine(located(typed))) and not os.path.isfile(path):  # noqa: PTH113  (it never raises)
+        raise WorkbenchError(f"The inputs must be an .npz file, and there is no file {path}.")
+    return path or None
 
 
 def _provider_choices(scheduler: str | None, chosen: str) -> tuple[tuple[str, str], ...]:
@@ -114,10 +124,3 @@ def _provider_choices(scheduler: str | None, chosen: str) -> tuple[tuple[str, st
         if key in providers.PROVIDERS or key == chosen
     )
     return ("Best that works", "auto"), *labelled
-
-
-def typed_number(kind: type[float], typed: str, what: str) -> float | None:
-    try:
-        return kind(typed) if typed.strip() else None
-    except ValueError as error:
-        raise WorkbenchError(f"{what} must be a {'whole ' * (kind is int)}number, not {typed!r}.") from error

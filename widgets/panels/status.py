@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
+from workbench.notebooks import FIRST_LESSON, FOLDER
 from workbench.reports import sentences
+from workbench.reports.deployed import deployed
 from workbench.reports.markup import Markup, join, tag
 from workbench.reports.run_plots import recording
 from workbench.runtime.providers import LABELS
 from workbench.widgets.state.runs import Runs
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.panel import Panel, text
+from workbench.widgets.toolkit.panel import Panel, alert, text
 
 NOTICEABLE = 1e-2  # an error that passes, since a lossy pass allows it, but that the user should weigh
 
@@ -24,8 +26,8 @@ class StatusLine(Panel):
         self.line = text("line")
         self.arrange(self.line)
         state.follow(self._find_recording, "rewriting", "setup")
-        state.follow(self._show, "loading", "problem")
-        runs.observe(lambda _: self._show(), ["results", "activity", "fraction", "outcome"])
+        state.follow(self._show, "loading", "problem", "notice", "invalid", "looks")
+        runs.observe(lambda _: self._show(), ["results", "activity", "fraction", "outcome", "has_failed"])
 
     def _find_recording(self) -> None:
         state, setup = self._state, self._state.setup
@@ -44,8 +46,11 @@ class StatusLine(Panel):
         self._show()
 
     def _show(self) -> None:
-        problem = self._state.problem and tag("p.bad", self._state.problem, role="alert")
-        self.line.value = join(problem, tag("div", *self._parts(), role="status"))
+        state = self._state
+        problems = filter(None, (state.problem, *(one.sentence for one in state.invalid.values())))
+        notice = state.notice and tag("p.caution", state.notice)
+        parts = tag("div", *self._parts(), role="status")
+        self.line.value = join(*map(alert, problems), notice, parts, tag("div.advice", *self._advice()))
 
     def _parts(self) -> Iterator[object]:
         state, runs = self._state, self._runs
@@ -64,24 +69,47 @@ class StatusLine(Panel):
         yield runs.outcome and tag("span", runs.outcome)
         if stale:
             yield tag("span.chip", "Stale: run again")
-        elif state.source and not (result or state.problem):
+        elif result and result.restored:
+            yield tag("span.chip", "From the history")
+        elif state.source and not (result or state.problem or state.invalid):
             yield tag("span.muted", f"Press Run to check accuracy and speed on {state.setup.place}.")
-        if (recorded := self._recording) and (not result or result.comparison.provider == "cpu"):
-            how = " with the kernel" if recorded.latency and recorded.latency.fused else ""
-            where = tag("span.muted", f"Recorded on {recorded.environment.device}{how}: ")
-            hint = recorded.latency and sentences.latency_sentence(recorded.latency)
-            yield tag("span.recording", where, tag("b", speed(recorded.latency)), title=hint)
+        if (recorded := self._shown_recording()) and recorded.latency:
+            way, hint = deployed(recorded.latency), sentences.latency_sentence(recorded.latency)
+            where = tag("span.muted", f"Recorded on {recorded.environment.device}: ")
+            speed_up = tag("b", speed(recorded.latency)), " ", tag("span.muted", way.how)
+            yield tag("span.recording", where, *speed_up, title=hint)
         if state.source and state.rewriting:
             yield tag("span.bar.waiting")
+
+    def _shown_recording(self) -> Comparison | None:
+        result, _ = self._runs.shown()
+        is_wanted = not (self._state.invalid or (result and result.comparison.provider != "cpu"))
+        return self._recording if is_wanted else None
+
+    def _advice(self) -> Iterator[object]:
+        """Where to learn, and how to get the GPU speed that the line above names."""
+        (result, stale), tuned = self._runs.shown(), self._state.tuned
+        if not tuned:
+            return
+        if not result:
+            lessons = tag("button.link", "the lessons", type="button", data_open=f"{FOLDER}/{FIRST_LESSON}")
+            yield tag("span.in-lab", "New here? Start with ", lessons, ".")
+            yield tag("span.outside-lab", "New here? ", tag("code", "workbench lab"), " opens the lessons.")
+        run = self._shown_recording() or (result.comparison if result and not stale else None)
+        if run and run.latency and (way := deployed(run.latency)).call and way.latency.verdict == "faster":
+            call = tag("code", way.call)
+            yield tag("span.recording", "To get that, export and run ", call, ". ", way.condition(tuned))
 
 
 def summary(comparison: Comparison) -> Markup:
     accuracy, latency, provider = comparison.accuracy, comparison.latency, comparison.provider
     times = "on the CPU" if provider == "cpu" else f"on {LABELS[provider]}"
     if latency:
-        times = f"{sentences.duration(latency.before_ms)} → {sentences.duration(latency.after_ms)} {times}"
-    if latency and latency.fused:
-        times += f" with the fused kernel, {sentences.duration(latency.stock_ms)} without"
+        way = deployed(latency)
+        before, after = map(sentences.duration, (way.latency.before_ms, way.latency.after_ms))
+        times = f"{before} → {after} {times} {way.how}"
+        if way.how:
+            times += f"; {sentences.duration(latency.stock_ms)} in a plain session"
     return join(
         tag(
             "span",
@@ -118,5 +146,6 @@ def error(accuracy: Accuracy) -> str:
 def speed(latency: Latency | None) -> Markup:
     if latency is None:
         return tag("span", "not timed")
+    latency = deployed(latency).latency
     kind = ".good" if latency.verdict == "faster" else ".bad" if latency.verdict == "slower" else ""
     return tag(f"span{kind}", sentences.change(latency))

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-import ipywidgets
-
 from workbench.errors import WorkbenchError
 from workbench.jobs.suite import suite
 from workbench.measure.rates import Suite, SuiteRow
 from workbench.progress import Progress
 from workbench.reports import suite as report
 from workbench.reports.markup import Markup, cells, image, join, table, tag
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import action, on_enter, row
+from workbench.widgets.toolkit.panel import action, row
+from workbench.widgets.toolkit.paths import PathField, on_this_machine
 
 HINT = (
     "Measures the models, recipes and batch sizes that a TOML file lists, and flags what is slower or wrong."
@@ -23,33 +23,35 @@ FLAG_STYLES = {"slower": "bad", "unlike": "bad", "faster": "good"}
 
 
 class SuitePanel(JobPanel[Suite]):
+    USES = ("provider", "cluster")  # a suite names its own models
+
     def __init__(self, state: State) -> None:
         super().__init__("suite", state, "Run suite", self.run, HINT)
-        self.file = ipywidgets.Text(description="suite", placeholder="FILE.toml")
-        self.baseline = ipywidgets.Text(
-            description="baseline", placeholder="the originals, or a run's FILE.json"
+        self.file = PathField([".toml"], description="suite", placeholder="FILE.toml")
+        self.baseline = PathField(
+            [".json"], description="baseline", placeholder="the originals, or a run's FILE.json"
         )
-        for field in (self.file, self.baseline):
-            on_enter(field, self.run)
+        self.ask({"suite": self.file, "baseline": self.baseline})
         self.actions["save"] = self._save
-        self.arrange(row("asking", self.file, self.baseline, self.go), self.activity, self.answers)
+        self.lay_out(row("asking", self.file.box, self.baseline.box, self.go), self.activity)
 
     def run(self) -> Future[Suite]:
         """What the button does. It measures with the provider and the scheduler of the Measure panel."""
-        file, baseline = self.file.value.strip(), self.baseline.value.strip() or None
+        file, baseline = self.file.place, self.baseline.place
 
         def work(request: Request, progress: Progress) -> Suite:
             if not file:
                 raise WorkbenchError('Name a TOML file. The shortest is: models = ["sample:detector"]')
             setup = request.setup
             return suite(
-                file, baseline, provider=setup.provider, scheduler=setup.scheduler, progress=progress
+                on_this_machine(file),
+                on_this_machine(baseline) or None,
+                provider=setup.provider,
+                scheduler=setup.scheduler,
+                progress=progress,
             )
 
         return self.start(work)
-
-    def depends_on(self, request: Request) -> object:
-        return None  # a suite names its own models
 
     def render(self, result: Suite, theme: str) -> Markup:
         verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.name}: {result.verdict}.")

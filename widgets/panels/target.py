@@ -1,35 +1,42 @@
 """The Target tab: what a target will not take, what an ATC log means, and a provider's parity."""
 
+import contextlib
+import functools
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
 from itertools import starmap
 from typing import TypeVar
 
 import ipywidgets
 
-from workbench.files import user_path
+from workbench.errors import WorkbenchError
 from workbench.jobs.check import TARGETS, TargetCheck, check
 from workbench.jobs.explain_log import LogExplanation, explain_log
 from workbench.jobs.parity import Parity, parity
 from workbench.progress import Progress
-from workbench.recipes import flatten
 from workbench.reports import targets
 from workbench.reports.markup import Markup, join, table, tag
+from workbench.reports.sentences import count
 from workbench.reports.tables import Table
 from workbench.runtime.providers import LABELS
-from workbench.widgets.graph.colouring import Colouring
+from workbench.widgets.graph.colouring import Colouring, Flags
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.pass_list import PassList
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Dependency, Request
+from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import action, row, styled
+from workbench.widgets.toolkit.paths import (
+    QUOTES,
+    located,
+    on_this_machine,
+    with_browser,
+)
 
 T = TypeVar("T")
-FLAG = "#c4172c"
 MOST_LINKS = 24
+VENDORS = {"cuda": "NVIDIA", "tensorrt": "NVIDIA", "migraphx": "AMD", "cann": "Ascend"}
 _TONES = {
     "pass": "p.verdict.good",
     "fail": "p.verdict.bad",
@@ -38,69 +45,45 @@ _TONES = {
 }
 
 
-@dataclass(frozen=True)
-class Flags(Colouring):
-    """One colour for the nodes at fault. A node's figure is the place of its reason in a list."""
-
-    meaning: str
-
-    @classmethod
-    def of(cls, meaning: str, before: Mapping[str, str], after: Mapping[str, str]) -> "Flags":
-        reasons = list({*before.values(), *after.values()})
-        figures = {
-            side: {node: float(reasons.index(reason)) for node, reason in flagged.items()}
-            for side, flagged in (("before", before), ("after", after))
-        }
-        return cls(figures, lambda place: f"({reasons[int(place)].rstrip('.')})", meaning)
-
-    def fills(self, side: str) -> list[tuple[str, tuple[str, str]]]:
-        return [(node, (FLAG, "#ffffff")) for node in self.figures[side]]
-
-    def legend(self) -> Markup:
-        return join(tag("span.swatch", style=f"background: {FLAG}"), tag("span", self.meaning))
-
-
 class FlaggingPanel(JobPanel[T]):
     """A job that names nodes: they are coloured in the graph, and their names are links to it."""
 
-    def __init__(
-        self, kind: str, state: State, graph: GraphView, verb: str, started: Callable[[], object], hint: str
-    ) -> None:
-        super().__init__(kind, state, verb, started, hint)
-        self._graph = graph
-        self.actions["reveal"] = lambda node: graph.reveal([node])
-        styled(self, "account target")
+    _flags: Flags  # of the newest result
 
-    def flag(self, flags: Flags, request: Request, progress: Progress) -> None:
-        """It waits until the graph shows the request's models, since new models wipe its colours."""
-        state = self._state
-        while True:
-            with state.lock:
+    def start_flagging(self, work: Callable[[Request, Progress], tuple[T, Flags]]) -> Future[T]:
+        def flagging(request: Request, progress: Progress) -> T:
+            result, flags = work(request, progress)
+            with self._state.lock:
                 progress.raise_if_cancelled()
-                if (state.request().loading, state.pass_list) != (request.loading, request.pass_list):
-                    return
-                if not (state.loading or state.rewriting):
-                    self._graph.show_colouring(flags.meaning, flags)
-                    self._graph.reveal([*flags.figures["after"], *flags.figures["before"]])
-                    return
-            time.sleep(0.02)
+                self._flags = flags
+            return result
+
+        return self.start(flagging)
+
+    def colourings(self, result: T) -> Mapping[str, Colouring]:
+        return {self._flags.meaning: self._flags}
+
+    def suspects(self, result: T) -> Iterable[str]:
+        return [*self._flags.figures["after"], *self._flags.figures["before"]]
 
 
 class CheckPanel(FlaggingPanel[TargetCheck]):
+    USES = ("model", "passes", "sizes")
+
     def __init__(self, state: State, graph: GraphView) -> None:
-        super().__init__("check", state, graph, "Check", self.check, "Find the nodes that it will not take.")
-        self.target = ipywidgets.Dropdown(
-            description="target", options=[(LABELS[name], name) for name in TARGETS], value="tensorrt"
-        )
-        self.target.observe(lambda _: self.result and self.check(), "value")
+        super().__init__("check", state, "Check", self.check, "Find the nodes that it will not take.", graph)
+        choices = [(LABELS[name] + f" ({VENDORS.get(name)})" * (name in VENDORS), name) for name in TARGETS]
+        self.target = ipywidgets.Dropdown(description="target", options=choices, value="tensorrt")
+        self.ask({"target": self.target})
+        self.target.observe(lambda _: (self.result or self._running) and self.check(), "value")
         self.actions["mend"] = self.mend
-        self.arrange(row("asking", self.target, self.activity, self.go), self.answers)
+        styled(self, "account target").lay_out(row("asking", self.target, self.activity, self.go))
 
     def check(self) -> Future[TargetCheck]:
         """What the button does: check the tuned model. The graph shows the original's faults too."""
         target = self.target.value
 
-        def work(request: Request, progress: Progress) -> TargetCheck:
+        def work(request: Request, progress: Progress) -> tuple[TargetCheck, Flags]:
             tuned = request.tuned(progress.part(0, 0))
             open_now = {str(size) for value in tuned.ir.graph.inputs for size in value.shape or ()}
             dims = {label: size for label, size in request.setup.dims.items() if label in open_now}
@@ -108,80 +91,94 @@ class CheckPanel(FlaggingPanel[TargetCheck]):
             after = check(tuned if is_changed else tuned.original, target, dims=dims, progress=progress)
             before = check(tuned.original, target, mend=False, progress=progress) if is_changed else after
             reasons = ({f.node: f.reason for f in one.unsupported if f.node} for one in (before, after))
-            self.flag(Flags.of(f"not taken by {LABELS[target]}", *reasons), request, progress)
-            return after
+            return after, Flags.of(f"not taken by {LABELS[target]}", *reasons)
 
-        return self.start(work)
+        return self.start_flagging(work)
 
     def mend(self, *passes: str) -> Future[TargetCheck]:
         """Add these passes to the recipe, and check again."""
         with self._state.lock:
-            self._state.edit(PassList.of(flatten([self._state.pass_list.recipe(), *passes])))
+            self._state.edit(functools.reduce(PassList.adding, passes, self._state.pass_list))
             return self.check()
-
-    def depends_on(self, request: Request) -> object:
-        return request.loading, request.pass_list.active, request.setup.dims
 
     def render(self, result: TargetCheck, theme: str) -> Markup:
         return _markup(targets.check_outline(result))
 
 
-class LogPanel(FlaggingPanel[LogExplanation]):
-    def __init__(self, state: State, graph: GraphView) -> None:
-        super().__init__("log", state, graph, "Explain", self.explain, "")
-        self.pasted = ipywidgets.Textarea(
-            description="ATC log",
-            placeholder="Paste what Huawei's atc printed, or give the file's path",
-            rows=2,
+class LogBox(ipywidgets.Textarea):
+    """It takes a log, or the name of one."""
+
+    def __init__(self) -> None:
+        hint = "Paste what Huawei's atc printed, or name its file"
+        super().__init__(description="ATC log", placeholder=hint, rows=2, continuous_update=False)
+
+    @property
+    def place(self) -> str:
+        """The file, or an empty text where the log itself was pasted."""
+        given = self.value.strip()
+        is_path = (
+            len(given.split()) == 1
+            or given.endswith((".log", ".txt"))
+            or {*given[:1], *given[-1:]} <= {*QUOTES}
         )
-        self.arrange(row("asking", self.pasted, self.go), self.activity, self.answers)
+        is_path = is_path or given.startswith(("/", "~/", "./")) or os.path.isfile(located(given))  # noqa: PTH113
+        return located(given) if is_path and "\n" not in given else ""
+
+    def dependency(self) -> Dependency:
+        pasted = f"a pasted log of {count(len(self.value.strip().splitlines()), 'line')}"
+        return Dependency.on_file(self.place) if self.place else Dependency(self.value, pasted)
+
+
+class LogPanel(FlaggingPanel[LogExplanation]):
+    USES = ("model",)
+
+    def __init__(self, state: State, graph: GraphView) -> None:
+        super().__init__("log", state, "Explain", self.explain, "", graph)
+        self.pasted = LogBox()
+        self.ask({"log": self.pasted})
+        box = with_browser(self.pasted, (".log", ".txt"))
+        styled(self, "account target").lay_out(row("asking", box, self.go), self.activity)
 
     def explain(self) -> Future[LogExplanation]:
         """What the button does. Names are traced in the original or the tuned model, whichever has more."""
-        given = self.pasted.value.strip()
-        is_path = "\n" not in given and (given.endswith((".log", ".txt")) or _is_file(given))
+        place, given = self.pasted.place, self.pasted.value.strip()
 
-        def work(request: Request, progress: Progress) -> LogExplanation:
-            tuned = request.tuned(progress)
+        def work(request: Request, progress: Progress) -> tuple[LogExplanation, Flags]:
+            if not (place or given.strip(QUOTES)):
+                raise WorkbenchError("No log was given. Paste what atc printed, or name its file.")
+            original = tuned = request.rewriter(progress).source
+            with contextlib.suppress(WorkbenchError):  # a log can be explained without the passes
+                tuned = request.tuned(progress)
             before, after = (
-                explain_log(given, model) if is_path else explain_log(text=given, model=model)
-                for model in (tuned.original, tuned)
+                explain_log(on_this_machine(place), model) if place else explain_log(text=given, model=model)
+                for model in (original, tuned)
             )
             reasons = (
                 {f.node: f.message or f"{f.name} failed" for f in one.failures if f.node}
                 for one in (before, after)
             )
-            self.flag(Flags.of("failed in ATC", *reasons), request, progress)
-            return max(before, after, key=lambda one: len(one.nodes))
+            return max(before, after, key=lambda one: len(one.nodes)), Flags.of("failed in ATC", *reasons)
 
-        return self.start(work)
-
-    def depends_on(self, request: Request) -> object:
-        return request.loading
+        return self.start_flagging(work)
 
     def render(self, result: LogExplanation, theme: str) -> Markup:
         return _markup(targets.explanation_outline(result))
 
 
 class ParityPanel(JobPanel[Parity]):
+    USES = ("provider",)
+
     def __init__(self, state: State) -> None:
         hint = "Test the chosen provider's GELU, LayerNorm and attention against float64 NumPy."
         super().__init__("parity", state, "Parity", self.parity, hint)
-        styled(self, "account target").arrange(row("asking", self.activity, self.go), self.answers)
+        styled(self, "account target").lay_out(row("asking", self.activity, self.go))
 
     def parity(self) -> Future[Parity]:
         """What the button does."""
         return self.start(lambda request, progress: parity(request.setup.provider, progress=progress))
 
-    def depends_on(self, request: Request) -> object:
-        return request.setup.provider
-
     def render(self, result: Parity, theme: str) -> Markup:
         return _markup(targets.parity_outline(result))
-
-
-def _is_file(text: str) -> bool:
-    return os.path.isfile(user_path(text))  # noqa: PTH113  (Path.is_file raises on a long name)
 
 
 def _markup(outline: Iterable[targets.Part]) -> Markup:

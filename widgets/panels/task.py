@@ -11,10 +11,14 @@ from workbench.progress import Progress
 from workbench.reports import scores
 from workbench.reports.markup import Markup, cells, image, join, table, tag
 from workbench.reports.tables import Table
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.fields import Field, typed_number
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import on_enter, row
+from workbench.widgets.toolkit.panel import row
+from workbench.widgets.toolkit.paths import PathField, on_this_machine
 
+SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv", ".npz")
 HINT = (
     "Scores both models on your own data: SQuAD JSON for question answering, running text for a decoder, "
     "and texts or an .npz file for a classifier or an embedder."
@@ -22,55 +26,55 @@ HINT = (
 
 
 class TaskPanel(JobPanel[Evaluation]):
+    USES = ("model", "passes", "provider", "inputs")
+
     def __init__(self, state: State) -> None:
         super().__init__("task", state, "Evaluate", self.evaluate, HINT)
-        self.data = ipywidgets.Text(description="data", placeholder="FILE.txt, .json, .csv or .npz")
+        self.data = PathField(SUFFIXES, description="data", placeholder="FILE.txt, .json, .csv or .npz")
         choices = [("by the outputs", "auto"), *((name, name) for name in TASKS)]
         self.task = ipywidgets.Dropdown(description="task", options=choices)
-        self.tokenizer = ipywidgets.Text(description="tokenizer", placeholder="beside the model")
-        self.limit = ipywidgets.Text(
+        self.tokenizer = PathField(
+            [".json"], takes_folder=True, description="tokenizer", placeholder="beside the model"
+        )
+        self.limit = Field(
             description="limit", placeholder="all", tooltip="Only the first examples; for perplexity, tokens"
         )
-        for field in (self.data, self.tokenizer, self.limit):
-            on_enter(field, self.evaluate)
-        more = row("asking task-options", self.task, self.tokenizer, self.limit)
-        self.arrange(row("asking", self.data, self.go), more, self.activity, self.answers)
+        self.ask({"data": self.data, "task": self.task, "tokenizer": self.tokenizer, "limit": self.limit})
+        more = row("asking task-options", self.task, self.tokenizer.box, self.limit)
+        self.lay_out(row("asking", self.data.box, self.go), more, self.activity)
 
     def evaluate(self) -> Future[Evaluation]:
         """What the button does. With no data named, it takes the run's inputs."""
-        data, tokenizer, limit = (field.value.strip() for field in (self.data, self.tokenizer, self.limit))
+        data, tokenizer, limit = self.data.place, self.tokenizer.place, self.limit.value
         task = self.task.value
 
         def work(request: Request, progress: Progress) -> Evaluation:
             if not (data or request.setup.inputs):
                 raise WorkbenchError("Name the file that holds your data.")
-            if limit and not (limit.isascii() and limit.isdigit()):
-                raise WorkbenchError(f"The limit must be a whole number from 1, not {limit!r}.")
+            most = typed_number(int, limit, "The limit")
             tuned = request.tuned(progress)
             return evaluate(
                 tuned.original,
                 tuned,
-                data or request.setup.inputs,
+                on_this_machine(data) or request.setup.inputs,
                 task,
                 tokenizer=tokenizer or None,
-                limit=int(limit) if limit else None,
+                limit=most,
                 provider=request.setup.provider,
                 progress=progress,
             )
 
         return self.start(work)
 
-    def depends_on(self, request: Request) -> object:
-        return request.loading, request.pass_list.active, request.setup.provider
-
     def render(self, result: Evaluation, theme: str) -> Markup:
         verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.task}: {result.verdict}.")
         plot = image(result.plot(theme), "The score as the examples add up")
         return join(
             tag("p", verdict, " ", scores.verdict_sentence(result)),
+            *(tag("p.caution", note) for note in result.notes),
             tag("div.beside", _table("figures", scores.scores_table(result)), tag("figure", plot)),
             bool(result.changes) and _table("examples", scores.changes_table(result, most=20)),
-            tag("p.muted", " ".join([scores.method_sentence(result), *result.notes])),
+            tag("p.muted", scores.method_sentence(result)),
         )
 
 

@@ -14,34 +14,36 @@ from workbench.reports import sentences, tuning
 from workbench.reports.markup import Markup, cells, image, join, table, tag
 from workbench.reports.tables import Table
 from workbench.reports.tuning_figure import tuning_figure
-from workbench.widgets.panels.setup import typed_number
 from workbench.widgets.state.pass_list import PassList
-from workbench.widgets.state.shared import Request, State
+from workbench.widgets.state.request import Request
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.fields import Field, typed_number
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import action, on_enter, row
+from workbench.widgets.toolkit.panel import action, row
 
 DRAWING_SHARE = 0.1  # of the time, which the search pays for out of its budget
 Spot = tuple[Candidate, float, float]  # in percent of the picture, from its top left
 
 
 class TuningPanel(JobPanel[Tuning]):
+    USES = ("model", "sizes", "provider", "inputs", "cluster")
+
     def __init__(self, state: State) -> None:
         hint = "Searches the passes and their options for the fastest recipe, at the sizes under Measure."
         super().__init__("tuning", state, "Tune", self.tune, hint)
-        self.tolerance = ipywidgets.Text(
+        self.tolerance = Field(
             description="error up to",
             placeholder="nothing lossy",
             tooltip="The relative L2 error that an output may have, such as 0.01",
         )
-        self.time_budget = ipywidgets.Text(description="seconds", placeholder="by model size")
+        self.time_budget = Field(description="seconds", placeholder="by model size")
         self.stock = ipywidgets.Checkbox(description="without the fused kernel", indent=False)
-        for field in (self.tolerance, self.time_budget):
-            on_enter(field, self.tune)
+        self.ask({"allowed error": self.tolerance, "time": self.time_budget, "kernel": self.stock})
         self._picture = functools.lru_cache(maxsize=2)(_picture)
         self.actions["use"] = lambda passes, place: state.edit(PassList.of(Recipe(passes).passes))
         state.observe(lambda _: self.redraw(), "tuned")
         asking = row("asking", self.tolerance, self.time_budget, self.stock, self.go)
-        self.arrange(asking, self.activity, self.answers)
+        self.lay_out(asking, self.activity)
 
     def tune(self) -> Future[Tuning]:
         """What the button does. The controls stay as they are until a trial is chosen."""
@@ -54,13 +56,11 @@ class TuningPanel(JobPanel[Tuning]):
                 nonlocal due
                 if (began := time.monotonic()) >= due and result.best.latency_ms:
                     self._picture(result, self.page.theme)  # before the lock is taken
-                    with self._state.lock:
-                        progress.raise_if_cancelled()
-                        self.show(result, request)
+                    self.show(result, progress)
                     due = began + (time.monotonic() - began) / DRAWING_SHARE
 
             return tune(
-                request.loading.result().source,
+                request.rewriter(progress).source,
                 **{**request.setup.arguments(), "tolerance": typed_number(float, tolerance, "The error")},
                 time_budget=typed_number(float, seconds, "The time"),
                 stock=stock,
@@ -69,9 +69,6 @@ class TuningPanel(JobPanel[Tuning]):
             )
 
         return self.start(work)
-
-    def depends_on(self, request: Request) -> object:
-        return request.loading, {**request.setup.arguments(), "tolerance": None}
 
     def render(self, result: Tuning, theme: str) -> Markup:
         in_use = tuple(step.text for step in tuned.steps) if (tuned := self._state.tuned) else None
@@ -88,14 +85,18 @@ class TuningPanel(JobPanel[Tuning]):
             )
             for place, (trial, left, top) in enumerate(spots)
         )
+        kept = [trial for trial in result.trials if trial.on_front or trial is result.best]
+        lost = [
+            trial for trial in result.trials if trial.passes and not (trial.on_front or trial is result.best)
+        ]
         bought = tuning.contributions_table(result)
         return join(
             tag("p", tag("b", tuning.headline(result))),
             *(tag("p", line) for line in tuning.findings(result) if result.finished),
             tag("figure", picture, *points, data_plot="front"),
             bool(result.finished and bought.rows) and _table("What each pass bought", bought),
-            _trials("The front of latency, error and size", list(result.front), in_use),
-            _trials("Tried and lost", [trial for trial in result.trials if not trial.on_front], in_use),
+            _trials("The front of latency, error and size", list(result.front) or kept, in_use),
+            _trials("Tried and lost", lost, in_use),
             *(tag("p.muted", line) for line in tuning.method(result)),
         )
 

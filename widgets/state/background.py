@@ -25,13 +25,13 @@ class Background:
 
     def start(
         self,
-        lane: str,
+        name: str,
         work: Callable[[Progress], T],
         done: Callable[[T], object],
         failed: Callable[[Exception], object],
         heard: Callable[[str, float], object] = lambda activity, fraction: None,
     ) -> Future[T]:
-        """Start `work`, and cancel the lane's earlier job, of which nothing more is heard.
+        """Start `work`, and cancel the earlier job of that name, of which nothing more is heard.
 
         The future completes after `done` or `failed` has been called.
         """
@@ -40,7 +40,7 @@ class Background:
 
         def if_newest(callback: Callable[..., object], *arguments: object) -> None:
             with self.lock:
-                if self._newest.get(lane) is progress:
+                if self._newest.get(name) is progress:
                     callback(*arguments)
 
         def job() -> None:
@@ -52,7 +52,7 @@ class Background:
                 future.set_result(result)
             except Exception as error:
                 if not isinstance(error, WorkbenchError):
-                    logging.getLogger("workbench").exception("The widget's %s job failed", lane)
+                    logging.getLogger("workbench").exception("The widget's %s job failed", name)
                 try:
                     if_newest(failed, error)
                 finally:
@@ -64,19 +64,23 @@ class Background:
                     self._idle.notify_all()
 
         progress = Progress(lambda activity, fraction: if_newest(heard, activity, fraction))
-        thread = threading.Thread(target=job, name=f"workbench-{lane}", daemon=True)
+        thread = threading.Thread(target=job, name=f"workbench-{name}", daemon=True)
         with self.lock:
-            self.cancel(lane)
-            self._newest[lane] = _alive[thread] = progress
+            self.cancel(name)
+            self._newest[name] = _alive[thread] = progress
             self._jobs += 1
             thread.start()
         return future
 
-    def cancel(self, lane: str, quietly: bool = False) -> None:
-        """Tell the lane's job to stop. Once it has, its `failed` hears `Cancelled`, unless `quietly`."""
+    def cancel(self, name: str, quietly: bool = False) -> None:
+        """Tell this job to stop. Once it has, its `failed` hears `Cancelled`, unless `quietly`."""
         with self.lock:
-            if progress := (self._newest.pop if quietly else self._newest.get)(lane, None):
+            if progress := (self._newest.pop if quietly else self._newest.get)(name, None):
                 progress.cancel()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
 
     def wait(self, timeout: float | None = None) -> None:
         with self._idle:

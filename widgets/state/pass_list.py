@@ -1,7 +1,7 @@
 """What the pass controls say, as a value: undo keeps a list of these."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +40,14 @@ class PassEntry:
         if is_free_form(kind):
             values = {FREE_FORM: str(kind.from_settings(values)).partition(":")[2]}
         return cls(kind, values, on=True, listed=True, skip=tuple(applied.skip), repeat=repeat)
+
+    @property
+    def text(self) -> str:
+        """The text form, or the name alone where the options cannot be read."""
+        try:
+            return str(self.build())
+        except WorkbenchError:
+            return self.kind.name
 
     def redefined(self, kind: type[Pass]) -> "PassEntry":
         """For a new class of the same name. What the user chose stays, where the new options take it."""
@@ -80,6 +88,22 @@ class PassList:
             )
         return cls(tuple(entries))
 
+    @classmethod
+    def from_stored(cls, stored: Sequence[Mapping[str, Any]]) -> "PassList":
+        """The inverse of `to_stored`. A pass that is off, and that this kernel does not know, is left out."""
+        cards: list[tuple[Pass, bool]] = []
+        for card in stored:
+            with contextlib.suppress(*(() if card["on"] else (WorkbenchError,))):
+                cards.append((parse_pass(card["pass"]), bool(card["on"])))
+        made = cls.of(applied for applied, _ in cards)
+        for entry, (_, on) in zip(made.active, cards, strict=True):
+            made = made.changed(entry.key, on=on)
+        return made
+
+    def to_stored(self) -> list[dict[str, Any]]:
+        """The listed passes for the history, with those that are switched off."""
+        return [{"pass": entry.text, "on": entry.on} for entry in self.entries if entry.listed or entry.on]
+
     @property
     def active(self) -> list[PassEntry]:
         return [entry for entry in self.entries if entry.on]
@@ -95,6 +119,19 @@ class PassList:
 
     def changed(self, key: str, **changes: Any) -> "PassList":
         return PassList(tuple(replace(e, **changes) if e.key == key else e for e in self.entries))
+
+    def adding(self, text: str) -> "PassList":
+        """With one more pass at the end. Where it is on already with other options, it gets these instead."""
+        applied = parse_pass(text)
+        alike = [entry for entry in self.entries if entry.kind.name == applied.name]
+        named = {pair.partition("=")[0] for pair in text.partition(":")[2].split(",")}
+        chosen = {name: value for name, value in applied.settings().items() if name in named}
+        last = next((entry for entry in reversed(alike) if entry.on), None)
+        if last and not is_free_form(last.kind) and (values := {**last.values, **chosen}) != last.values:
+            return self.changed(last.key, values=values)
+        spare = next((entry for entry in alike if not entry.on), None)
+        added = PassEntry.of(applied, spare.repeat if spare else len(alike))
+        return PassList((*(entry for entry in self.entries if entry is not spare), added))
 
     def knowing(self, kind: type[Pass]) -> "PassList":
         """With a pass that has just been registered, or registered again."""

@@ -10,14 +10,16 @@ import traitlets
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.jobs.compare import compare
-from workbench.jobs.history import History
+from workbench.jobs.history import History, Run
 from workbench.jobs.split_curve import missing_counts, time_splits, wants_curve, with_counts
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes import BUILT_IN
 from workbench.progress import Progress
 from workbench.reports.export_folder import ExportDraft
-from workbench.widgets.state.shared import Request, RunSetup, State
+from workbench.widgets.state.request import RUN_PARTS, Dependency, Request, RunSetup
+from workbench.widgets.state.restoring import run_details
+from workbench.widgets.state.shared import State
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class RunResult:
     comparison: Comparison
     curve: Sweep | None = None
     own_passes: tuple[type, ...] = ()  # a user's pass can be redefined, and keep its text form
+    inputs_file: Dependency | None = None
+    restored: bool = False  # from the history: it is shown, but it verifies no export
 
     def is_of(self, tuned: Model) -> bool:
         """Passes are deterministic, so one loaded model and one recipe make one result."""
@@ -40,7 +44,7 @@ def own_passes(tuned: Model) -> tuple[type, ...]:
 
 def export_draft(tuned: Model, setup: RunSetup, results: Sequence[RunResult]) -> ExportDraft:
     """With the newest run of this very model, under the present settings if there is one."""
-    own = [result for result in reversed(results) if result.is_of(tuned)]
+    own = [result for result in reversed(results) if result.is_of(tuned) and not result.restored]
     if not own:
         return ExportDraft(tuned, setup.arguments())
     newest = next((result for result in own if result.setup.arguments() == setup.arguments()), own[0])
@@ -53,22 +57,24 @@ class Runs(traitlets.HasTraits):
     activity = traitlets.Unicode()  # empty unless a run is under way
     fraction = traitlets.Float()
     outcome = traitlets.Unicode()  # what the user should know of a run that ended early
+    has_failed = traitlets.Bool()  # the newest run ended in an error, and nothing has changed since
     stored = traitlets.Int()  # rises as runs go into the history
 
     def __init__(self, state: State, history: History) -> None:
         super().__init__()
         self._state, self.history = state, history
         self._heard_at = 0.0
-        state.follow(lambda: setattr(self, "results", ()), "source")
-        state.follow(lambda: self.cancel() if state.loading else None, "loading")
-        state.follow(lambda: setattr(self, "outcome", ""), "pass_list", "setup", "source")
+        self._request: Request | None = None  # of the newest run
+        state.follow(self._leave_model, "source")
+        state.follow(self._forget_outcome, "pass_list", "setup", "invalid")
 
     def shown(self) -> tuple[RunResult | None, bool]:
         """The result to show, and whether it is stale. After an undo, an earlier one is fresh again."""
         state = self._state
-        if state.tuned and not state.rewriting:
+        if state.tuned and not (state.rewriting or state.invalid or self.has_failed):
+            wanted = state.setup.arguments(), state.request().inputs_file
             for result in reversed(self.results):
-                if result.is_of(state.tuned) and result.setup.arguments() == state.setup.arguments():
+                if result.is_of(state.tuned) and (result.setup.arguments(), result.inputs_file) == wanted:
                     return result, False
         return (self.results[-1], True) if self.results else (None, False)
 
@@ -76,24 +82,50 @@ class Runs(traitlets.HasTraits):
         state = self._state
         with state.lock:
             state.dismiss_problem()
+            state.notice, self._request, self.has_failed = "", state.request(), False
             self.outcome, self.fraction, self.activity = "", 0.0, "Starting"
-            work = functools.partial(self._measure, state.request())
+            work = functools.partial(self._measure, self._request)
             return state.background.start("run", work, lambda _: self._ended(""), self._failed, self._heard)
+
+    def take_restored(self, tuned: Model, comparison: Comparison, curve: Sweep | None) -> None:
+        """Show a run from the history, for the controls as they are now. A live run of them goes first."""
+        setup, inputs = self._state.setup, self._state.request().inputs_file
+        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned), inputs, restored=True)
+        self.has_failed = False
+        self.results = (
+            *(r for r in self.results if r.restored),
+            result,
+            *(r for r in self.results if not r.restored),
+        )
+
+    def _leave_model(self) -> None:
+        """Another model is open. A run of the last one has nowhere to show."""
+        self.results, self.outcome, self.has_failed = (), "", False
+        if self.activity and self._request and self._request.loading is not self._state.request().loading:
+            self._state.background.cancel("run", quietly=True)
+            self._ended("The run was stopped, because another model was opened.")
+        self._request = self._request if self.activity else None
+
+    def _forget_outcome(self) -> None:
+        self.has_failed, self.outcome = False, ""
 
     def _measure(self, request: Request, progress: Progress) -> Comparison:
         """The comparison is shown as soon as it is made, while the slower curve is still being timed."""
+        request.check(RUN_PARTS, progress)
         tuned, setup = request.tuned(progress.part(0, 0.02)), request.setup
         curve = self._known_curve(tuned, setup)
         passes = [step.text for step in tuned.steps]
         share = 0.35 if wants_curve(tuned, setup.curve) and missing_counts(passes, curve) else 1.0
         comparison = compare(tuned.original, tuned, **setup.arguments(), progress=progress.part(0.02, share))
-        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned))
+        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned), request.inputs_file)
         self._keep(result, progress)
-        self._store(tuned, result)
+        entry = self._store(tuned, result, request)
         if share < 1 and comparison.latency:
             stage = progress.part(share, 1, "Split counts: ")
             curve = time_splits(result.source, passes, curve, **setup.arguments(), progress=stage)
-            self._keep(replace(result, curve=curve), progress)
+            self._keep(result := replace(result, curve=curve), progress)
+            if entry:
+                self._store(tuned, result, request, entry)
         return comparison
 
     def _known_curve(self, tuned: Model, setup: RunSetup) -> Sweep | None:
@@ -117,15 +149,20 @@ class Runs(traitlets.HasTraits):
             progress.raise_if_cancelled()
             self.results = (*(r for r in self.results if r.comparison is not result.comparison), result)
 
-    def _store(self, tuned: Model, result: RunResult) -> None:
+    def _store(
+        self, tuned: Model, result: RunResult, request: Request, entry: Run | None = None
+    ) -> Run | None:
+        """Write the run into the history, or write its `entry` again."""
         settings = result.setup.arguments()
         del settings["scheduler"]  # only the user may choose whom to connect to, and never a file
         try:
-            self.history.add(tuned, result.comparison, **settings)
+            entry = entry or self.history.add(tuned, result.comparison, **settings)
+            self.history.put(replace(entry, details=run_details(tuned, request, result.curve)))
         except WorkbenchError as error:
             self._state.complain(WorkbenchError(f"The run is not in the history. {error}"))
         with self._state.lock:
             self.stored += 1
+        return entry
 
     def _heard(self, activity: str, fraction: float) -> None:
         if activity != self.activity or time.monotonic() > self._heard_at + 0.2:
@@ -135,6 +172,7 @@ class Runs(traitlets.HasTraits):
         self.outcome, self.activity = outcome, ""
 
     def _failed(self, error: Exception) -> None:
-        if not isinstance(error, Cancelled):
+        if not (isinstance(error, Cancelled) or self._state.invalid):  # the status names those already
+            self.has_failed = True
             self._state.complain(error)
         self._ended("Cancelled." if isinstance(error, Cancelled) else "")

@@ -1,9 +1,9 @@
 """The state that the panels share: the model, the passes and their result, with undo."""
 
 import os
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -16,56 +16,15 @@ from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.passes.record import Step
-from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import on_register
 from workbench.runtime.providers import short_name
 from workbench.widgets.state.background import Background, sentence
-from workbench.widgets.state.pass_list import PassList
+from workbench.widgets.state.pass_list import PassEntry, PassList
+from workbench.widgets.state.request import Dependency, InvalidField, Request, RunSetup
 
-
-@dataclass(frozen=True)
-class RunSetup:
-    """How to measure."""
-
-    provider: str = "auto"
-    dims: Mapping[str, int] = field(default_factory=dict)  # only those that the user chose
-    inputs: str | None = None
-    tolerance: float | None = None
-    curve: bool | None = None  # whether a run also times each split count; by default, for a small model
-    scheduler: str | None = None
-
-    @property
-    def place(self) -> str:
-        return "the cluster" if self.scheduler else "this machine"
-
-    def arguments(self) -> dict[str, Any]:
-        """For `compare` and `sweep`."""
-        return {key: value for key, value in vars(self).items() if key != "curve"}
-
-    def local_arguments(self) -> dict[str, Any]:
-        """For the jobs that look into a run, which they do on this machine."""
-        return {"provider": self.provider, "dims": self.dims, "inputs": self.inputs}
-
-
-@dataclass(frozen=True)
-class Request:
-    """The model and the controls at one moment. Later changes do not reach it."""
-
-    loading: Future[Rewriter]
-    pass_list: PassList
-    setup: RunSetup
-
-    def tuned(self, progress: Progress | None = None) -> Model:
-        progress = progress or Progress()
-        while not wait([self.loading], 0.1).done:
-            progress.raise_if_cancelled()
-        return self.loading.result().apply(self.pass_list.recipe().passes, progress)
-
-    def models(self, progress: Progress) -> tuple[Model, Model | None]:
-        """The original, and the tuned model if the passes have changed anything."""
-        tuned = self.tuned(progress.part(0, 0))
-        return tuned.original, tuned if any(step.rewritten for step in tuned.steps) else None
+# The traits on which it depends whether a result is stale.
+BASIS_TRAITS = ("source", "loading", "rewriting", "pass_list", "setup", "invalid", "looks")
 
 
 class State(traitlets.HasTraits):
@@ -76,6 +35,9 @@ class State(traitlets.HasTraits):
     rewriting = traitlets.Bool(False)  # `tuned` is that of an earlier pass_list
     loading = traitlets.Unicode()  # what is being loaded
     problem = traitlets.Unicode()
+    notice = traitlets.Unicode()  # of something that the widget did by itself
+    invalid = traitlets.Dict()  # an `InvalidField` for each field whose text cannot be used
+    looks = traitlets.Int()  # rises when it is time to look whether the user's files have changed
 
     def __init__(self, model: ModelSource) -> None:
         super().__init__(pass_list=PassList.of(Recipe.load("default").passes))
@@ -85,6 +47,7 @@ class State(traitlets.HasTraits):
         self.future: list[PassList] = []
         self._loading: Future[Rewriter]
         self._loaded: Future[Rewriter] | None = None  # the last load that succeeded
+        self._inherited: tuple[PassEntry, ...] = ()
         self.load(model)
         on_register(self.learn)
 
@@ -96,7 +59,8 @@ class State(traitlets.HasTraits):
 
     def request(self) -> Request:
         with self.lock:
-            return Request(self._loading, self.pass_list, self.setup)
+            inputs, invalid = Dependency.on_file(self.setup.inputs), tuple(self.invalid.values())
+            return Request(self._loading, self.pass_list, self.setup, inputs, invalid, self._inherited)
 
     def steps(self) -> dict[str, Step]:
         """What each pass that is on did, by the key of its entry."""
@@ -107,15 +71,18 @@ class State(traitlets.HasTraits):
         """Start loading. If that fails, the model that was there stays."""
         with self.lock:
             self.background.cancel("rewrite", quietly=True)
+            self.background.cancel("restore")
             self.problem, earlier, dims = "", self.pass_list, self.setup.dims
             self.loading = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
             tuned_already = isinstance(model, Model) and model.steps
             fitted = PassList.of(load(model).recipe.passes) if tuned_already else earlier.for_another_model()
+            self._inherited = tuple(fitted.active) if self.source and not tuned_already else ()
             self._adopt(fitted)
             self.configure(dims={})
 
             def failed(error: Exception) -> None:
                 self._loading, self.loading = self._loaded or self._loading, ""
+                self._inherited = ()
                 self._adopt(earlier if self.pass_list is fitted else self.pass_list)
                 self.configure(dims=self.setup.dims or dims)
                 self.complain(error)
@@ -125,12 +92,40 @@ class State(traitlets.HasTraits):
             )
             return self._loading
 
+    def replace_all(self, rewriter: Rewriter, pass_list: PassList, setup: RunSetup) -> None:
+        """Take a model that is loaded already, with passes and settings that are known to fit it."""
+        with self.lock:
+            self.background.cancel("load", quietly=True)
+            self._loading, self._inherited = Future(), ()
+            self._loading.set_result(rewriter)
+            self.revert_invalid()
+            if rewriter.source is self.source:
+                self._loaded, self.loading = self._loading, ""
+                self._rewrite()
+                self.edit(pass_list)
+            else:
+                self.loading = rewriter.source.name  # nothing is rewritten until all is in place
+                self.edit(pass_list)
+                self._take(rewriter)
+            self.setup = setup
+
     def edit(self, pass_list: PassList) -> None:
         with self.lock:
             if pass_list != self.pass_list:
                 self.past.append(self.pass_list)
                 self.future.clear()
+                self.notice = ""
                 self._adopt(pass_list)
+
+    def set_invalid(self, field: object, invalid: InvalidField | None) -> None:
+        with self.lock:
+            others = {key: one for key, one in self.invalid.items() if key is not field}
+            self.invalid = {**others, field: invalid} if invalid else others
+
+    def revert_invalid(self) -> None:
+        with self.lock:
+            for invalid in list(self.invalid.values()):
+                invalid.revert()
 
     def learn(self, kind: type[Pass]) -> None:
         """Take in a pass that has just been registered. That is no edit, and cannot be undone."""
@@ -144,14 +139,18 @@ class State(traitlets.HasTraits):
         with self.lock:
             for name in changes.keys() - vars(self.setup).keys():
                 raise unknown("setting", name, vars(self.setup))
-            setup = replace(self.setup, **changes)
-            if not isinstance(setup.inputs, str | os.PathLike | None):
-                raise WorkbenchError("The widget takes inputs as an .npz file. Save them with numpy.savez.")
-            dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
-            inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
-            Settings(scheduler=setup.scheduler)  # which checks it
+            self.setup = self.checked(replace(self.setup, **changes))
             self.dismiss_problem()
-            self.setup = replace(setup, provider=short_name(setup.provider), dims=dims, inputs=inputs)
+
+    @staticmethod
+    def checked(setup: RunSetup) -> RunSetup:
+        """The same settings in their usual form."""
+        if not isinstance(setup.inputs, str | os.PathLike | None):
+            raise WorkbenchError("The widget takes inputs as an .npz file. Save them with numpy.savez.")
+        dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
+        inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
+        Settings(scheduler=setup.scheduler, tolerance=setup.tolerance)  # which checks them
+        return replace(setup, provider=short_name(setup.provider), dims=dims, inputs=inputs)
 
     def undo(self) -> None:
         self._travel(self.past, self.future)
@@ -183,18 +182,28 @@ class State(traitlets.HasTraits):
         if self.loading or not self._loaded:
             return
         self.problem = ""
-        self.background.start("rewrite", self.request().tuned, self._rewritten, self._not_rewritten)
+        self.background.start("rewrite", self.request().rewrite, self._rewritten, self._not_rewritten)
 
     def _take(self, rewriter: Rewriter) -> None:
-        self._loaded = self._loading
+        self._loaded, self.notice = self._loading, ""
+        self.background.cancel("rewrite", quietly=True)
+        self.revert_invalid()
         self.past[:] = map(PassList.for_another_model, self.past)
         self.future[:] = map(PassList.for_another_model, self.future)
         self.rewriting, self.tuned, self.source, self.loading = True, None, rewriter.source, ""
         self._rewrite()
 
-    def _rewritten(self, tuned: Model | None) -> None:
+    def _rewritten(self, result: tuple[Model, dict[str, str]]) -> None:
+        tuned, unfit = result
+        self._inherited = ()
+        for key in unfit:
+            self.pass_list = self.pass_list.changed(key, on=False)
+        if unfit:
+            self.notice = " ".join(
+                f"{key} is switched off for this model. {why}" for key, why in unfit.items()
+            )
         self.tuned, self.rewriting = tuned, False
 
     def _not_rewritten(self, error: Exception) -> None:
         self.complain(error)
-        self._rewritten(None)
+        self.tuned, self.rewriting = None, False

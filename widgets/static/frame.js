@@ -10,6 +10,7 @@ const SVG = "http://www.w3.org/2000/svg";
 const BADGES = { removed: "−", added: "+", changed: "~", declined: "!" };
 const START_ZOOM = 0.9;
 const KEPT_LAYOUTS = 24;
+const ARROWS = { ArrowLeft: [-40, 0], ArrowRight: [40, 0], ArrowUp: [0, -40], ArrowDown: [0, 40] };
 const container = document.getElementById("target");
 
 /** Stock Netron reports to analytics hosts, keeps cookies, and locks itself 180 days after its build. */
@@ -94,6 +95,7 @@ class Viewer {
     const takeFocus = () => HTMLElement.prototype.focus.call(container, { preventScroll: true });
     container.addEventListener("pointerdown", takeFocus, true);
     container.addEventListener("click", (event) => this.clicked(event), true);
+    window.addEventListener("keydown", (event) => this.pressed(event), true);
     document.getElementById("sidebar-closebutton").removeAttribute("href");
     document.addEventListener("click", (event) => event.target.closest("a") && event.preventDefault());
 
@@ -115,6 +117,22 @@ class Viewer {
     if (width && innerWidth) container.scrollBy((width - innerWidth) / 2, (height - innerHeight) / 2);
     else if (this.view.target) this.centre("instant");
     this.inTurn(() => this.update());
+  }
+
+  /** The widget's shortcuts work in here too. Arrows pan, since the graph has no scroll bars. */
+  pressed(event) {
+    if (event.target.matches?.("input, textarea")) return;
+    if (event.ctrlKey || event.metaKey) {
+      if (this.listener.press(event)) return;
+    } else if (event.target === container && ARROWS[event.key]) container.scrollBy(...ARROWS[event.key]);
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  /** With no page to scroll, the wheel may pan. */
+  setFullScreen(on) {
+    document.body.toggleAttribute("data-full-screen", on);
   }
 
   /** Netron can do one thing at a time. */

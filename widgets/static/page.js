@@ -1,6 +1,8 @@
 // Joins a panel's plain HTML to Python, and does the little that only a page can: keys, clipboard, downloads.
 
 const SHORTCUTS = { z: ".wb-undo", Z: ".wb-redo", y: ".wb-redo", Enter: ".wb-run" };
+const TYPED = "input[type=text], input[type=number], textarea";
+const TO_A_NODE = ["reveal", "select", "show"]; // the actions that select a node in the graph
 
 function reportTheme(model) {
   const dark = document.body.dataset.jpThemeLight === "false";
@@ -9,15 +11,33 @@ function reportTheme(model) {
   model.save_changes();
 }
 
-function pressShortcut(event, panel) {
-  const typing = event.target.matches("input[type=text], input[type=number]") && event.key !== "Enter";
+function pressKey(event, panel) {
+  const [isCommand, isTyping] = [event.ctrlKey || event.metaKey, event.target.matches(TYPED)];
+  // JupyterLab would take arrows and letters for the notebook. It may still save it.
+  if (isCommand && event.key === "s") delete panel.dataset.lmSuppressShortcuts;
+  else panel.dataset.lmSuppressShortcuts = "true";
+  // A field reports Enter before its text, so Python would act on the old text.
+  if (isTyping && event.key === "Enter" && (isCommand || event.target.matches("input"))) {
+    event.target.dispatchEvent(new Event("change", { bubbles: true }));
+  }
   const key = event.shiftKey && event.key === "z" ? "Z" : event.key;
-  const button = (event.ctrlKey || event.metaKey) && !typing && SHORTCUTS[key] && panel.querySelector(SHORTCUTS[key]);
+  const button = isCommand && (!isTyping || key === "Enter") && SHORTCUTS[key] && panel.querySelector(SHORTCUTS[key]);
   if (!button) return;
   event.preventDefault();
   event.stopPropagation();
-  if (event.target.matches("input[type=text]")) event.target.dispatchEvent(new Event("change", { bubbles: true }));
-  button.click();
+  if (!event.repeat || button.matches(".wb-repeats")) button.click();
+}
+
+/** The first click may have put another button under the pointer. Only steps, such as Undo, count twice. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not(.wb-repeats), label, summary, input[type=checkbox]")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+function showGraph(panel) {
+  const graph = panel.closest(".wb-workbench")?.querySelector(".wb-graph");
+  graph?.scrollIntoView({ block: "nearest", behavior: matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth" });
 }
 
 async function copy(button) {
@@ -54,17 +74,30 @@ function explainControls(panel) {
 }
 
 function wire(model, panel, signal) {
-  const own = (event) => event.target.closest(".wb-panel") === panel;
-  let focused = null; // Python replaces the HTML whole, and with it the button that has the focus
+  const own = (event) => event.target.closest?.(".wb-panel") === panel;
+  let focused = null; // Python replaces the HTML whole, and with it the element that has the focus
   let download = null; // only the page that asked takes it
 
-  panel.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes arrows and letters for the notebook
-  panel.addEventListener("keydown", (event) => pressShortcut(event, panel), { signal, capture: true });
-  panel.addEventListener("focusin", (event) => (focused = own(event) ? event.target.dataset.call : null), { signal });
+  panel.tabIndex = -1; // a click on plain text keeps the focus here, and so the shortcuts
+  panel.dataset.lmSuppressShortcuts = "true";
+  panel.addEventListener("keydown", (event) => pressKey(event, panel), { signal, capture: true });
+  panel.addEventListener("click", ignoreSecondClick, { signal, capture: true });
+  document.addEventListener("focusin", (event) => (focused = own(event) ? event.target : null), { signal });
+  document.addEventListener("pointerdown", (event) => panel.contains(event.target) || (focused = null), { signal });
+  panel.addEventListener("change", (event) => {
+    const { call } = event.target.dataset;
+    if (call && own(event)) model.send({ call: [...JSON.parse(call), event.target.value] });
+  }, { signal });
+  if (panel.matches(".wb-workbench")) {
+    model.send({ call: ["shown"] });
+    panel.addEventListener("pointerenter", () => model.send({ call: ["look"] }), { signal });
+  }
   panel.addEventListener("click", (event) => {
     const button = own(event) && event.target.closest("button");
     if (!button) return;
-    if (button.dataset.call) model.send({ call: JSON.parse(button.dataset.call) });
+    const call = button.dataset.call && JSON.parse(button.dataset.call);
+    if (call) model.send({ call });
+    if (call && TO_A_NODE.includes(call[0]) && !panel.matches(".wb-stale")) showGraph(panel);
     if (button.matches(".wb-copy")) copy(button);
     if (button.matches(".wb-download")) download = [];
     if (button.matches(".wb-expand")) document.fullscreenElement ? document.exitFullscreen() : panel.requestFullscreen();
@@ -76,10 +109,18 @@ function wire(model, panel, signal) {
     if (name) download = null;
   }, signal);
 
+  const keepFocus = () => {
+    if (!focused || (focused.offsetParent && !focused.disabled)) return;
+    if (![document.body, focused].includes(document.activeElement)) return;
+    const { call } = focused.dataset;
+    const twin = call && [...panel.querySelectorAll("[data-call]")].find((one) => one.dataset.call === call);
+    const home = panel.closest(".wb-workbench") ?? panel;
+    (twin?.offsetParent ? twin : home).focus({ preventScroll: true });
+  };
+  // A button that is hidden or disabled loses the focus too.
+  panel.addEventListener("focusout", () => setTimeout(keepFocus), { signal });
   const changes = new MutationObserver(() => {
-    if (focused && document.activeElement === document.body) {
-      [...panel.querySelectorAll("[data-call]")].find((one) => one.dataset.call === focused)?.focus({ preventScroll: true });
-    }
+    keepFocus();
     revealCurrent(panel);
     explainControls(panel);
   });

@@ -79,6 +79,9 @@ function createPane(side, model, shared, el) {
     viewer = null;
     viewer = await frame.contentWindow.startViewer?.(shared, {
       select: (node, beyond) => model.send({ select: node, side, beyond }),
+      press: ({ key, code, keyCode, ctrlKey, metaKey, shiftKey, repeat }) => frame.dispatchEvent(
+        new KeyboardEvent("keydown", { key, code, keyCode, ctrlKey, metaKey, shiftKey, repeat, bubbles: true, cancelable: true }),
+      ),
       state(state, message = "") {
         section.dataset.state = state;
         notice.textContent = model.get("scene")[side]?.notice ?? message;
@@ -103,7 +106,10 @@ async function render({ model: script, el }) {
 
   const watcher = new MutationObserver(() => panes.forEach((pane) => pane.viewer()?.setTheme(theme(el))));
   watcher.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-jp-theme-light"] });
+  const fill = () => panes.forEach((pane) => pane.viewer()?.setFullScreen(!!document.fullscreenElement?.contains(el)));
+  document.addEventListener("fullscreenchange", fill);
   return () => {
+    document.removeEventListener("fullscreenchange", fill);
     watcher.disconnect();
     model.off(null, null, el);
   };

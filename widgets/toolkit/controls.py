@@ -1,13 +1,14 @@
 """The control of a pass's option, chosen from the option's type alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets
 import traitlets
 
-from workbench.errors import WorkbenchError
-from workbench.passes.options import Option, OptionValue, as_text
+from workbench.passes.options import Option, OptionValue
+from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.fields import CheckedField, Field, without_separators
 from workbench.widgets.toolkit.panel import help_text, row, styled
 
 
@@ -54,16 +55,7 @@ class Menu(ipywidgets.Dropdown):
         return self.option.read(proposal.value)
 
 
-class Field(ipywidgets.Text):
-    """Text that counts once it is entered. Python may set it to a number."""
-
-    value = traitlets.CUnicode().tag(sync=True)
-
-    def __init__(self, value: object = "", **traits: Any) -> None:
-        super().__init__(as_text(value), continuous_update=False, **traits)
-
-
-def control_for(option: Option, refused: Callable[[Exception], None]) -> tuple[Any, Any]:
+def control_for(option: Option, state: State) -> tuple[Any, Any]:
     """The control, and the line that shows it."""
     control: Any
     if option.is_flag:
@@ -77,26 +69,23 @@ def control_for(option: Option, refused: Callable[[Exception], None]) -> tuple[A
     else:
         control = Field(option.default) if option.choices else ipywidgets.IntText(option.default)
     control.description, control.tooltip = option.name, option.help
-    readout = [_readout(control, refused)] if isinstance(control, StopSlider) else []
+    readout = [_readout(control, state)] if isinstance(control, StopSlider) else []
     return control, row("option", control, *readout, help_text(option.help))
 
 
-def _readout(slider: StopSlider, refused: Callable[[Exception], None]) -> Any:
+def _readout(slider: StopSlider, state: State) -> Any:
     """The slider's value, in which any other can be typed."""
     option = slider.option
-    field = Field(slider.value, description=f"{option.name}, typed", tooltip=f"Type {option.allowed}")
 
-    def typed(change: Any) -> None:
-        try:
-            slider.value = change.new
-        except WorkbenchError as error:
-            refused(error)
-        field.value = slider.value
+    def take(typed: str) -> None:
+        slider.value = without_separators(typed)
+        field.show(slider.value)
 
     def moved(change: Any) -> None:
         if not slider.restocking:
-            field.value = change.new
+            field.show(change.new)
 
-    field.observe(typed, "value")
+    labels = {"description": f"{option.name}, typed", "tooltip": f"Type {option.allowed}"}
+    field = CheckedField(state, "passes", take, slider.value, **labels)
     slider.observe(moved, "value")
     return styled(field, "readout unlabelled")

@@ -1,7 +1,7 @@
 """What all panels share: the style sheet, the channel to the page, and a few kinds of control."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -66,7 +66,10 @@ class Panel(ipywidgets.VBox):
         self.children = (PageScript(channel=self.page.model_id), *children)
 
     def _heard(self, _: PageChannel, message: dict[str, Any], buffers: object) -> None:
-        name, *arguments = message["call"]
+        self.act(*message["call"])
+
+    def act(self, name: str, *arguments: object) -> None:
+        """What a button in the panel's HTML does."""
         self.actions[name](*arguments)
 
 
@@ -83,12 +86,22 @@ def styled(widget: Any, classes: str) -> Any:
     return widget
 
 
-def close_tree(widget: ipywidgets.Widget) -> None:
+def tree(widget: ipywidgets.Widget) -> Iterator[ipywidgets.Widget]:
+    """The widget, with all that it holds and their channels to the page."""
     for child in getattr(widget, "children", ()):
-        close_tree(child)
-    for channel in (getattr(widget, name) for name in ("page", "panes") if hasattr(widget, name)):
-        channel.close()
-    ipywidgets.Widget.close(widget)
+        yield from tree(child)
+    yield from (getattr(widget, name) for name in ("page", "panes") if hasattr(widget, name))
+    yield widget
+
+
+def close_tree(widget: ipywidgets.Widget) -> None:
+    for part in list(tree(widget)):
+        ipywidgets.Widget.close(part)
+
+
+def alert(sentence: str) -> Markup:
+    """An error, which looks like one wherever it stands."""
+    return tag("p.alert", sentence, role="alert")
 
 
 def set_class(widget: ipywidgets.DOMWidget, name: str, on: bool) -> None:
@@ -114,6 +127,12 @@ def text(classes: str, markup: str = "") -> Any:
 def action(selector: str, call: tuple[object, ...], *children: object, **attributes: object) -> Markup:
     """A button. `call` is the name of one of its panel's `actions`, then the arguments."""
     return tag(f"button{selector}", *children, type="button", data_call=json.dumps(call), **attributes)
+
+
+def menu(call: tuple[object, ...], choices: Iterable[str], chosen: str, label: str) -> Markup:
+    """As `action`, with the user's choice as the last argument."""
+    options = (tag("option", choice, selected="" if choice == chosen else None) for choice in choices)
+    return tag("select", *options, data_call=json.dumps(call), aria_label=label)
 
 
 def help_text(sentence: str) -> Any:
@@ -153,4 +172,5 @@ class Switch:
 
 
 def on_enter(field: ipywidgets.Text, entered: Callable[[], object]) -> None:
+    """The page sends the field's text first: see page.js."""
     field.on_msg(lambda _, message, buffers: message.get("event") == "submit" and entered())

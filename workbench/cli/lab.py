@@ -11,6 +11,7 @@ import typer
 
 from workbench import notebooks
 from workbench.errors import WorkbenchError
+from workbench.files import is_remote
 
 SHIPPED = Path(notebooks.__file__).parent
 NOTEBOOK = "workbench.ipynb"
@@ -56,7 +57,7 @@ def copy_notebooks(folder: Path) -> None:
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
     """The model is the first argument, or a later one that is plainly no value of Jupyter's options."""
     for index, word in enumerate(arguments):
-        named = word.startswith(("sample:", "hf://")) or word.lower().endswith(".onnx")
+        named = word.startswith("sample:") or is_remote(word) or word.lower().endswith(".onnx")
         if not word.startswith("-") and (index == 0 or named):
             return word, arguments[:index] + arguments[index + 1 :]
     return None, arguments
@@ -64,7 +65,7 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
 
 def _located(model: str) -> str:
     """The model as the kernel, which starts in another folder, can find it. A slip is told here, at once."""
-    if model.startswith("hf://"):
+    if is_remote(model):
         return model  # the widget downloads it, so that Jupyter starts at once
     from workbench.model import load
 
@@ -91,4 +92,11 @@ def _voila(options: list[str]) -> list[str]:
     """Voila asks for no token unless it is told to, and the widget reads and writes the user's files."""
     has_token = any(option.partition("=")[0] in ("--token", "--Voila.token") for option in options)
     token = [] if has_token else ["--Voila.auto_token=True"]
-    return ["voila", str(SHIPPED / "app" / NOTEBOOK), *token, *(o for o in options if o != "--allow-root")]
+    kernels = "--VoilaConfiguration.multi_kernel_manager_class=workbench.notebooks.app_kernel.OneKernel"
+    return [
+        "voila",
+        str(SHIPPED / "app" / NOTEBOOK),
+        kernels,
+        *token,
+        *(o for o in options if o != "--allow-root"),
+    ]

@@ -10,10 +10,12 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, output_path, staged, user_path
+from workbench.graph import provider_options
 from workbench.jobs.history import address
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.reports import html, scripts, sentences
+from workbench.reports.deployed import deployed
 from workbench.reports.markup import join
 
 # Those of an earlier export must not stay beside a model that they say nothing about.
@@ -86,13 +88,21 @@ class ExportDraft:
             sentences.speed_advice(self.tuned)
             or "The file runs in stock ONNX Runtime, and needs nothing else."
         )
+        if options := provider_options.recorded(self.tuned.ir, "cuda"):
+            advice += f" In a session of your own, give the CUDA provider the options {options}."
         if not (self.run and (latency := self.run.latency)):
             return advice
         stock, after, before = map(
             sentences.duration, (latency.stock_ms, latency.after_ms, latency.before_ms)
         )
         fused = f" and {after} with the kernel" if latency.fused else ""
-        return f"{advice} It took {stock} in stock ONNX Runtime{fused}; the original took {before}."
+        said = f"{advice} It took {stock} in stock ONNX Runtime{fused}; the original took {before}."
+        if (way := deployed(latency)).is_graph:
+            replayed = sentences.duration(way.latency.after_ms)
+            said += (
+                f" As a CUDA graph it took {replayed}: open it with {way.call}. {way.condition(self.tuned)}"
+            )
+        return said.strip()
 
     def python(self, path: Path) -> str:
         return scripts.python_script(self.tuned, self._source(path), self.settings, path)

@@ -12,6 +12,8 @@ from workbench.measure.recorded import split_count
 from workbench.measure.results import Comparison, Sweep
 from workbench.measure.stats import Interval
 from workbench.reports import sentences
+from workbench.reports.deployed import deployed
+from workbench.reports.pass_names import brief
 from workbench.reports.sweeps import all_dims, provenance
 from workbench.reports.theme import (
     Theme,
@@ -89,6 +91,9 @@ def _provenance(comparison: Comparison, *others: Comparison) -> list[str]:
     lines = [provenance(together), all_dims(together)]
     if comparison.latency and comparison.provider != "cpu":
         lines[1] += f"; CPU nodes: {comparison.latency.after_cpu_nodes}"
+    shared = [text for text in comparison.passes if all(text in other.passes for other in others)]
+    if comparison.recorded and shared:  # which need not be the passes that the reader has chosen
+        lines.append(f"{'With' if others else 'Passes:'} {', '.join(map(brief, shared))}")
     return wrapped(*lines)
 
 
@@ -101,7 +106,7 @@ def _draw_latency(axes: Axes, comparison: Comparison, theme: Theme) -> None:
     caption(
         axes,
         theme,
-        _title(comparison, sentences.change(latency) if latency else "not timed"),
+        _title(comparison, deployed(latency).change if latency else "not timed"),
         *_provenance(comparison),
     )
     if latency is None:
@@ -253,7 +258,7 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
             axes.plot(list(beside), list(beside.values()), style, color=theme.before, label=label)
             originals += beside.values()
     if (marked := math.log2(current) if isinstance(current, int) else places.get(current)) is not None:
-        axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0)
+        axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0, label=f"your choice: {current}")
     axes.set_xticks(list(places.values()), map(str, places))
     times = [*originals, *(end for curve in curves for _, ends in curve[3].values() for end in ends)] or [1.0]
     time_axis(axes, min(times), max(times), theme)

@@ -18,13 +18,20 @@ def shell_preamble() -> str:
     return f'#!/bin/sh\nPATH={commands}:"$PATH"\ncd "$(dirname "$0")/.." || exit\n'
 
 
+def given_roles(model: Model) -> dict[str, str]:
+    """The user's corrections, as `with_roles` takes them."""
+    given = model.interface.corrections
+    return given.inputs | given.dimensions | given.outputs
+
+
 def python_script(tuned: Model, source: str, settings: Mapping[str, Any], path: Path) -> str:
     given = {key: value for key, value in settings.items() if value not in (None, {}, "auto")}
     passes = "".join(f"    {step.text!r},\n" for step in tuned.steps)
     keywords = "".join(f", {key}={value!r}" for key, value in given.items())
+    corrected = f".with_roles({roles!r})" if (roles := given_roles(tuned)) else ""
     lines = (
         "import workbench as wb\n",
-        f"model = wb.load({source!r})",
+        f"model = wb.load({source!r}){corrected}",
         f"tuned = model.apply(\n{passes})",
         f"print(wb.compare(model, tuned{keywords}))",
         f"tuned.save({str(path)!r})\n",
@@ -41,6 +48,7 @@ def shell_script(tuned: Model, source: str, settings: Mapping[str, Any], path: P
     options = [
         ("-o", path),
         *([("--pass", step.text) for step in tuned.steps] or [("--recipe", str(recipe))]),
+        *(("--role", f"{name}={role}") for name, role in given_roles(tuned).items()),
         ("--provider", None if settings.get("provider") == "auto" else settings.get("provider")),
         *pairs("--provider-option", "provider_options"),
         *pairs("--dim", "dims"),

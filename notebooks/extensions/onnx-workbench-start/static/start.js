@@ -30,6 +30,11 @@
   }
 
   async function activate(app) {
+    document.body.dataset.workbenchLab = ""; // so the widget offers its link to the lessons
+    document.addEventListener("click", ({ target }) => {
+      const path = target.closest?.(".wb-status button[data-open]")?.dataset.open;
+      if (path) app.commands.execute("docmanager:open", { path });
+    });
     await app.restored;
     app.shell.currentChanged.connect(() => run(app, app.shell.currentWidget));
     await run(app, app.shell.currentWidget);
