@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._inductor.config
 import transformers
 
 from benchmarks.whole_models import building
@@ -46,11 +47,13 @@ def peer(job: Job) -> None:
             buffer.data = buffer.data.to(dtype)
     feed, began = _feed(job, batch, dtype), time.perf_counter()
     step, rewind = _encoder_step(model, feed) if job.is_encoder else _decoder_step(model, feed["input_ids"])
-    options = {"freezing": True} if job.is_encoder else {"coordinate_descent_tuning": True}
+    # Not as options of torch.compile: the tracer would not see them, and would leave the weights unfrozen.
+    torch._inductor.config.freezing = job.is_encoder
+    torch._inductor.config.coordinate_descent_tuning = not job.is_encoder
     if job.device == "cuda":
-        run, outputs = _captured(torch.compile(step, options=options, dynamic=False), rewind)
+        run, outputs = _captured(torch.compile(step, dynamic=False), rewind)
     else:  # only to try the benchmark itself
-        run = torch.compile(step, backend="eager", dynamic=False)
+        run = torch.compile(step, backend="eager", dynamic=False, fullgraph=True)
         outputs = run()
     seconds = time.perf_counter() - began
     with job.alone():
