@@ -292,3 +292,32 @@ def test_a_long_chain_meets_no_recursion_limit():
     body = "".join(f"t{i + 1} = {'Neg' if i % 3 else 'Identity'}(t{i}) " for i in range(3000))
     model = parse(f"g (float[2] t0) => (float[2] y) {{ {body} y = Tanh(t3000) }}")
     assert outline(cleaned(model)) == ["y = Tanh(t0)"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "second", "shapes"),
+    [
+        ("float[n, n] a", "a", {"a": (3, 5)}),
+        ("float[b, n] a, float[b, n] c", "c", {"a": (2, 3), "c": (2, 5)}),
+    ],
+    ids=["in one input", "across inputs"],
+)
+def test_axes_that_share_a_name_may_differ(inputs, second, shapes):
+    axis = len(shapes) - 1
+    model = parse(f"""g ({inputs}) => (float[?, ?] y) {{
+        rows = Shape<start = {axis}, end = {axis + 1}>(a)  columns = Shape<start = 1>({second})
+        both = Concat<axis = 0>(rows, columns)  same = Identity(both)  y = ConstantOfShape(same) }}""")
+    tuned = model.apply("cleanup")
+    assert run(tuned, **{name: np.zeros(shape, np.float32) for name, shape in shapes.items()})[0].shape == (
+        3,
+        5,
+    )
+    assert tuned.steps[0].notes == ()
+
+
+def test_it_says_where_it_relies_on_a_shared_name():
+    model = parse("""g (float[n] a, float[n] b) => (float[n] y) {
+        s = Add(a, b)  size = Shape(b)  y = Expand(s, size) }""")
+    tuned = model.apply("cleanup")
+    assert op_types(tuned) == ["Add"]
+    assert tuned.steps[0].notes[0].endswith("are taken to be equal: n.")

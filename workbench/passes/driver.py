@@ -26,6 +26,9 @@ def apply_pass(source: ir.Model, applied: Pass, earlier: Iterable[ir.Model] = ()
     """
     edit, unmatched = _run_keeping_skipped(source, applied)
     _explain_skips(edit, applied, unmatched, source, earlier)
+    if edit.rewritten and edit.facts.names_relied_on and not applied.may_lose_accuracy():
+        names = _listed(sorted(edit.facts.names_relied_on))
+        edit.note(f"Input axes that share a name and meet in the graph are taken to be equal: {names}.")
     model = edit.model if edit.rewritten else source
     alive = {node.name for node in walk.nodes(model.graph)}
     step = Step(

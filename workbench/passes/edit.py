@@ -9,6 +9,7 @@ from workbench.graph import walk, wiring
 from workbench.graph.builder import Builder
 from workbench.graph.editing import Names, name_values
 from workbench.graph.facts import Facts
+from workbench.interface import ModelInterface, Role
 from workbench.passes.record import SKIPPED, Decline, Declined, Done, Rewrite
 from workbench.passes.skipping import SkipList
 
@@ -27,7 +28,7 @@ class Edit:
     ) -> None:
         """`also_skipped` are the exact names of further nodes to leave alone, each with its reason."""
         self.model = model
-        self.facts = Facts(model)
+        self.facts = Facts(model, _equal_by_role(model))
         self.names = Names.of(model.graph)
         self.rewritten: list[Rewrite] = []
         self.rewritten_nodes: set[ir.Node] = set()
@@ -149,3 +150,17 @@ class Edit:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
+
+
+def _equal_by_role(model: ir.Model) -> set[tuple[ir.Value, int]]:
+    """The axes on which the inputs that describe one batch of tokens must agree."""
+    inputs = ModelInterface(model).inputs if all(value.dtype for value in model.graph.inputs) else ()
+    own = [item for item in inputs if not item.is_encoder_side]
+    roles = [item.role for item in own]
+    if roles.count(Role.TOKENS) + roles.count(Role.EMBEDDINGS) != 1 or roles.count(Role.MASK) > 1:
+        return set()
+    per_token = {Role.TOKENS, Role.EMBEDDINGS, Role.TOKEN_TYPES, Role.POSITIONS}
+    if Role.CACHE not in roles:  # or else the mask covers the past too
+        per_token.add(Role.MASK)
+    batches = {(item.value, 0) for item in inputs if item.role in (*per_token, Role.MASK, Role.CACHE)}
+    return batches | {(item.value, 1) for item in own if item.role in per_token}

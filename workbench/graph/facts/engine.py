@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.facts import sources
 from workbench.graph.facts.inference import Inference
-from workbench.graph.facts.scope import Scope
+from workbench.graph.facts.scope import Scope, Symbols
 from workbench.graph.facts.site import Array
 from workbench.graph.facts.sizes import Dim, Shape
 
@@ -17,10 +18,15 @@ class Facts:
     Values added to the model later can be asked about too.
 
     One thing is assumed: a computed size that reaches a Reshape means that size even when it is 0.
+
+    The standard makes input axes of one name equal, but users feed them unequal sizes. If `tied` is given,
+    only those axes are equal by their names. Others must also meet in a broadcast, and `names_relied_on`
+    then lists their name.
     """
 
-    def __init__(self, model: ir.Model) -> None:
-        self._model = model
+    def __init__(self, model: ir.Model, tied: sources.Axes | None = None) -> None:
+        self._model, self._tied = model, tied
+        self.names_relied_on: set[str] = set()
         self.forget()
 
     def dtype(self, value: ir.Value) -> ir.DataType | None:
@@ -54,4 +60,6 @@ class Facts:
 
     def forget(self) -> None:
         """Drop all that was worked out. Call it after changing a value's type or shape."""
-        self._inference = Inference(self._model, self._model.graph, Scope())
+        graph, scope = self._model.graph, Scope(symbols=Symbols(relied_on=self.names_relied_on))
+        self._inference = Inference(self._model, graph, scope)
+        self._inference.start_from(sources.of_inputs(graph.inputs, scope, self._tied))

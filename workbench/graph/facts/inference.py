@@ -43,6 +43,9 @@ class Inference:
         self._tensors: dict[ir.Value, ir.TensorProtocol] = {}
         self._arrays: dict[ir.Value, Array | None] = {}
 
+    def start_from(self, inputs: Mapping[ir.Value, Known]) -> None:
+        self._known.update(inputs)
+
     def known(self, value: ir.Value) -> Known:
         if value not in self._known:
             self._work_out(value)
@@ -106,8 +109,6 @@ class Inference:
         if not value.is_graph_input() and value.const_value is not None:
             self._tensors[value] = value.const_value
             return sources.of_tensor(value.const_value)
-        if value.graph is self._model.graph:
-            return sources.of_input(value, self._scope(value.graph))
         # What a loop carries may grow from turn to turn, whatever sizes its body declares.
         shape = None if value.shape is None else self._scope(value.graph).fresh_shape(len(value.shape))
         return Known(dtype := sources.declared_type(value), shape if dtype else None)

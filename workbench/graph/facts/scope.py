@@ -1,5 +1,6 @@
 """Symbols, and what is known of them within one graph."""
 
+import itertools
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,13 +19,15 @@ class Symbols:
     broadcasts: dict[Dim, frozenset[Dim]] = field(default_factory=dict)
     watchers: dict[str, dict[Dim, None]] = field(default_factory=dict)  # the broadcasts that a symbol is in
     capped: dict[Dim, Dim] = field(default_factory=dict)  # min(size, a positive number) to that size
+    namesakes: dict[str, Dim] = field(default_factory=dict)  # an input's axis, to the first one of its name
+    relied_on: set[str] = field(default_factory=set)  # the names whose axes were taken to be equal
 
 
 class Scope:
     """Arithmetic on sizes. An equality learnt in a branch holds there alone, as the branch may never run."""
 
-    def __init__(self, parent: "Scope | None" = None) -> None:
-        self._symbols: Symbols = parent._symbols if parent else Symbols()
+    def __init__(self, parent: "Scope | None" = None, symbols: Symbols | None = None) -> None:
+        self._symbols: Symbols = parent._symbols if parent else symbols or Symbols()
         self._chain: tuple[Scope, ...] = (*parent._chain, self) if parent else (self,)
         self._solved: dict[str, Dim] = {}
         self._resolved: dict[Size, Dim] = {}
@@ -35,6 +38,21 @@ class Scope:
         name = f"?{len(self._symbols.ages) + 1}"
         self._symbols.ages[name] = len(self._symbols.ages) + 1
         return Size.named(name)
+
+    def namesake(self, name: str) -> Size:
+        """The size of a further axis of this name. A runtime does not check that it equals the first."""
+        size = self.fresh()
+        self._symbols.namesakes[min(size.symbols)] = Size.named(name)
+        return size
+
+    def _equate_by_name(self, a: Dim, b: Dim) -> None:
+        """Take the two to be equal if the names of the inputs' axes say so, and remember that."""
+        gap, namesakes = self.resolve(a) - self.resolve(b), self._symbols.namesakes
+        if isinstance(gap, int) or not (named := gap.symbols & namesakes.keys()):
+            return
+        if self.resolve(gap.substituted(namesakes)) == 0:
+            self._symbols.relied_on.update(str(namesakes[symbol]) for symbol in named)
+            self.equate(a, b)
 
     def fresh_shape(self, rank: int) -> Shape:
         return tuple(self.fresh() for _ in range(rank))
@@ -154,7 +172,7 @@ class Scope:
         return result
 
     def _broadcast_sizes(self, a: Dim, b: Dim) -> Dim:
-        """Either may be 1 at run time, so two symbols that meet here are not thereby equal."""
+        """Either may be 1 at run time, so two symbols that meet here are equal only if they also share a name."""
         if a == b or b == 1:
             return a
         if a == 1:
@@ -163,6 +181,9 @@ class Scope:
             return self.equate(a, b) if never_one(a) and never_one(b) else a if never_one(a) else b
         known, capped = self._symbols.broadcasts, self._symbols.capped
         members = {self.resolve(member) for dim in (a, b) for member in known.get(dim, (dim,))}
+        for pair in itertools.combinations(sorted(members, key=str), 2) if self._symbols.namesakes else ():
+            self._equate_by_name(*pair)
+        members = set(map(self.resolve, members))
         # A table cut to `size` rows meets `size`: either it was long enough, or it has one row.
         members -= {m for m in members if m in capped and self.resolve(capped[m]) in members - {m}}
         if len(members) == 1:

@@ -1,11 +1,15 @@
 """What is known of the values that no node computes: inputs and stored tensors."""
 
+from collections.abc import Container, Iterable
+
 import numpy as np
 import onnx_ir as ir
 
 from workbench.graph.facts.scope import Scope
 from workbench.graph.facts.site import COUNTING_TYPES, Known, is_small
 from workbench.graph.facts.sizes import Dim, Size
+
+Axes = Container[tuple[ir.Value, int]]
 
 # Converters write these for "any size", on axes that have nothing to do with each other.
 _PLACEHOLDERS = frozenset({"_", "any", "dim", "dyn", "dynamic", "none", "null", "unk", "unknown", "var"})
@@ -22,22 +26,32 @@ def declared_type(value: ir.Value) -> ir.DataType | None:
     return value.dtype if isinstance(value.type, ir.TensorType) and value.dtype else None
 
 
-def of_input(value: ir.Value, scope: Scope) -> Known:
-    """A runtime enforces an input's rank and fixed sizes, and the standard makes axes of one name equal.
+def of_inputs(inputs: Iterable[ir.Value], scope: Scope, tied: Axes | None) -> dict[ir.Value, Known]:
+    """A runtime enforces an input's rank and fixed sizes, but not that axes of one name are equal.
 
-    It gives no meaning to a formula such as `past + 1`, which is often untrue of the real run.
+    A formula such as `past + 1` means nothing, and is often untrue of the real run.
     """
+    seen: set[str] = set()
+    shared: dict[str, Dim] = {}
 
-    def size(dim: int | ir.SymbolicDim) -> Dim:
+    def size(value: ir.Value, axis: int, dim: int | ir.SymbolicDim) -> Dim:
         if isinstance(dim, int):
             return dim if dim >= 0 else scope.fresh()
-        name = str(dim.value)
-        return (
-            Size.named(name) if name.isidentifier() and name.lower() not in _PLACEHOLDERS else scope.fresh()
-        )
+        name, is_tied = str(dim.value), tied is None or (value, axis) in tied
+        if not name.isidentifier() or name.lower() in _PLACEHOLDERS:
+            return scope.fresh()
+        if is_tied and name in shared:
+            return shared[name]
+        own = scope.namesake(name) if name in seen else Size.named(name)
+        seen.add(name)
+        return shared.setdefault(name, own) if is_tied else own
 
-    dtype = declared_type(value)
-    return Known(dtype, None if dtype is None or value.shape is None else tuple(map(size, value.shape)))
+    def known(value: ir.Value) -> Known:
+        if (dtype := declared_type(value)) is None or value.shape is None:
+            return Known(dtype)
+        return Known(dtype, tuple(size(value, *item) for item in enumerate(value.shape)))
+
+    return {value: known(value) for value in inputs}
 
 
 def of_tensor(tensor: ir.TensorProtocol) -> Known:

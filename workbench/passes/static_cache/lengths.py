@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph.editing import remove_dead
-from workbench.graph.facts import Dim, Size
+from workbench.graph.facts import Dim, Facts, Size
 from workbench.graph.facts.sizes import terms_of
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.passes.edit import Edit
@@ -134,7 +134,7 @@ def assuming_contract(edit: Edit, cache: Cache, capacity: int) -> Iterator[Lengt
     lengths.old_mask = b.expand(b.constant(np.ones((), bool), mask.dtype), b.concat([batch, total]))
     for node, index in readers:
         node.replace_input_with(index, lengths.old_mask)
-    edit.facts.forget()
+    edit.facts = Facts(edit.model)
     edit.facts.survey()
     yield lengths
     for value, shape in declared.items():
