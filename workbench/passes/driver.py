@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchError, unknown
 from workbench.graph import walk
 from workbench.graph.editing import clone, kept_though_dead, name_nodes, remove_dead, remove_dead_functions
 from workbench.graph.inlining import inline_holders
-from workbench.passes import skipping
+from workbench.passes import old_opsets, skipping
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.record import Step
@@ -57,7 +57,7 @@ def _run_keeping_skipped(source: ir.Model, applied: Pass) -> tuple[Edit, set[str
         inlined = _inline(model, applied.looks_for)
         edit, before = Edit(model, applied.skip, also_skipped), Before(model.graph)
         unmatched = edit.skip_list.unmatched(model)
-        _run(applied, edit, unused)
+        _run(applied, edit, before, unused)
         if not edit.rewritten:
             return edit, unmatched
         alive = set(walk.nodes(model.graph))
@@ -82,7 +82,7 @@ def _run_keeping_skipped(source: ir.Model, applied: Pass) -> tuple[Edit, set[str
     )
 
 
-def _run(applied: Pass, edit: Edit, unused: Collection[str]) -> None:
+def _run(applied: Pass, edit: Edit, before: Before, unused: Collection[str]) -> None:
     root = edit.model.graph
     weights = (value for graph in walk.graphs(root) for value in graph.initializers.values())
     named = [value for value in weights if value.name in edit.skip_list.entries]
@@ -91,6 +91,7 @@ def _run(applied: Pass, edit: Edit, unused: Collection[str]) -> None:
         if edit.rewritten:
             remove_dead(root)
             remove_dead_functions(edit.model)
+            old_opsets.respell_constants(edit, before.names)
             name_nodes(root)
 
 

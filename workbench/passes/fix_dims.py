@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, walk
+from workbench.graph.facts import Size
 from workbench.interface.roles import axis_label
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
@@ -105,15 +106,23 @@ def _check_default(value: ir.Value) -> None:
 
 def _update(value: ir.Value, sizes: Mapping[str, int], edit: Edit) -> None:
     """Write down what now follows. A name on an inner value is no proof: exporters reuse names."""
-    proved = edit.facts.shape(value)
-    if value.shape is None or proved is None or len(proved) != len(value.shape):
+    proved, declared = edit.facts.shape(value), value.shape
+    if declared is None or proved is None or len(proved) != len(declared):
         return
-    shape = value.shape.copy()
-    for axis, label in _free_axes(value).items():
-        if isinstance(size := proved[axis], int):
+    shape, free, is_output = declared.copy(), _free_axes(value), value in edit.model.graph.outputs
+    for axis, size in enumerate(proved):
+        if isinstance(size, int):
             if size < 0:
                 raise WorkbenchError(f"fix-dims: these sizes leave {value.name} with a size of {size}.")
-            if sizes.get(label, size) != size and value in edit.model.graph.outputs:
+            if axis in free and sizes.get(label := free[axis], size) != size and is_output:
                 edit.note(f"{label} is pinned to {sizes[label]}, but comes to {size} in the outputs.")
             shape[axis] = size
+        elif axis not in free and _follows_an_input(size, edit):  # a size from before the input was opened
+            shape[axis] = None
+    if is_output and any(shape[axis] != declared[axis] for axis in range(len(shape)) if axis not in free):
+        edit.note(f"The output {value.name} was declared as {declared}, but is {shape}.")
     value.shape = shape
+
+
+def _follows_an_input(size: Size, edit: Edit) -> bool:
+    return any(size in (edit.facts.shape(value) or ()) for value in edit.model.graph.inputs)

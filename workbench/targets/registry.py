@@ -14,8 +14,8 @@ from typing import Any
 
 import onnx
 import onnxruntime as ort
-from onnxruntime.capi import _pybind_state as runtime
 
+from workbench.graph import runtime_tables
 from workbench.runtime import providers
 
 FOLDER = Path(__file__).parent
@@ -67,7 +67,7 @@ def ask_runtime() -> dict[str, Any]:
     content: dict[str, Any] = {"onnxruntime": ort.__version__, **_newest()}
     for provider in ("cpu", "cuda"):
         merged: dict[str, list[tuple[int, int, dict[str, set[str]]]]] = {}
-        for kernel in runtime.get_all_opkernel_def():
+        for kernel in runtime_tables.all_kernels():
             if kernel.provider == providers.PROVIDERS[provider] and "nhwc" not in kernel.domain:
                 _add(merged.setdefault(".".join(filter(None, (kernel.domain, kernel.op_name))), []), kernel)
         content[provider] = {
@@ -140,7 +140,7 @@ def _newest() -> dict[str, int]:
 def _schemas() -> dict[tuple[str, str], list[Any]]:
     """Newest first."""
     found: dict[tuple[str, str], list[Any]] = {}
-    for one in sorted(runtime.get_all_operator_schema(), key=lambda one: -one.since_version):
+    for one in runtime_tables.all_schemas():
         found.setdefault((one.domain, one.name), []).append(one)
     return found
 

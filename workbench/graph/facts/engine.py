@@ -52,6 +52,10 @@ class Facts:
         """Whether the value is the same in every run, without computing it. `constant` may yet give up."""
         return self._inference.known(value).fixed
 
+    def equal_by_name(self, a: Dim, b: Dim) -> bool:
+        """Whether two sizes that must agree are equal if axes of one name are. If so, that is assumed."""
+        return self._scope.equate_by_name(a, b)
+
     def survey(self) -> None:
         """Visit every node now, so that no later answer teaches an equality which an earlier one missed."""
         for node in walk.nodes(self._model.graph):
@@ -60,6 +64,6 @@ class Facts:
 
     def forget(self) -> None:
         """Drop all that was worked out. Call it after changing a value's type or shape."""
-        graph, scope = self._model.graph, Scope(symbols=Symbols(relied_on=self.names_relied_on))
-        self._inference = Inference(self._model, graph, scope)
-        self._inference.start_from(sources.of_inputs(graph.inputs, scope, self._tied))
+        graph, self._scope = self._model.graph, Scope(symbols=Symbols(relied_on=self.names_relied_on))
+        self._inference = Inference(self._model, graph, self._scope)
+        self._inference.start_from(sources.of_inputs(graph.inputs, self._scope, self._tied))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import calls, walk
-from workbench.graph.facts import compute_rules, contrib_rules, layout_rules, sources  # noqa: F401
+from workbench.graph.facts import compute_rules, containers, contrib_rules, layout_rules, sources  # noqa: F401
 from workbench.graph.facts.elements import elements_of, from_flat
 from workbench.graph.facts.evaluation import MOST_COMPUTED, RANDOM, evaluate
 from workbench.graph.facts.onnx_rules import infer_with_onnx
@@ -44,7 +44,7 @@ class Inference:
         self._arrays: dict[ir.Value, Array | None] = {}
 
     def start_from(self, inputs: Mapping[ir.Value, Known]) -> None:
-        self._known.update(inputs)
+        self._known.update({value: _with_declared_types(known, value) for value, known in inputs.items()})
 
     def known(self, value: ir.Value) -> Known:
         if value not in self._known:
@@ -95,15 +95,13 @@ class Inference:
             if value in self._known:
                 pending.pop()
             elif (node := value.producer()) is None:
-                self._known[value] = self._of_source(value)
+                self._known[value] = _with_declared_types(self._of_source(value), value)
             elif missing := [v for v in _needs(node) if v is not None and v not in self._known]:
                 pending += reversed(missing)
             else:
                 results = chain(self._of_node(node), repeat(Known()))
                 for output, known in zip(node.outputs, results, strict=False):
-                    self._known[output] = (
-                        known if known.dtype else known._replace(dtype=sources.declared_type(output))
-                    )
+                    self._known[output] = _with_declared_types(known, output)
 
     def _of_source(self, value: ir.Value) -> Known:
         if not value.is_graph_input() and value.const_value is not None:
@@ -116,6 +114,8 @@ class Inference:
     def _of_node(self, node: ir.Node) -> Sequence[Known]:
         site = self._site(node)
         op_type = calls.operator_name(node) or node.op_type
+        if walk.is_op(node, *containers.OP_TYPES) or (walk.is_op(node, "Identity") and site.known(0).item):
+            return [containers.result(site)]
         if (node.domain, op_type) in RULES:
             results = _by_rule(site, op_type)
         elif walk.is_op(node, "Constant"):
@@ -127,6 +127,11 @@ class Inference:
             return self._of_branches(site)
         elif node.op_identifier() in self._model.functions:
             return self._of_call(site, self._model.functions[node.op_identifier()])
+        elif walk.is_op(node, "Loop", "Scan", "SequenceMap") and (body := site.attribute("body")) is not None:
+            found = [self.known(value) for value in body.outputs[node.op_type == "Loop" :]]
+            if node.op_type == "SequenceMap":
+                return [Known(item=known.dtype) for known in found]
+            return [Known(known.dtype, item=known.item) for known in found]
         elif any(True for _ in walk.subgraphs(node)):
             return []
         else:
@@ -170,7 +175,8 @@ class Inference:
                 shape = tuple(
                     x if x == y else site.scope.fresh() for x, y in zip(a.shape, b.shape, strict=True)
                 )
-            merged.append(Known(a.dtype or b.dtype, shape, a.elements if pair[0] is pair[1] else None))
+            elements = a.elements if pair[0] is pair[1] else None
+            merged.append(Known(a.dtype or b.dtype, shape, elements, item=a.item or b.item))
         return merged
 
     def _of_call(self, site: Site, function: ir.Function) -> list[Known]:
@@ -216,7 +222,7 @@ class Inference:
 
 def _needs(node: ir.Node) -> Iterator[ir.Value | None]:
     yield from node.inputs
-    if node.op_type == "If":
+    if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
         for branch in walk.subgraphs(node):
             yield from branch.outputs
 
@@ -238,6 +244,12 @@ def _by_rule(site: Site, op_type: str) -> list[Known]:
         Known(dtype, shape and tuple(map(site.scope.bounded, shape)))
         for _, shape, dtype in zip(site.node.outputs, shapes, dtypes, strict=False)
     ]
+
+
+def _with_declared_types(known: Known, value: ir.Value) -> Known:
+    if known.dtype or known.item:
+        return known
+    return known._replace(dtype=sources.declared_type(value), item=containers.declared_item(value))
 
 
 def _all_numbers(elements: Array) -> bool:

@@ -45,14 +45,16 @@ class Scope:
         self._symbols.namesakes[min(size.symbols)] = Size.named(name)
         return size
 
-    def _equate_by_name(self, a: Dim, b: Dim) -> None:
+    def equate_by_name(self, a: Dim, b: Dim) -> bool:
         """Take the two to be equal if the names of the inputs' axes say so, and remember that."""
         gap, namesakes = self.resolve(a) - self.resolve(b), self._symbols.namesakes
-        if isinstance(gap, int) or not (named := gap.symbols & namesakes.keys()):
-            return
-        if self.resolve(gap.substituted(namesakes)) == 0:
-            self._symbols.relied_on.update(str(namesakes[symbol]) for symbol in named)
-            self.equate(a, b)
+        if isinstance(gap, int):
+            return gap == 0
+        if not (named := gap.symbols & namesakes.keys()) or self.resolve(gap.substituted(namesakes)) != 0:
+            return False
+        self._symbols.relied_on.update(str(namesakes[symbol]) for symbol in named)
+        self.equate(a, b)
+        return True
 
     def fresh_shape(self, rank: int) -> Shape:
         return tuple(self.fresh() for _ in range(rank))
@@ -86,6 +88,12 @@ class Scope:
         """Learn that the two are equal, or the graph could not run. Gives the simpler one."""
         if first == second:
             return first
+        for one, other in (
+            (first, second),
+            (second, first),
+        ):  # `other` meets all that `one` is a broadcast of
+            for member in sorted(self._symbols.broadcasts.get(one, ()), key=str):
+                self.equate_by_name(member, other)
         pending = deque(self._solve(self.resolve(first) - self.resolve(second)))
         while pending:
             symbol = pending.popleft()
@@ -172,7 +180,7 @@ class Scope:
         return result
 
     def _broadcast_sizes(self, a: Dim, b: Dim) -> Dim:
-        """Either may be 1 at run time, so two symbols that meet here are equal only if they also share a name."""
+        """Either may be 1 at run time, so symbols that meet here are equal only if they share a name."""
         if a == b or b == 1:
             return a
         if a == 1:
@@ -182,7 +190,7 @@ class Scope:
         known, capped = self._symbols.broadcasts, self._symbols.capped
         members = {self.resolve(member) for dim in (a, b) for member in known.get(dim, (dim,))}
         for pair in itertools.combinations(sorted(members, key=str), 2) if self._symbols.namesakes else ():
-            self._equate_by_name(*pair)
+            self.equate_by_name(*pair)
         members = set(map(self.resolve, members))
         # A table cut to `size` rows meets `size`: either it was long enough, or it has one row.
         members -= {m for m in members if m in capped and self.resolve(capped[m]) in members - {m}}

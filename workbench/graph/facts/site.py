@@ -24,6 +24,7 @@ class Known(NamedTuple):
     shape: Shape | None = None
     elements: Array | None = None  # of objects: a Dim each, or None. Small integer tensors have them
     fixed: bool = False  # whether it is the same in every run
+    item: ir.DataType | None = None  # of a sequence or an optional: the type of the tensors in it
 
 
 class Unknown(Exception):

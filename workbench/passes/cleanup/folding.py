@@ -5,6 +5,7 @@ import math
 import onnx_ir as ir
 
 from workbench.graph import walk, wiring
+from workbench.passes import old_opsets
 from workbench.passes.cleanup.sweep import SMALL_BYTES, Array, Sweep
 from workbench.passes.operands import is_stored, unpacks
 
@@ -20,6 +21,8 @@ def fold(node: ir.Node, sweep: Sweep) -> str | None:
     outputs = [value for value in node.outputs if walk.is_used(value)]
     literal = walk.is_op(node, "Constant")
     if literal and (node.outputs[0].is_graph_output() or sweep.keeps_constant_nodes):
+        return None
+    if sweep.keeps_constant_nodes and old_opsets.is_respelt(node, sweep.edit.opset):
         return None
     if not literal and not _may_fold(node, outputs, sweep):
         return None

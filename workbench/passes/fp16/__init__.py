@@ -15,6 +15,8 @@ from workbench.passes.fp16.planning import Plan
 from workbench.passes.fp16.retyping import Retyping
 from workbench.passes.options import option
 
+OLDEST_OPSET = 6  # before it, Cast named its type in text
+
 
 @dataclass(frozen=True)
 class Float16(Pass):
@@ -31,6 +33,9 @@ class Float16(Pass):
         return True
 
     def run(self, edit: Edit) -> None:
+        if edit.opset < OLDEST_OPSET:
+            edit.note(f"Nothing is converted below opset {OLDEST_OPSET}. Convert the model's opset first.")
+            return
         remove_dead(edit.model.graph)
         inputs = self._to_convert(edit.model.graph.inputs, "Input", edit)
         outputs = self._to_convert(edit.model.graph.outputs, "Output", edit)

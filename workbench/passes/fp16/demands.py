@@ -1,4 +1,4 @@
-"""What becomes of a value further on: whether only a softmax sees it, and whether its last digits matter."""
+"""What becomes of a value further on: whether only a softmax sees it, and which of its digits matter."""
 
 import onnx_ir as ir
 
@@ -6,10 +6,15 @@ from workbench import ops
 from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.fp16.operators import CHEAP, MOVES
+from workbench.passes.operands import is_stored
 
 _KEEP_MASKED = MOVES | {"Add", "Cast", "ConstantOfShape", "Max", "Min", "Mul", "Sum"}
 _MASK_INPUTS = {"Attention": (3, 5), "GroupQueryAttention": (10,), "MultiHeadAttention": (5,)}
 NEED_DIGITS = frozenset({"Ceil", "Cos", "Floor", "Mod", "Range", "Round", "Sin", "Tan"})
+_COORDINATES = {"CropAndResize": 1, "GridSample": 1, "MaxRoiPool": 1, "NonMaxSuppression": 0, "RoiAlign": 1}
+_LOGARITHMS = ("Log", "ReduceLogSum")
+_TEND_TO_ZERO = ("Sigmoid", "Softmax", "Softplus")
+_HOMOGENEOUS = 4  # a product over this few elements moves points, and is no layer
 
 
 def saturating(root: ir.Graph) -> set[ir.Value]:
@@ -48,6 +53,49 @@ def needing_digits(root: ir.Graph, facts: Facts) -> set[ir.Value]:
         elif walk.is_op(node, "Resize", "Upsample"):
             found.update(node.inputs[1:])
     return {value for value in found if value is not None}
+
+
+def coordinates(root: ir.Graph, facts: Facts) -> set[ir.Value]:
+    """Boxes and sampling grids, and the values from which cheap arithmetic works them out."""
+    found: set[ir.Value | None] = set()
+    for node in reversed(list(walk.nodes(root))):
+        if node.op_type in _COORDINATES:
+            found.add(walk.optional_input(node, _COORDINATES[node.op_type]))
+        elif not found.isdisjoint(node.outputs) and moves_points(node, facts):
+            found.update(value for value in node.inputs if value and facts.dtype(value) == ir.DataType.FLOAT)
+    return {value for value in found if value is not None}
+
+
+def moves_points(node: ir.Node, facts: Facts) -> bool:
+    if walk.is_op(node, "MatMul"):
+        depth = (facts.shape(walk.required_input(node, 0)) or (None,))[-1]
+        return isinstance(depth, int) and depth <= _HOMOGENEOUS
+    return walk.is_op(node, "Cast") or is_cheap(node, facts)
+
+
+def before_logarithms(root: ir.Graph, facts: Facts) -> set[ir.Node]:
+    """Each logarithm, and the nodes that make its operand. Float16 would round a small one to 0.
+
+    The search ends at the first node that is not cheap, which is among them if it is a softmax or its kin.
+    """
+    nodes: set[ir.Node] = set()
+    operands: set[ir.Value | None] = set()
+    for node in reversed(list(walk.nodes(root))):
+        is_needed = not operands.isdisjoint(node.outputs)
+        if walk.is_op(node, *_LOGARITHMS) or (
+            is_needed and (is_cheap(node, facts) or node.op_type == "Cast")
+        ):
+            nodes.add(node)
+            operands.update(v for v in node.inputs if v and facts.dtype(v) == ir.DataType.FLOAT)
+        elif is_needed and (node.op_type in _TEND_TO_ZERO or _weighs_energies(node, facts)):
+            nodes.add(node)
+    return nodes
+
+
+def _weighs_energies(node: ir.Node, facts: Facts) -> bool:
+    """A product with weights that are never negative, such as a mel filter bank."""
+    stored = (value for value in node.inputs if value and walk.is_op(node, "MatMul") and is_stored(value))
+    return any((array := facts.constant(value)) is not None and not (array < 0).any() for value in stored)
 
 
 def is_cheap(node: ir.Node, facts: Facts) -> bool:

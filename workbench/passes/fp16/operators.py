@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench import ops
-from workbench.graph import walk
+from workbench.graph import runtime_tables, walk
 from workbench.graph.facts import Facts
 
 
@@ -56,6 +56,7 @@ _CONTRIB = _names(
     "GroupQueryAttention MatMulNBits MultiHeadAttention QuickGelu RotaryEmbedding SkipLayerNormalization "
     "SkipSimplifiedLayerNormalization"
 )
+_DROPPED = ("Cast", "Dropout", "Identity")  # ONNX Runtime removes these, or looks through them
 # Inputs that the schema would let change, but that are coordinates or rates.
 _STAY = {"Dropout": (1,), "Resize": (1, 2), "Upsample": (1,)}
 
@@ -69,12 +70,18 @@ class Slots(NamedTuple):
 
 def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     """What changes if the node runs in float16, or why it cannot."""
-    if any(value is not None and facts.dtype(value) is None for value in node.inputs):
-        return "The type of one of its inputs is unknown."
     if node.op_type in ("Loop", "Scan"):
         return "What a loop carries stays float32, as it may be a sum. Its body is converted."
     if walk.is_op(node, "InstanceNormalization"):
         return "On CUDA its float16 kernel keeps the variance in float16, where it overflows."
+    if "Sequence" in node.op_type and node.op_type != "ReverseSequence":
+        return "Sequences stay float32."
+    if any(value is not None and facts.dtype(value) is None for value in node.inputs):
+        return "The type of one of its inputs is unknown."
+    if node.op_type.startswith("Scatter") and node.attributes.get_string("reduction", "none") != "none":
+        return "ONNX Runtime's CPU provider cannot scatter float16 with a reduction."
+    if _moves_batch_for_product(node):
+        return "ONNX Runtime crashes on loading a float16 Transpose of the first axis before a MatMul."
     if op := ops.op_of(node):
         sides = (op.inputs[: len(node.inputs)], op.outputs[: len(node.outputs)])
         return Slots(*([i for i, slot in enumerate(side) if slot.type == "element"] for side in sides))
@@ -103,6 +110,32 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     return Slots(inputs, outputs) if inputs or outputs else "The operator has no float16 form in this opset."
 
 
+def _moves_batch_for_product(node: ir.Node) -> bool:
+    """Whether ONNX Runtime would fold this Transpose, with those just before it, into a batched product."""
+    if not walk.is_op(node, "Transpose") or not _feeds_product(node.outputs[0]):
+        return False
+    perm: list[int] | None = None
+    step: ir.Node | None = node
+    while step is not None:
+        if order := step.attributes.get_ints("perm"):
+            perm = list(order) if perm is None else [order[axis] for axis in perm]
+            if len(perm) > 2 and perm[:-2] == list(range(1, len(perm) - 1)):
+                return True
+        step = walk.made_by(step.inputs[0], "Transpose", *_DROPPED)
+    return False
+
+
+def _feeds_product(value: ir.Value) -> bool:
+    pending = [value]
+    while pending:
+        for reader in pending.pop().consumers():
+            if reader.op_type in ("MatMul", "FusedMatMul"):
+                return True
+            if walk.is_op(reader, *_DROPPED):
+                pending.append(reader.outputs[0])
+    return False
+
+
 @functools.cache
 def _takes_half(domain: str, op_type: str, opset: int) -> tuple[list[bool], list[bool]] | None:
     """For each formal input and output, whether it may be float16. The last one may be variadic."""
@@ -110,17 +143,10 @@ def _takes_half(domain: str, op_type: str, opset: int) -> tuple[list[bool], list
     try:
         schema = onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
-        schema = _runtime_schemas().get((domain, op_type))
+        schema = runtime_tables.newest_schema(domain, op_type)
     if schema is None:
         return None
     inputs, outputs = (
         ["tensor(float16)" in p.types for p in side] for side in (schema.inputs, schema.outputs)
     )
     return inputs, outputs
-
-
-@functools.cache
-def _runtime_schemas() -> dict[tuple[str, str], Any]:
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
-    return {(schema.domain, schema.name): schema for schema in get_all_operator_schema()}

@@ -52,12 +52,13 @@ class Plan:
         self.limits: dict[tuple[ir.Node, int], float] = {}  # the constant operands to clamp, and to what
         self.saturating = demands.saturating(root)
         self._needing_digits = demands.needing_digits(root, edit.facts)
+        self._coordinates = demands.coordinates(root, edit.facts)
+        self._before_logarithms = demands.before_logarithms(root, edit.facts)
+        self._counted: set[ir.Value] = set()  # whole numbers, with what has been added on the way to an index
         self._risks: dict[ir.Value | None, Risk] = {}
         self._bounds: dict[ir.Value, tuple[float, float] | None] = {}
         self._rounded = set(half_inputs)  # float16 has touched them
-        self._layered: set[ir.Value] = (
-            set()
-        )  # the activations: values that a heavy operator has had a part in
+        self._layered: set[ir.Value] = set()  # the activations: a heavy operator has had a part in them
         self._visit(root)
 
     def _visit(self, graph: ir.Graph) -> None:
@@ -107,12 +108,8 @@ class Plan:
             found = SKIPPED
         elif not isinstance(found, str) and risk:
             found = _REASONS[risk]
-        elif not isinstance(found, str) and self._rounded.isdisjoint(floats):
-            wanted = node.op_type in demands.NEED_DIGITS or not self._needing_digits.isdisjoint(node.outputs)
-            if wanted and (cheap or node.op_type in demands.NEED_DIGITS):
-                found = "It works out an angle, a size or an index, for which float16 has too few digits."
-            elif not found.outputs:
-                found = "It only tests values that are float32 anyway."
+        elif not isinstance(found, str):
+            found = self._need_for_float32(node, floats, found) or found
         if isinstance(found, str):
             self.kept[node] = found
         else:
@@ -123,6 +120,21 @@ class Plan:
         if risk:
             self._risks.update(dict.fromkeys(node.outputs, self._risk_after(node, risk, read)))
             self._risks.update(dict.fromkeys(node.outputs[3:], risk))  # the sum beside a skip norm
+
+    def _need_for_float32(self, node: ir.Node, floats: list[ir.Value], halves: Slots) -> str | None:
+        if node in self._before_logarithms:
+            return "It takes a logarithm or leads to one, and float16 rounds numbers below 3e-8 to 0."
+        if not self._coordinates.isdisjoint(node.outputs) and demands.moves_points(node, self._facts):
+            return "It works out boxes or a sampling grid, for which float16 has too few digits."
+        is_exact = self._rounded.isdisjoint(floats)
+        is_counted = any(value in self._counted or self._risk(value) == Risk.WHOLE for value in floats)
+        leads_to_index = not self._needing_digits.isdisjoint(node.outputs) and demands.is_cheap(
+            node, self._facts
+        )
+        if (is_exact or is_counted) and (leads_to_index or node.op_type in demands.NEED_DIGITS):
+            self._counted.update(node.outputs if is_counted and leads_to_index else ())
+            return "It works out an angle, a size or an index, for which float16 has too few digits."
+        return "It only tests values that are float32 anyway." if is_exact and not halves.outputs else None
 
     def _risk(self, value: ir.Value | None) -> Risk:
         return self._risks.get(value, Risk.NONE)

@@ -45,7 +45,7 @@ class GroupQueryAttention(Fused):
         )
         self.input("last_positions")
         self.input("total_length")
-        if not packed and self.shape("key", 3)[1] != query[1]:
+        if not packed and not self.facts.equal_by_name(self.shape("key", 3)[1], query[1]):
             raise Declined("It may have more or fewer new keys than queries.")
         if attributes.get_int("smooth_softmax") == 1:
             raise Declined("Its softmax has an extra 1 in the denominator (smooth_softmax).")

@@ -26,7 +26,7 @@ class _WithPaddingMask(Fused):
         self.batch = self.shape(self.INPUTS[0], 3, 5)[0]
         if "mask" in self.given:
             shape = self.shape("mask", 1, 2, 3)
-            if len(shape) == 1 and shape[0] != self.batch:
+            if len(shape) == 1 and not self.facts.equal_by_name(shape[0], self.batch):
                 raise Declined("Its mask has one axis, and cannot be shown to hold one length for each row.")
 
     def attend(
@@ -72,7 +72,7 @@ class MultiHeadAttention(_WithPaddingMask):
             )
         if self.has_past() and len(key) == 4:
             raise Declined("It has both a cache and keys that are already split into heads.")
-        if self.causal and (len(key) == 4 or key[1] != query[1]):
+        if self.causal and (len(key) == 4 or not self.facts.equal_by_name(key[1], query[1])):
             raise Declined("It is unidirectional, but may have more or fewer new keys than queries.")
 
     def write(self, b: SharingBuilder, edit: Edit) -> tuple[ir.Node, Sequence[ir.Value]]:
