@@ -45,11 +45,8 @@ def suite(
     earlier = baseline if isinstance(baseline, Suite | None) else Suite.load(baseline)
     old_rows = {(row.name, row.batch): row for row in earlier.rows} if earlier else {}
     chosen = listed.provider if provider.lower() == "auto" else provider
-    request = Request(
-        provider=chosen,
-        provider_options={**listed.provider_options, **(provider_options or {})},
-        dims=scheduler,
-    )
+    options = {**listed.provider_options, **(provider_options or {})}
+    request = Request(provider=chosen, provider_options=options, scheduler=scheduler)
 
     def judged(row: SuiteRow) -> SuiteRow:
         return against_baseline(row, old_rows.get((row.name, row.batch))) if earlier else row
