@@ -1,12 +1,12 @@
 """The public names, all reached as `workbench.NAME`."""
 
+from workbench.checkpoints import export
 from workbench.errors import Cancelled, RunError, WorkbenchError
 from workbench.graph.walk import is_op
 from workbench.jobs.check import check
 from workbench.jobs.compare import compare
 from workbench.jobs.diagnose import diagnose
 from workbench.jobs.explain_log import explain_log
-from workbench.jobs.export import export
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.optimize import optimize
@@ -29,6 +29,7 @@ from workbench.passes import BUILT_IN
 from workbench.passes.base import NodePass, Pass
 from workbench.passes.options import option
 from workbench.passes.record import Step
+from workbench.pipeline import Pipeline
 from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import register
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "NodePass",
     "Pass",
+    "Pipeline",
     "Profile",
     "Progress",
     "Recipe",

@@ -6,10 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import onnx
 import onnx_ir as ir
 
+from workbench import model_folder
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, inputs, is_remote, output_path, user_path
 from workbench.files.external_data import check_holds_no_weights
@@ -37,6 +39,7 @@ class Origin:
     data_files: tuple[Path, ...] = ()
     dims: Mapping[str, int] = field(default_factory=dict)  # sizes at which a sample is worth measuring
     mapped: tuple[MappedFile, ...] = field(default=(), repr=False)
+    folder: model_folder.ModelFolder | None = None  # of a whole model, whose main graph is at `path`
 
     def check_unchanged(self) -> None:
         for file in self.mapped:
@@ -99,7 +102,7 @@ class Model:
             return self
         parent = self.parent and self.parent._with_corrections(corrections)
         corrections.write(twin := clone(self.ir))
-        return Model(twin, self.origin, parent, self.steps[-1] if self.steps else None)
+        return type(self)(twin, self.origin, parent, self.steps[-1] if self.steps else None)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -120,7 +123,7 @@ class Model:
             shared += 1
         return mine[shared:]
 
-    def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> "Model":
+    def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> Self:
         """A new snapshot with the passes applied in order. Nothing is run, and this one stays as it is."""
         model, chosen = self, flatten(passes)
         self.origin.check_unchanged()
@@ -128,7 +131,7 @@ class Model:
             if progress:
                 progress.report(f"Applying {one.name}", position / len(chosen))
             rewritten, step = apply_pass(model.ir, one, model._earlier())
-            model = Model(rewritten, self.origin, model, step)
+            model = type(self)(rewritten, self.origin, model, step)
         return model
 
     def save(self, path: PathLike, *, external_data: bool | None = None) -> Path:
@@ -195,8 +198,11 @@ def stamped(model: Model) -> ir.Model:
 ModelSource = Model | onnx.ModelProto | PathLike
 
 
-def load(source: ModelSource) -> Model:
-    """Load a path, an `onnx.ModelProto`, "sample:NAME", "hf://OWNER/REPO/FILE" or a link to such a file."""
+def load(source: ModelSource, *, progress: Progress | None = None) -> Model:
+    """Load a path, an `onnx.ModelProto`, "sample:NAME", "hf://OWNER/REPO/FILE" or a link to such a file.
+
+    A folder or "hf://OWNER/REPO" gives a `Pipeline`. A checkpoint with no ONNX file is exported first.
+    """
     if isinstance(source, Model):
         source.origin.check_unchanged()
         source.origin.note_as_input()
@@ -208,6 +214,10 @@ def load(source: ModelSource) -> Model:
     text = os.fspath(source)
     if text.lower().startswith("sample:"):
         return _sample(text.lower().removeprefix("sample:"))
+    if whole := model_folder.find(text, progress):
+        from workbench.pipeline import of_folder  # which builds on this module
+
+        return of_folder(*whole)
     if is_remote(text):
         from workbench.graph import hub
 

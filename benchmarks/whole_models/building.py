@@ -52,7 +52,7 @@ def _fill(model: Any) -> None:
 
 def export(model: Any, path: Path) -> None:
     """What `workbench export` writes, without its check against PyTorch."""
-    from workbench.jobs.export import checkpoint, graphs, tracing
+    from workbench.checkpoints import checkpoint, graphs, tracing
 
     model.set_attn_implementation("eager")
     with checkpoint.quiet():

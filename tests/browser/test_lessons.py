@@ -1,13 +1,27 @@
 """A lesson that is run, saved and opened again without its kernel."""
 
 import json
+from urllib.parse import urlparse
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.servers import PATIENCE
+
 pytestmark = pytest.mark.browser
 LESSON = "workbench-notebooks/3-gather-as-a-view.ipynb"
 CHOICE = "[0, 1, 3, 6, 10, 15]"
+
+
+@pytest.fixture
+def page(browser, once_the_page_is_gone):
+    """Unlike the usual one, it lets JupyterLab log that the saved widgets are gone."""
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        context.route(
+            lambda url: urlparse(url).hostname not in ("localhost", None), lambda route: route.abort()
+        )
+        yield context.new_page()
 
 
 def open_lesson(page, lab, path):
@@ -38,10 +52,9 @@ def test_a_saved_lesson_keeps_its_predictions_and_pictures(page, in_lab):
     page.keyboard.press("Enter")
     expect(page.get_by_text("Saved with indices = 20 15 10 5")).to_be_attached()
     expect(visible(page, "Saved with")).to_have_count(0)
-    page.keyboard.press("Control+s")
+    with page.expect_response(lambda reply: reply.request.method == "PUT" and LESSON in reply.url):
+        page.locator("[data-command='docmanager:save']").click()
     saved = in_lab.folder / LESSON
-    while "indices = 20 15 10 5" not in saved.read_text("utf-8"):
-        expect(page.get_by_text("Saving completed")).to_be_visible()
 
     handed_in = json.loads(saved.read_text("utf-8"))
     handed_in["metadata"]["from"] = "a student"  # so that its signature is unknown, and it is not trusted

@@ -49,12 +49,10 @@ def test_a_graph_that_cannot_run_is_refused(body, cause):
 
 
 def test_other_sources_that_are_no_model(tmp_path):
-    linear().save(tmp_path / "inner.onnx")
     for source, cause in [
-        (tmp_path, r"is a folder.*inner\.onnx"),
+        (tmp_path, "is a folder with no ONNX file"),
         (tmp_path / "absent.onnx", "No such file"),
         ("sample:decodr", "Did you mean 'decoder'"),
-        ("hf://owner/repo", "names no file"),
         (42, "not a int"),
     ]:
         with pytest.raises(wb.WorkbenchError, match=cause):

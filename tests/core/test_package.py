@@ -19,7 +19,7 @@ LAYERS = [
     "interface",
     "passes",
     "recipes",
-    "model registration",
+    "checkpoints model_folder model pipeline registration",
     "kernels",
     "runtime",
     "measure",

@@ -8,6 +8,7 @@ from workbench.cli import (
     doctor,
     evaluate,
     export,
+    generate,
     inspect,
     kernels,
     lab,
@@ -42,6 +43,7 @@ app.command()(report.report)
 app.command()(sweep.sweep)
 app.command()(tune.tune)
 app.command()(evaluate.evaluate)
+app.command()(generate.generate)
 app.command()(suite.suite)
 app.command()(targets.check)
 app.command()(targets.explain_log)

@@ -20,7 +20,9 @@ def _plot_file(path: Path | None) -> Path | None:
     return path
 
 
-ModelArgument = Annotated[str, typer.Argument(help="A file, sample:NAME or hf://OWNER/REPO/FILE.")]
+ModelArgument = Annotated[
+    str, typer.Argument(help="A file, a folder, sample:NAME or hf://OWNER/REPO[/FILE].")
+]
 Passes = Annotated[
     list[str] | None,
     typer.Option(

@@ -72,6 +72,16 @@ def print_document(text: str) -> None:
         _Console().out(_text(line).plain, highlight=False)
 
 
+def print_piece(text: str) -> None:
+    """Part of a model's text, at once, with its line breaks and tabs."""
+    console = _Console()
+    try:
+        console.file.write("".join(one if one.isprintable() or one in "\n\t\u200d" else " " for one in text))
+        console.file.flush()
+    except BrokenPipeError:
+        console.on_broken_pipe()
+
+
 def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None:
     """One line, which a terminal breaks between words. A part may come with a style."""
     pieces = (_text(part) if isinstance(part, str) else _text(*part) for part in parts)

@@ -98,3 +98,41 @@ def _remove_abandoned_drafts(folder: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def staged_folder(path: Path, replaceable: Iterable[str] = ()) -> Iterator[Path]:
+    """A place to write a whole folder, which then takes the place of `path`.
+
+    An existing folder may hold only the `replaceable` files, so that nothing else is lost with it.
+    """
+    target, known = path.resolve(), set(replaceable)
+
+    def check() -> None:
+        if target.exists() and not target.is_dir():
+            raise WorkbenchError(f"Cannot write the folder {path}: it is a file.")
+        if Path.cwd().is_relative_to(target):
+            raise WorkbenchError(f"Cannot replace {path}: it is the current folder. Name a new one.")
+        for file in target.rglob("*"):
+            if not (file.is_dir() or (name := file.relative_to(target).as_posix()) in known):
+                raise WorkbenchError(f"Cannot replace {path}: {name} in it would be lost. Name a new folder.")
+
+    with as_write_error(path):
+        check()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(target.parent)
+        with tempfile.TemporaryDirectory(prefix=f"{_DRAFTS}{os.getpid()}-", dir=target.parent) as folder:
+            draft, old = Path(folder, "new"), Path(folder, "old")
+            draft.mkdir()
+            yield draft
+            seal(draft.rglob("*"), like=old)
+            with one_at_a_time(target.parent):
+                check()
+                try:
+                    if target.exists():
+                        shutil.copymode(target, draft)
+                        move(target, old)
+                    move(draft, target)
+                finally:
+                    if old.exists() and not target.exists():
+                        move(old, target)

@@ -6,10 +6,11 @@ An address is hf://[TYPE/]OWNER/REPO[@REVISION]/FILE or a link to the hub's site
 import contextlib
 import dataclasses
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import HfUri, errors, hf_hub_download, parse_hf_uri
+from huggingface_hub import HfUri, errors, hf_hub_download, list_repo_files, parse_hf_uri, snapshot_download
 
 from workbench.errors import WorkbenchError
 from workbench.files import external_data
@@ -55,6 +56,25 @@ def download(address: str) -> Path:
     for location in sorted(external_data.locations(path)):
         fetch(posixpath.normpath(posixpath.join(posixpath.dirname(found.path_in_repo), location)))
     return path
+
+
+def files(address: HfUri) -> list[str]:
+    """The repository's files. Where the hub is out of reach, those that were downloaded before."""
+    where: dict[str, Any] = {"repo_type": address.type, "revision": address.revision}
+    with explaining_errors(address):
+        try:
+            return list_repo_files(address.id, **where)
+        except errors.HfHubHTTPError:
+            raise
+        except Exception:  # the kinds depend on the library's version and on its HTTP client
+            root = Path(snapshot_download(address.id, local_files_only=True, **where))
+            return [file.relative_to(root).as_posix() for file in root.rglob("*") if file.is_file()]
+
+
+def download_all(address: HfUri, names: Sequence[str]) -> Path:
+    """The local copy of the repository, with at least these files in it."""
+    paths = [download(in_repository(as_text(address), name)) for name in names]
+    return paths[-1].parents[names[-1].count("/")]
 
 
 @contextlib.contextmanager

@@ -1,40 +1,176 @@
-"""Greedy text generation, to see that a rewritten decoder still says the same."""
+"""Greedy generation from text, sound or token ids, to see that a rewritten model still says the same."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from workbench.errors import WorkbenchError
+from workbench.files import PathLike
 from workbench.jobs.bench import Bench
+from workbench.jobs.real_input import pairs
+from workbench.jobs.real_input.audio import Listener
+from workbench.jobs.real_input.chat import Messages
+from workbench.jobs.real_input.configs import Configs
+from workbench.jobs.real_input.text import Stream, Text
 from workbench.measure import decoding
-from workbench.model import ModelSource, load
+from workbench.measure.decoding import Ids
+from workbench.measure.results import FORMAT_VERSION
+from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
 from workbench.runtime.environment import Environment
+
+TOKENS_AFTER_IDS, MOST_TOKENS_AFTER_TEXT = 32, 256
 
 
 @dataclass(frozen=True)
 class Generation:
-    tokens: npt.NDArray[np.int64]  # [batch, new tokens]
-    first_token_ms: float
+    tokens: npt.NDArray[np.int64]  # [batch, new tokens], with the end token if one came
+    first_token_ms: float  # with the encoder, where there is one
     tokens_per_second: float | None  # for one row, after the first token
     cuda_graph: bool  # whether one captured graph served those steps
     environment: Environment
+    text: str | None = None  # the new text alone; None where token ids were given
+
+    def to_dict(self) -> dict[str, Any]:
+        """`tokens` is the first row."""
+        return {"version": FORMAT_VERSION, **asdict(self), "tokens": self.tokens[0].tolist()}
 
 
 def generate(
     model: ModelSource,
-    input_ids: npt.ArrayLike,
-    max_new_tokens: int = 32,
+    input_ids: npt.ArrayLike | str | Messages | None = None,
+    max_new_tokens: int | None = None,
     *,
+    prompt: str | Messages | None = None,
+    chat: bool = False,
+    audio: PathLike | None = None,
+    on_text: Callable[[str], object] | None = None,
     attention_mask: npt.ArrayLike | None = None,
     provider: str = "auto",
     provider_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Generation:
-    """Take the likeliest token, `max_new_tokens` times. Pad a batch on the left, and pass its mask."""
+    """Take the likeliest token, again and again.
+
+    Text (as `prompt`, or in the place of `input_ids`) and `audio` are continued up to the end token, or for
+    at most `max_new_tokens`, by default 256. `chat` puts the text into the model's chat template, as does a
+    list of messages. `on_text` gets the new text in pieces, as it comes.
+
+    Token ids give exactly `max_new_tokens`, by default 32. Pad a batch on the left, and pass its mask.
+    """
+    if sum(one is not None for one in (input_ids, prompt, audio)) != 1:
+        raise WorkbenchError("Give one thing to continue: token ids, a prompt or an audio file.")
+    if max_new_tokens is not None and (
+        not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 1
+    ):
+        raise WorkbenchError(f"max_new_tokens must be 1 or more, as an integer, not {max_new_tokens!r}.")
+    words: Any = input_ids if _is_text(input_ids) else prompt
+    if chat and words is None:
+        raise WorkbenchError("Only a text prompt can be put into the chat template.")
+    batch = None if words is not None or audio is not None else _batch(input_ids, attention_mask)
+    progress = progress or Progress()
+    loaded = load(model, progress=progress)
+    encoder, text = pairs.encoder_of(loaded), None if batch else Text(loaded)
+    if audio is not None and encoder is None:
+        raise WorkbenchError(f"{loaded.name} has no encoder, so it takes no audio. Give it a prompt.")
+    features = None if audio is None else Listener(loaded).features(audio)
+    with Bench(provider, provider_options, progress) as bench:
+        generator = Generator(bench, loaded, encoder, progress)
+        if text is None:
+            return generator.run(batch, max_new_tokens or TOKENS_AFTER_IDS)
+        if chat or isinstance(words, list | tuple):
+            batch = _batch(text.encode_chat(words, bench.worker, progress))
+        elif words is not None:
+            batch = _batch(text.encode(words))
+        return generator.write(text, batch, max_new_tokens, features, on_text)
+
+
+class Generator:
+    """A decoder, with its encoder if it has one, on a bench that can serve several prompts."""
+
+    def __init__(self, bench: Bench, model: Model, encoder: Model | None, progress: Progress) -> None:
+        self._bench, self._model, self._encoder, self._progress = bench, model, encoder, progress
+
+    def write(
+        self,
+        text: Text,
+        batch: tuple[Ids, Ids] | None,
+        most: int | None = None,
+        features: pairs.Arrays | None = None,
+        on_text: Callable[[str], object] | None = None,
+    ) -> Generation:
+        """Generate up to the end token, for one prompt or one sound."""
+        stop = text.end_tokens()
+        stream = Stream(text, stop, on_text)
+        result = self.run(batch, most, features, stop, stream.add)
+        return replace(result, text=stream.finish())
+
+    def run(
+        self,
+        batch: tuple[Ids, Ids] | None,
+        count: int | None,
+        features: pairs.Arrays | None = None,
+        stop: Collection[int] = (),
+        on_step: Callable[[list[int]], None] = lambda step: None,
+    ) -> Generation:
+        """The ids and mask of `batch` go to the encoder, where there is one."""
+        given: pairs.Arrays = {}
+        encoding_seconds = 0.0
+        if self._encoder:
+            inputs = pairs.token_inputs(self._encoder, *batch) if batch else features or {}
+            given, encoding_seconds = pairs.encode(
+                self._bench, self._encoder, self._model, inputs, self._progress
+            )
+            batch = self._start(given)
+        assert batch
+        ids, mask = batch
+        dimensions = self._model.interface.dimensions
+        rooms = (
+            limit - ids.shape[1] + 1
+            for limit in (dimensions.position_table.rows, dimensions.capacity)
+            if limit
+        )
+        count = count or max(1, min([MOST_TOKENS_AFTER_TEXT, *rooms]))
+        tokens, seconds, replayed = self._decode(
+            ids, mask, count, given, stop, self._progress.receiving(on_step)
+        )
+        rate = 1 / float(np.median(seconds[1:])) if seconds[1:] else None
+        return Generation(
+            tokens, (encoding_seconds + seconds[0]) * 1e3, rate, replayed, self._bench.environment
+        )
+
+    def _start(self, given: pairs.Arrays) -> tuple[Ids, Ids]:
+        configs, rows = Configs(self._model), len(next(iter(given.values())))
+        start = pairs.start_tokens(configs)
+        if languages := pairs.languages(configs):
+            heard = self._decode(*_batch([start[:1]] * rows), 1, given, (), self._progress)[0][0, 0]
+            start = pairs.start_tokens(configs, int(heard) if heard in languages else languages[0])
+        return _batch([start] * rows)
+
+    def _decode(
+        self, ids: Ids, mask: Ids, count: int, given: pairs.Arrays, stop: Collection[int], progress: Progress
+    ) -> tuple[Ids, list[float], bool]:
+        bench = self._bench
+        plan = decoding.plan(self._model.ir, len(ids), ids.shape[1], count, given=given)
+        staged = bench.stage(self._model, progress)
+        replays = plan.capacity and bench.provider == "cuda" and not bench.capture_refusal(staged, progress)
+        target = staged.best.with_graph() if replays else staged.best
+        tokens, seconds = bench.worker.call(
+            decoding.decode, progress, target, plan, ids, mask, count, stop, given
+        )
+        return tokens, seconds, target.replays_graph
+
+
+def _is_text(prompt: object) -> bool:
+    """Whether it is text or a list of messages, and no token ids."""
+    is_chat = isinstance(prompt, Sequence) and any(isinstance(one, Mapping) for one in prompt)
+    return isinstance(prompt, str) or is_chat
+
+
+def _batch(input_ids: Any, attention_mask: npt.ArrayLike | None = None) -> tuple[Ids, Ids]:
     try:
         ids = np.atleast_2d(input_ids)
         mask = np.ones_like(ids) if attention_mask is None else np.atleast_2d(attention_mask)
@@ -48,15 +184,4 @@ def generate(
         )
     if mask.shape != ids.shape or not mask[:, -1].all():
         raise WorkbenchError("attention_mask must have the shape of input_ids, with any padding on the left.")
-    if not isinstance(max_new_tokens, int | np.integer) or max_new_tokens < 1:
-        raise WorkbenchError(f"max_new_tokens must be 1 or more, as an integer, not {max_new_tokens!r}.")
-    loaded, progress = load(model), progress or Progress()
-    plan = decoding.plan(loaded.ir, len(ids), ids.shape[1], max_new_tokens)
-    with Bench(provider, provider_options, progress) as bench:
-        staged = bench.stage(loaded, progress)
-        replays = plan.capacity and bench.provider == "cuda" and not bench.capture_refusal(staged, progress)
-        target = staged.best.with_graph() if replays else staged.best
-        prompt = (ids.astype(np.int64), mask.astype(np.int64))
-        tokens, seconds = bench.worker.call(decoding.decode, progress, target, plan, *prompt, max_new_tokens)
-    rate = 1 / float(np.median(seconds[1:])) if seconds[1:] else None
-    return Generation(tokens, seconds[0] * 1e3, rate, target.replays_graph, bench.environment)
+    return ids.astype(np.int64), mask.astype(np.int64)

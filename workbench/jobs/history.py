@@ -83,7 +83,9 @@ class History:
 def address(model: Model) -> str:
     """What loads the model's original from any folder. One that came as a message has only its kind."""
     origin = model.origin
-    return str(origin.path) if origin.path and not origin.source.startswith("hf://") else origin.source
+    if origin.path is None or origin.source.startswith("hf://"):
+        return origin.source
+    return str(origin.folder.root if origin.folder else origin.path)
 
 
 def _run(name: str, stored: dict[str, Any]) -> Run:

@@ -16,6 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, is_remote, read_text, user_path
 from workbench.measure import memory
 from workbench.model import Model
+from workbench.pipeline import Pipeline
 
 FILE = "tokenizer.json"
 _UNSURE_TOKENS = 256  # the last ones of a text that was cut may differ from those of the whole
@@ -96,6 +97,8 @@ def pad_id(tokenizer: Tokenizer) -> int:
 
 def companion(model: Model, name: str) -> Path | None:
     """A file at the root of the model's hub repository, beside the model, or one folder up."""
+    if isinstance(model, Pipeline):
+        return model.companion(name)
     source, path = model.origin.source, model.origin.path
     if source.startswith("hf://"):
         with contextlib.suppress(WorkbenchError):

@@ -3,10 +3,10 @@
 import importlib.util
 import os
 
+from workbench.checkpoints.result import Export, ExportedFile
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, staged, user_path
 from workbench.graph.swapping import swap_in
-from workbench.jobs.export.result import Export, ExportedFile
 from workbench.progress import Progress
 
 __all__ = ["Export", "ExportedFile", "export"]
@@ -30,7 +30,7 @@ def export(model: PathLike, directory: PathLike, *, progress: Progress | None = 
         raise WorkbenchError(f"Cannot export to {folder}: it is a file. Name a folder.")
     progress.report(f"Loading {source}")
 
-    from workbench.jobs.export import checkpoint, graphs, tracing
+    from workbench.checkpoints import checkpoint, graphs, tracing
 
     with checkpoint.quiet():
         loaded = checkpoint.load(source)

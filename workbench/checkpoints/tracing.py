@@ -13,13 +13,13 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, InlinePass, RemoveUnusedOpsetsPass
 from onnxscript.optimizer import fold_constants
 
+from workbench.checkpoints.checkpoint import first_line
+from workbench.checkpoints.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, Graph
+from workbench.checkpoints.result import TOLERANCE, ExportedFile
 from workbench.errors import WorkbenchError
 from workbench.graph import walk, writing
 from workbench.graph.editing import Names, remove_dead
 from workbench.graph.reading import read_file
-from workbench.jobs.export.checkpoint import first_line
-from workbench.jobs.export.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, Graph
-from workbench.jobs.export.result import TOLERANCE, ExportedFile
 
 OPSET = 18
 
