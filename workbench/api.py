@@ -16,6 +16,7 @@ from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
 from workbench.jobs.tasks import evaluate
 from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.warm import unload
 from workbench.jobs.waterfall import waterfall
 from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import make_inputs, open_dimensions
@@ -82,6 +83,7 @@ __all__ = [
     "suite",
     "sweep",
     "tune",
+    "unload",
     "waterfall",
 ]
 

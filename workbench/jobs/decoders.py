@@ -18,14 +18,16 @@ _by_files: weakref.WeakValueDictionary[object, Model] = weakref.WeakValueDiction
 _targets: weakref.WeakKeyDictionary[Bench, dict[Model, Target]] = weakref.WeakKeyDictionary()
 
 
-def load(source: ModelSource) -> Model:
+def load(source: ModelSource, progress: Progress | None = None) -> Model:
     """As `workbench.load`. Unchanged files give the same `Model` again, for as long as that is in use."""
-    model = models.load(source)
+    model = models.load(source, progress=progress)
     if model is source or model.origin.path is None:
         return model
-    states = [(file, file.stat()) for file in (model.origin.path, *model.origin.data_files)]
+    folder = model.origin.folder
+    graphs = [folder.root / name for name in folder.graphs] if folder else [model.origin.path]
+    states = [(file, file.stat()) for file in (*graphs, *model.origin.data_files)]
     files = tuple((file, state.st_ino, state.st_size, state.st_ctime_ns) for file, state in states)
-    return _by_files.setdefault((model.origin.source, files), model)
+    return _by_files.setdefault((model.origin.source, folder, files), model)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Greedy generation from text, sound or token ids, to see that a rewritten model still says the same."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy.typing as npt
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.jobs import decoders
 from workbench.jobs.bench import Bench
 from workbench.jobs.real_input import pairs
 from workbench.jobs.real_input.audio import Listener
@@ -18,11 +20,18 @@ from workbench.jobs.real_input.text import Stream, Text
 from workbench.measure import decoding
 from workbench.measure.decoding import Ids
 from workbench.measure.results import FORMAT_VERSION
-from workbench.model import Model, ModelSource, load
+from workbench.model import Model, ModelSource
 from workbench.progress import Progress
 from workbench.runtime.environment import Environment
 
-TOKENS_AFTER_IDS, MOST_TOKENS_AFTER_TEXT = 32, 256
+MOST_TOKENS_AFTER_TEXT = 256
+
+
+class _NotGiven(int):
+    """A default that can be told from the same number given by the caller."""
+
+
+TOKENS_AFTER_IDS = _NotGiven(32)
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Generation:
     cuda_graph: bool  # whether one captured graph served those steps
     environment: Environment
     text: str | None = None  # the new text alone; None where token ids were given
+    load_ms: float = 0.0  # the rest of the call: loading the model, and preparing its input
 
     def to_dict(self) -> dict[str, Any]:
         """`tokens` is the first row."""
@@ -42,7 +52,7 @@ class Generation:
 def generate(
     model: ModelSource,
     input_ids: npt.ArrayLike | str | Messages | None = None,
-    max_new_tokens: int | None = None,
+    max_new_tokens: int | None = TOKENS_AFTER_IDS,
     *,
     prompt: str | Messages | None = None,
     chat: bool = False,
@@ -72,20 +82,24 @@ def generate(
         raise WorkbenchError("Only a text prompt can be put into the chat template.")
     batch = None if words is not None or audio is not None else _batch(input_ids, attention_mask)
     progress = progress or Progress()
-    loaded = load(model, progress=progress)
+    began, loaded = time.perf_counter(), decoders.load(model, progress)
     encoder, text = pairs.encoder_of(loaded), None if batch else Text(loaded)
     if audio is not None and encoder is None:
         raise WorkbenchError(f"{loaded.name} has no encoder, so it takes no audio. Give it a prompt.")
     features = None if audio is None else Listener(loaded).features(audio)
-    with Bench(provider, provider_options, progress) as bench:
+    with decoders.warm_bench(loaded, provider, provider_options, progress) as bench:
         generator = Generator(bench, loaded, encoder, progress)
         if text is None:
-            return generator.run(batch, max_new_tokens or TOKENS_AFTER_IDS)
-        if chat or isinstance(words, list | tuple):
-            batch = _batch(text.encode_chat(words, bench.worker, progress))
-        elif words is not None:
-            batch = _batch(text.encode(words))
-        return generator.write(text, batch, max_new_tokens, features, on_text)
+            result = generator.run(batch, int(max_new_tokens or TOKENS_AFTER_IDS))
+        else:
+            if words is not None:
+                is_chat = chat or (_is_text(words) and not isinstance(words, str))
+                batch = _batch(
+                    text.encode_chat(words, bench.worker, progress) if is_chat else text.encode(words)
+                )
+            most = None if max_new_tokens is TOKENS_AFTER_IDS else max_new_tokens
+            result = generator.write(text, batch, most, features, on_text)
+    return replace(result, load_ms=(time.perf_counter() - began - generator.running_seconds) * 1e3)
 
 
 class Generator:
@@ -93,6 +107,7 @@ class Generator:
 
     def __init__(self, bench: Bench, model: Model, encoder: Model | None, progress: Progress) -> None:
         self._bench, self._model, self._encoder, self._progress = bench, model, encoder, progress
+        self.running_seconds = 0.0
 
     def write(
         self,
@@ -124,6 +139,7 @@ class Generator:
             given, encoding_seconds = pairs.encode(
                 self._bench, self._encoder, self._model, inputs, self._progress
             )
+            self.running_seconds += encoding_seconds
             batch = self._start(given)
         assert batch
         ids, mask = batch
@@ -154,13 +170,12 @@ class Generator:
         self, ids: Ids, mask: Ids, count: int, given: pairs.Arrays, stop: Collection[int], progress: Progress
     ) -> tuple[Ids, list[float], bool]:
         bench = self._bench
-        plan = decoding.plan(self._model.ir, len(ids), ids.shape[1], count, given=given)
-        staged = bench.stage(self._model, progress)
-        replays = plan.capacity and bench.provider == "cuda" and not bench.capture_refusal(staged, progress)
-        target = staged.best.with_graph() if replays else staged.best
+        plan = decoding.plan(self._model.interface, len(ids), ids.shape[1], count, given=given)
+        target = decoders.target(bench, self._model, progress)
         tokens, seconds = bench.worker.call(
             decoding.decode, progress, target, plan, ids, mask, count, stop, given
         )
+        self.running_seconds += sum(seconds)
         return tokens, seconds, target.replays_graph
 
 

@@ -9,11 +9,12 @@ import numpy.typing as npt
 
 from workbench.errors import WorkbenchError
 from workbench.interface import Input, Kind, Role
+from workbench.jobs import decoders
 from workbench.jobs.bench import Bench
 from workbench.jobs.real_input.configs import Configs
 from workbench.measure.inputs import Draw, InputMaker
 from workbench.measure.user_inputs import cast
-from workbench.model import Model, load
+from workbench.model import Model
 from workbench.model_folder import ENCODER
 from workbench.pipeline import Pipeline
 from workbench.progress import Progress
@@ -31,10 +32,10 @@ def encoder_of(model: Model) -> Model | None:
     if isinstance(model, Pipeline):
         found = model.encoder
     elif origin.source.startswith("hf://"):
-        found = load(posixpath.join(posixpath.dirname(origin.source), ENCODER))
+        found = decoders.load(posixpath.join(posixpath.dirname(origin.source), ENCODER))
     else:
         beside = origin.path and origin.path.with_name(ENCODER)
-        found = load(beside) if beside and beside.is_file() else None
+        found = decoders.load(beside) if beside and beside.is_file() else None
     if found is None:
         raise WorkbenchError(
             f"The input {wanted[0].name!r} of {model.name} comes from an encoder. "
