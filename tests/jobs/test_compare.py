@@ -144,4 +144,4 @@ def test_a_lossy_pass_is_judged_on_a_cache_that_the_decoder_filled():
     decoder = wb.Model(with_dense_layers(sample.ir), sample.origin)
     accuracy = verify(decoder, decoder.apply("quantize:bits=8"), dims={"past_sequence_length": 50})
     steps = [(dims["past_sequence_length"], dims["sequence_length"]) for dims in accuracy.input_sets]
-    assert (accuracy.verdict, steps) == ("pass", [(0, 5), (5, 1)])
+    assert (accuracy.verdict, steps) == ("pass", [(50, 1), (6, 7), (0, 5)])

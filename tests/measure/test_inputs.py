@@ -83,7 +83,8 @@ def test_images_scalars_strings_and_sequences():
 def test_the_users_arrays_are_kept_and_the_rest_fit_them(tmp_path):
     model = decoder("total")
     np.savez(path := tmp_path / "in.npz", input_ids=np.array([[1, 2, 3]], np.int32))
-    (only,) = InputMaker(model).sets(model, {"past": 2}, path)
+    only, varied = InputMaker(model).sets(model, {"past": 2}, path)
+    assert varied.arrays["input_ids"].tolist() == [[1, 2, 3]]
     assert (only.arrays["input_ids"].tolist(), only.arrays["input_ids"].dtype) == ([[1, 2, 3]], np.int64)
     assert only.arrays["attention_mask"].shape == (1, 5)
 

@@ -41,6 +41,8 @@ def kind_by_role(item: Input, axis: int, has_cache: bool) -> Kind | None:
         if axis == _length_axis(item):
             return Kind.ENCODED if item.is_encoder_side else Kind.PAST
         return Kind.BATCH if axis == rank - 4 else None
+    if item.role in (Role.LENGTH, Role.PAST_LENGTH, Role.LAST_POSITION):
+        return Kind.BATCH if axis == 0 else None
     if not (item.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS, Role.EMBEDDINGS) or is_mask(item)):
         return Kind.ENCODED if item.is_encoder_side and rank == 3 and axis == 1 else None
     if axis == 0 and rank > 1:

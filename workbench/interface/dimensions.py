@@ -1,18 +1,29 @@
 """Sizes for a model's open dimensions: the user's, and sensible ones that agree with those for the rest."""
 
 import copy
+import functools
+import math
 import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import os.path
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, tables
-from workbench.graph.facts import Facts
-from workbench.interface import axes
+from workbench.graph.facts import Facts, Size
+from workbench.interface import axes, contents, demands
 from workbench.interface.axes import Kind
+from workbench.interface.demands import Axis, Demands
 from workbench.interface.roles import Input, Role
+
+_LEADING = (
+    Role.DATA,
+    Role.TOKENS,
+    Role.EMBEDDINGS,
+)  # inputs that bring their own sizes; masks and such follow
+_LONG_WINDOW = 32
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Sizes:
     past: int
     total: int
     shapes: dict[str, tuple[int, ...]]  # by input
+    namesakes: tuple[Axis, ...] = ()  # two axes that have one name, and yet different sizes here
 
 
 class Dimensions:
@@ -40,11 +52,14 @@ class Dimensions:
         self._defaults: dict[str, int] = {}
         self._static: dict[Kind, int] = {}
         self._needed: set[str] = set()  # labels whose size the weights or a convention decide
-        self._facts = facts
+        self._leaders: dict[str, str] = {}  # a label that the graph ties to an earlier one, with that one
+        self._model, self._facts, self._open = model, facts, demands.open_axes(inputs)
         # Masks come last: exporters label their length carelessly, often like the new tokens'.
         for item in sorted(self.inputs, key=axes.is_mask):
             for axis, size in enumerate(item.axes or ()):
                 self._meet(item, axis, size)
+        if not self._roles_tell_all():
+            self._follow_demands()
         self.kinds |= {label: kind for label, kind in corrected.items() if label in self.kinds}
 
     def within(self, capacity: int | None) -> "Dimensions":
@@ -74,6 +89,12 @@ class Dimensions:
 
     def solve(self, given: Mapping[str, int], wishes: Mapping[Kind, int] | None = None) -> Sizes:
         """`wishes` replace the defaults, for kinds that neither `given` nor the model fixes."""
+        by_leader = {self._leaders.get(label, label): size for label, size in given.items()}
+        given = {
+            label: by_leader[leader]
+            for label in self.kinds
+            if (leader := self._leaders.get(label, label)) in by_leader
+        } | dict(given)
         known = {kind: size for label, size in given.items() if (kind := self.kinds[label])} | self._static
         by_kind = self._solve_kinds(known, wishes or {})
         sizes = {
@@ -100,15 +121,137 @@ class Dimensions:
 
     def other_sizes(self) -> dict[str, int]:
         """Smaller, unequal sizes for heights, widths and the like: a rewrite may hold for only one."""
-        large = [
-            label
-            for label in self.free_labels
-            if not self.kinds[label] and label not in self._needed and self._defaults[label] >= 128
-        ]
+        large = [label for label in self._own_labels() if self._defaults[label] >= 128]
         return {label: self._defaults[label] - 32 * (1 + index % 2) for index, label in enumerate(large)}
+
+    def longer(self, factor: int) -> dict[str, int]:
+        """Longer signals, for a model whose layers leave nothing of the usual ones."""
+        signals = [
+            item for item in self.inputs if item.dtype.is_floating_point() and len(item.axes or ()) < 4
+        ]
+        return {
+            label: self._defaults[label] * factor
+            for label in demands.open_axes(signals).values()
+            if label in self._own_labels() or (self.kinds[label] is Kind.NEW and not self.has_cache)
+        }
+
+    def unequal(self, sizes: Sizes, fixed: Collection[str]) -> list[Sizes]:
+        """Variants in which axes differ that are equal in `sizes` only because of their names or roles."""
+        items = {item.name: item for item in self.inputs}
+        alike: dict[Kind | str, list[Axis]] = {}
+        for axis, label in self._open.items():
+            if label not in fixed and label not in self._needed and label in self.free_labels:
+                is_length = self.kinds[label] is Kind.NEW
+                alike.setdefault(Kind.NEW if is_length else label, []).append(axis)
+        variants = []
+        for members in alike.values():
+            leading = [axis for axis in members if items[axis[0]].role in _LEADING]
+            if len(leading) > 1 and (variant := self._pulled_apart(sizes, members, leading)):
+                variants.append(variant)
+        return variants
+
+    def full_length(self, lengths: Input, sizes: Sizes) -> int:
+        """The size of the axis along which this input counts."""
+        if self.has_cache:
+            return sizes.total
+        by_dim = {
+            dim: sizes.shapes[item.name][axis]
+            for item in self.inputs
+            if item is not lengths
+            for axis, dim in enumerate(self._facts.shape(item.value) or ())
+            if isinstance(dim, Size)
+        }
+        found = [by_dim.get(dim, dim) for dim in contents.measured_sizes(lengths.value, self._facts)]
+        if counted := next((size for size in found if isinstance(size, int)), None):
+            return counted
+        rows = [item for item in self.inputs if item.role in _LEADING and len(item.axes or ()) > 1]
+        if not rows:
+            return sizes.total
+        partner = max(rows, key=lambda item: _shared_start(item.name, lengths.name))
+        shape = sizes.shapes[partner.name]
+        open_sizes = [size for axis, size in enumerate(shape) if axis and (partner.name, axis) in self._open]
+        return max(open_sizes, default=shape[1])
+
+    def held_sizes(self, item: Input, sizes: Sizes) -> tuple[int, ...]:
+        """For an input that holds sizes. A grid grows with the number of patches that was asked for."""
+        usual = self._demands.held_sizes[item.name]
+        for (name, axis), size in self._demands.exact.items():
+            if size == math.prod(usual) != sizes.shapes[name][axis]:
+                return demands.factors(sizes.shapes[name][axis], len(usual))
+        return usual
 
     def kinds_of(self, dims: Mapping[str, int]) -> dict[Kind, int]:
         return {kind: size for label, size in dims.items() if (kind := self.kinds.get(label))}
+
+    @functools.cached_property
+    def _demands(self) -> Demands:
+        return demands.find(self._model, self.inputs)
+
+    def _own_labels(self) -> list[str]:
+        """Those whose size nothing else decides."""
+        decided = {*self._needed, *self._leaders}
+        return [label for label in self.free_labels if not self.kinds[label] and label not in decided]
+
+    def _roles_tell_all(self) -> bool:
+        """If so, as with most language models, the graph need not be surveyed."""
+        if any(item.role is Role.SIZES for item in self.inputs):
+            return False
+        only_a_batch = len(self._open) == 1 and Kind.BATCH in self.kinds.values()
+        return only_a_batch or not self._unexplained()
+
+    def _unexplained(self) -> set[str]:
+        """The labels that no role, no formula and no first layer explains."""
+        items = {item.name: item for item in self.inputs}
+        explained = {
+            label
+            for (name, axis), label in self._open.items()
+            if axes.kind_by_role(items[name], axis, self.has_cache) or formulas.parse(label)
+        }
+        return set(self._open.values()) - explained - self._needed
+
+    def _follow_demands(self) -> None:
+        found, unexplained = self._demands, self._unexplained()
+        tied: dict[Axis, list[str]] = {}
+        for axis, label in self._open.items():
+            tied.setdefault(found.groups.get(axis, axis), []).append(label)
+            if label not in unexplained:
+                continue
+            if size := found.exact.get(axis):
+                self._need(label, size)
+            elif (least := found.least.get(axis, 0)) > _LONG_WINDOW and not self.has_cache:
+                self._need(label, max(self._defaults[label], 2 ** math.ceil(math.log2(2 * least))))
+        for labels in tied.values():
+            leader = min(labels, key=lambda x: (x not in self._needed, x in unexplained, not self.kinds[x]))
+            leader = self._leaders.get(leader, leader)
+            for label in (unexplained & set(labels)) - {leader, *self._leaders.values()}:
+                self.kinds[label], self._defaults[label] = self.kinds[leader], self._defaults[leader]
+                self._leaders[label] = leader
+
+    def _need(self, label: str, size: int) -> None:
+        self._needed.add(label)
+        self.kinds[label], self._defaults[label] = None, size
+
+    def _pulled_apart(self, sizes: Sizes, members: Sequence[Axis], leading: Sequence[Axis]) -> Sizes | None:
+        """Each group of axes that the graph does not tie to the first gets a size of its own."""
+        groups = self._demands.groups
+        firsts = list(dict.fromkeys(groups.get(axis, axis) for axis in leading))
+        if len(firsts) < 2:
+            return None
+        shapes, named = {name: list(shape) for name, shape in sizes.shapes.items()}, dict(sizes.by_label)
+        namesakes: tuple[Axis, ...] = ()
+        for axis in members:
+            name, at = axis
+            label = self._open[axis]
+            nearest = max(leading, key=lambda x: (self._open[x] == label, _shared_start(x[0], name)))
+            group = groups.get(axis, axis)
+            if turn := firsts.index(group if group in firsts else groups.get(nearest, nearest)):
+                size = shapes[name][at]
+                shapes[name][at] += -32 * (1 + (turn - 1) % 3) if size >= 128 else 3 * turn
+                is_namesake = label == self._open[leading[0]]
+                named[f"{name}[{at}]" if is_namesake else label] = shapes[name][at]
+                namesakes = namesakes or (leading[0], axis) * is_namesake
+        tuples = {name: tuple(shape) for name, shape in shapes.items()}
+        return replace(sizes, by_label=named, shapes=tuples, namesakes=namesakes)
 
     def _solve_kinds(self, known: dict[Kind, int], wishes: Mapping[Kind, int]) -> dict[Kind, int]:
         limit = min(self.position_table.safe or 2**62, self.capacity or 2**62)
@@ -139,8 +282,7 @@ class Dimensions:
             return
         formula, limit = formulas.parse(size), self.position_table.safe
         if size not in self._needed and (needed := axes.needed_size(item, axis, self._facts)):
-            self._needed.add(size)
-            self.kinds[size], self._defaults[size] = None, needed
+            self._need(size, needed)
         if size not in self._needed and self.kinds.get(size) is None:
             self.kinds[size] = kind or (
                 None if formula else axes.kind_by_label(size, axis, len(item.axes or ()))
@@ -149,3 +291,7 @@ class Dimensions:
         for name in formulas.names(formula) if formula else ():
             self.kinds.setdefault(name, axes.kind_by_label(name, axis, 0))
             self._defaults.setdefault(name, axes.usual_size(item, axis, name, limit))
+
+
+def _shared_start(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph.facts import Facts
-from workbench.interface import cache, roles
+from workbench.interface import cache, contents, roles
 from workbench.interface.axes import Kind
 from workbench.interface.cache import LENGTH_AXIS, Cache
 from workbench.interface.corrections import AUTO, DATA, ENCODER, OTHER, PRESENT, SCORES, Corrections
@@ -199,6 +199,8 @@ def _input_choices(item: Input) -> tuple[str, ...]:
             return False
         if role in (Role.CACHE, Role.EMBEDDINGS) and len(item.axes or ()) < 3:
             return False
+        if role is Role.SIZES:
+            return contents.is_short(item.value)
         if role in _FOR_FLOATS:
             return item.dtype.is_floating_point()
         return item.dtype.is_integer() if role in _FOR_INTEGERS else True

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench import ops
 from workbench.errors import WorkbenchError
 from workbench.graph import tables, walk
+from workbench.interface import contents
 
 
 class Role(enum.Enum):
@@ -28,6 +29,7 @@ class Role(enum.Enum):
     LAST_POSITION = "last-position"
     FACTOR = "factor"  # a speed, a temperature
     SAMPLE_RATE = "sample-rate"
+    SIZES = "sizes"  # the shape of something, such as an image's height and width
     DATA = "data"
 
 
@@ -79,11 +81,19 @@ def _role(value: ir.Value, dtype: ir.DataType) -> Role:
             return Role.CACHE
     if dtype.is_integer():
         role = next((role for pattern, role in _INTEGER_ROLES if re.search(pattern, name)), Role.DATA)
+        if role is Role.DATA and 0 < rank < 3 and contents.holds_lengths(value):
+            return Role.LENGTH if rank == 1 or list(value.shape or ())[1] == 1 else role
+        if role is Role.DATA and contents.holds_sizes(value):
+            return Role.SIZES
         is_per_token = role is Role.TOKENS or (role is Role.DATA and rank == 2)
         return Role.TOKEN_TYPES if is_per_token and re.search("type|segment", name) else role
     if rank == 3 and "inputs_embeds" in name:
         return Role.EMBEDDINGS
-    return Role.FACTOR if rank <= 1 and re.search("scale|speed|temperature", name) else Role.DATA
+    if not dtype.is_floating_point():
+        return Role.DATA
+    if rank <= 1 and re.search("scale|speed|temperature", name):
+        return Role.FACTOR
+    return Role.SIZES if contents.holds_sizes(value) else Role.DATA
 
 
 def _adds_to_scores(node: ir.Node, index: int) -> bool:

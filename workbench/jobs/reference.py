@@ -4,11 +4,12 @@ import contextlib
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from workbench.errors import LoadError, RunError
 from workbench.graph import nbits, walk
 from workbench.jobs.bench import Bench, Staged
-from workbench.measure import runs, stand_ins
+from workbench.measure import own_cache, runs, stand_ins
 from workbench.measure.accuracy import Difference
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Run
@@ -42,7 +43,7 @@ class Reference:
         for position, inputs in enumerate(input_sets):
             progress.report("Running the reference", position / len(input_sets))
             try:
-                self.cases.append(self._case(inputs, progress))
+                self.cases.append(self._case_or_fallback(inputs, progress))
             except RunError as error:
                 if position == 0:  # the other sizes are our choice, and not every model takes them
                     self.failure = f"The original gives no reference. {error}"
@@ -77,23 +78,28 @@ class Reference:
         return (bench.exact(candidate.best), bench.feed(inputs, candidate.model)), original
 
     def with_own_cache(self, progress: Progress) -> "Reference":
-        """For a decoder: a prompt on an empty cache, and then a step on the cache that this has made.
+        """For a decoder: the same cases, on keys and values that the original has made itself.
 
         Random keys and values are nothing that a trained model has met. On them a small change to its
         weights moves its logits ten times as far as in use.
         """
-        cache, maker = self.source.interface.cache, InputMaker(self.source)
-        prompts = [case for case in self.cases if cache.presents and case.inputs.has_empty(cache)]
-        if not prompts:
+        if not self.source.interface.is_decoder:
             return self
-        prompt, natural = prompts[0], copy.copy(self)
-        natural.cases = [prompt]
-        made = self._bench.worker.call(runs.selected, progress, prompt.outputs, [*cache.names.values()])
-        pasts = {past: made[present] for past, present in cache.names.items()}
-        with contextlib.suppress(RunError):
-            if not cache.static_length:
-                natural.cases.append(self._case(maker.next_step(prompt.inputs, pasts), progress))
-        self._bench.note("With a lossy pass, accuracy was judged on a cache that the model filled itself.")
+
+        def presents(inputs: InputSet) -> dict[str, Any]:
+            self._run(inputs, outputs := self._bench.new_store(), progress)
+            names = [*self.source.interface.cache.names.values()]
+            return self._bench.worker.call(runs.selected, progress, outputs, names)
+
+        natural, maker = copy.copy(self), InputMaker(self.source)
+        natural.cases = list(self.cases)
+        for position, case in enumerate(self.cases):
+            with contextlib.suppress(RunError):  # then the random cache must do
+                if filled := own_cache.filled(self.source, maker, case.inputs, presents):
+                    natural.cases[position] = self._case(filled, progress)
+                    self._bench.note(
+                        "With a lossy pass, accuracy was judged on a cache that the model filled itself."
+                    )
         return natural
 
     def rounding_noise(self, progress: Progress) -> float:
@@ -107,6 +113,14 @@ class Reference:
         except RunError:
             return 0.0
         return max((error.severity for error in found if not error.problem), default=0.0)
+
+    def _case_or_fallback(self, inputs: InputSet, progress: Progress) -> Case:
+        try:
+            return self._case(inputs, progress)
+        except RunError:
+            if inputs.fallback is None:
+                raise
+            return self._case_or_fallback(inputs.fallback(), progress)
 
     def _case(self, inputs: InputSet, progress: Progress) -> Case:
         outputs = self._bench.new_store()

@@ -1,30 +1,31 @@
 """Inputs to measure with: the user's, completed by generated ones that the model can really take."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-import numpy.typing as npt
-import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
-from workbench.graph import tables
 from workbench.graph.facts import Facts
-from workbench.interface import LENGTH_AXIS, Cache, Input, Kind, Role
+from workbench.graph.writing import weight_bytes
+from workbench.interface import LENGTH_AXIS, Kind, Role
 from workbench.interface.dimensions import Sizes
 from workbench.measure import memory, user_inputs
+from workbench.measure.input_values import Array, Draw, Values, constant_for, flag_values
 from workbench.measure.user_inputs import UserInputs, cast
 from workbench.model import Model, ModelSource, load
 
-Array = npt.NDArray[Any]
+__all__ = ["Draw", "InputMaker", "InputSet", "constant_for", "make_inputs", "open_dimensions"]
 
 # Small odd sizes, since a rewrite that is right for one token and one row can be wrong for several.
 _PADDED_BATCH = {Kind.BATCH: 2, Kind.NEW: 7, Kind.PAST: 6, Kind.ENCODED: 11}
 _EMPTY_CACHE = {Kind.BATCH: 1, Kind.NEW: 5, Kind.PAST: 0}
 _SHORT = {Kind.TOTAL: 16}  # for a model with a limit that does not show in its graph
+_MANY_ROWS, _CHEAP_ELEMENTS, _CHEAP_WEIGHT_BYTES = 64, 1 << 16, 2_000_000
+_MOST_UNEQUAL_SETS = 3
+_VARYING = (Role.MASK, Role.ADDITIVE_MASK, Role.POSITIONS, Role.LENGTH, Role.FACTOR)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,8 @@ class InputSet:
     dims: dict[str, int]
     arrays: dict[str, Any]
     total: int  # past plus new tokens
-
-    def has_empty(self, cache: Cache) -> bool:
-        return not any(self.arrays[name].size for name in cache.names)
+    sizes: Sizes | None = None
+    fallback: "Callable[[], InputSet] | None" = None  # makes a set to try if the original rejects this one
 
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
@@ -71,15 +71,6 @@ def make_inputs(model: ModelSource, dims: Mapping[str, int] | None = None, seed:
     return maker.generate(maker.sizes(maker.dimensions.check(dims or {})), Draw(seed)).for_model(loaded)
 
 
-@dataclass(frozen=True)
-class Draw:
-    """How the values of one set are drawn."""
-
-    seed: int = 0
-    padded: bool = False
-    positive: bool = False  # for a model that takes roots or logarithms of its inputs
-
-
 class InputMaker:
     def __init__(self, model: Model) -> None:
         self._model, self._facts = model, Facts(model.ir)
@@ -89,37 +80,41 @@ class InputMaker:
         return self.dimensions.solve(given, self.dimensions.kinds_of(self._model.origin.dims))
 
     def sets(
-        self, after: Model, dims: Mapping[str, int], inputs: UserInputs | None, cautious: bool = False
+        self,
+        after: Model,
+        dims: Mapping[str, int],
+        inputs: UserInputs | None,
+        cautious: bool = False,
+        longer: int = 1,
     ) -> list[InputSet]:
-        """The set to time and judge with and, unless the user gave inputs, others to judge with."""
-        self.dimensions = dimensions = self.dimensions.within(after.interface.cache.static_length)
-        pinned = self._pinned_by(after)
-        chosen = _agreeing(dimensions.check(dims), pinned, "the second model")
-        if inputs is not None:
-            arrays = user_inputs.read(inputs, self._model.ir)
-            shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
-            sizes = self.sizes(_agreeing(chosen, self._labelled(shapes), "the inputs"))
-            memory.check_results(self._model.ir.graph, self._facts, sizes.shapes | shapes)
-            return [self.generate(sizes, Draw(), given=arrays)]
-        kept = {
-            label: size for label, size in chosen.items() if not dimensions.kinds_of({label: size})
-        } | pinned
-        sized = [
-            dimensions.solve(chosen, _SHORT) if cautious else self.sizes(chosen),
-            dimensions.solve(kept, _PADDED_BATCH),
-        ]
-        memory.check_results(self._model.ir.graph, self._facts, sized[0].shapes)
-        other_sizes = {label: size for label, size in dimensions.other_sizes().items() if label not in kept}
-        if dimensions.has_cache:
-            sized.append(dimensions.solve(kept, _EMPTY_CACHE))
-        elif other_sizes:
-            sized.append(dimensions.solve(other_sizes | kept, _SHORT))
-        return [self.generate(sizes, Draw(seed, seed == 1, cautious)) for seed, sizes in enumerate(sized)]
+        """The set to time and judge with, and then others to judge with.
 
-    def next_step(self, prompt: InputSet, pasts: Mapping[str, Any]) -> InputSet:
-        """One more token after `prompt`, whose presents are these pasts."""
-        wishes = self.dimensions.kinds_of(prompt.dims) | {Kind.NEW: 1, Kind.PAST: prompt.total}
-        return self.generate(self.dimensions.solve({}, wishes), Draw(seed=3), given=pasts)
+        For a model that rejects the usual ones, `cautious` gives short sets of positive numbers, and `longer`
+        multiplies the length of signals.
+        """
+        self.dimensions = dimensions = self.dimensions.within(after.interface.cache.static_length)
+        pinned = self.pinned_by(after)
+        chosen = _agreeing(dimensions.check(dims), pinned, "the second model")
+        if inputs is not None and (arrays := user_inputs.read(inputs, self._model.ir)):
+            return [*self._completed(arrays, chosen), *self._with_unequal_namesakes(pinned)]
+        kept = {label: size for label, size in chosen.items() if not dimensions.kinds_of({label: size})}
+        lengths = dimensions.longer(longer) if longer > 1 else {}
+        chosen, kept = lengths | chosen, lengths | kept | pinned
+        first = dimensions.solve(chosen, _SHORT) if cautious else self.sizes(chosen)
+        memory.check_results(self._model.ir.graph, self._facts, first.shapes)
+        small, draw = dimensions.solve(kept, _PADDED_BATCH), Draw(positive=cautious)
+        found = [self.generate(first, draw), self._padded_batch(first, kept, draw)]
+        if dimensions.has_cache:
+            found.append(self.generate(dimensions.solve(kept, _EMPTY_CACHE), replace(draw, seed=2)))
+        elif other := {label: size for label, size in dimensions.other_sizes().items() if label not in kept}:
+            found.append(self.generate(dimensions.solve(other | kept, _SHORT), replace(draw, seed=2)))
+        if (many := dimensions.solve(kept, {Kind.BATCH: _MANY_ROWS})) != first and self._is_cheap(many):
+            found.append(self.generate(many, replace(draw, seed=4)))
+        unequal = dimensions.unequal(small, pinned)[:_MOST_UNEQUAL_SETS]
+        found += (self.generate(sizes, replace(draw, seed=6)) for sizes in unequal)
+        for on in self._flag_patterns():
+            found.append(self._first_taken([(s, replace(draw, seed=8, flags_on=on)) for s in (small, first)]))
+        return found
 
     def generate(self, sizes: Sizes, draw: Draw, given: Mapping[str, Any] | None = None) -> InputSet:
         missing = [item for item in self.dimensions.inputs if item.name not in (given or {})]
@@ -130,64 +125,65 @@ class InputMaker:
             ((sizes.shapes[item.name], item.dtype.numpy().itemsize) for item in missing),
             "Choose smaller dimensions.",
         )
-        random, arrays = np.random.default_rng(draw.seed), dict(given or {})
-        for item in missing:
-            shape = sizes.shapes[item.name]
-            if item.is_sequence:
-                arrays[item.name] = [self._random(item, shape or (4,), draw, random) for _ in range(3)]
-            elif (constant := constant_for(item.role, sizes.past, sizes.total)) is not None:
-                arrays[item.name] = np.full(shape, constant, item.dtype.numpy())
-                if draw.padded:
-                    self._vary(arrays[item.name], item.role, sizes)
-            elif item.role is Role.POSITIONS and shape:
-                counted = np.broadcast_to(np.arange(shape[-1]) + sizes.past, shape)
-                arrays[item.name] = counted.astype(item.dtype.numpy(), order="C")
-            else:
-                arrays[item.name] = self._random(item, shape, draw, random)
-        return InputSet(sizes.by_label, arrays, sizes.total)
+        values, arrays = Values(self._model, self._facts, sizes, draw), dict(given or {})
+        for item in sorted(missing, key=lambda item: item.role is Role.POSITIONS):
+            arrays[item.name] = values.of(item, arrays)
+        ordered = {name: arrays[name] for name in (*(given or ()), *(item.name for item in missing))}
+        return InputSet(sizes.by_label, ordered, sizes.total, sizes)
 
-    def _vary(self, array: Array, role: Role, sizes: Sizes) -> None:
-        """Ones would hide that a factor or a mask is ignored.
+    def _completed(self, arrays: Mapping[str, Any], chosen: Mapping[str, int]) -> list[InputSet]:
+        """The user's inputs with plain values in the rest, and again with masks and such that vary."""
+        shapes = {name: array.shape for name, array in arrays.items() if isinstance(array, np.ndarray)}
+        sizes = self.sizes(_agreeing(chosen, self._labelled(shapes), "the inputs"))
+        sizes = replace(sizes, shapes=sizes.shapes | shapes)
+        memory.check_results(self._model.ir.graph, self._facts, sizes.shapes)
+        missing = [item for item in self.dimensions.inputs if item.name not in arrays]
+        varies = any(item.role in _VARYING or flag_values(item, self._facts) for item in missing)
+        draws = [Draw(), Draw(seed=1, padded=True, varied=True)][: 1 + varies]
+        return [self.generate(sizes, draw, arrays) for draw in draws]
 
-        Two keys of the last row are hidden, on the side that leaves every query something to see.
-        """
-        if role is Role.FACTOR and array.size == 1:
-            array[...] = 0.75
-        if role not in (Role.MASK, Role.ADDITIVE_MASK) or array.ndim < 2 or array.shape[-1] < 4:
-            return
-        on_the_left = sizes.past > 2
-        whole_rows = int(self.dimensions.has_cache and not on_the_left)  # one must mark the cache's end
-        if len(array) > whole_rows:
-            columns = slice(0, 2) if on_the_left else slice(-2, None)
-            array[-1, ..., columns] = 0 if role is Role.MASK else ml_dtypes.finfo(array.dtype).min
+    def _with_unequal_namesakes(self, pinned: Mapping[str, int]) -> list[InputSet]:
+        """The user's own inputs do not show whether a rewrite relies on a name that two axes share."""
+        unequal = self.dimensions.unequal(self.dimensions.solve(pinned, _PADDED_BATCH), pinned)
+        try:
+            return [self.generate(s, Draw(seed=6)) for s in unequal[:_MOST_UNEQUAL_SETS] if s.namesakes]
+        except WorkbenchError:  # an input that only the user can fill
+            return []
 
-    def _random(self, item: Input, shape: tuple[int, ...], draw: Draw, random: np.random.Generator) -> Array:
-        dtype = item.dtype.numpy()
-        if item.dtype == ir.DataType.STRING:
-            return np.asarray(random.choice(["one", "small", "model", "runs"], shape), dtype=object)
-        if item.dtype == ir.DataType.BOOL:  # a single flag takes each branch in turn
-            is_flag = math.prod(shape) == 1
-            return np.full(shape, draw.seed % 2 == 0) if is_flag else np.asarray(random.random(shape) < 0.5)
-        if not item.dtype.is_integer():
-            floats = (
-                random.uniform(0.1, 0.9, shape)
-                if draw.positive or item.role is Role.CACHE_SCALE
-                else random.standard_normal(shape, np.float32)
-            )
-            return np.asarray(floats).astype(dtype, copy=False)
-        limits = ml_dtypes.iinfo(dtype)
-        if rows := tables.rows_indexed_by(item.value, self._facts, self._model.ir):
-            low, high = 0, min(rows, int(limits.max))
-        elif item.dtype.bitwidth <= 8:  # pixels, or quantised values
-            low, high = int(limits.min), int(limits.max) + 1
-        else:  # small and positive suits a count, a size and a divisor alike
-            low, high = 1, 2 if item.role is Role.TOKEN_TYPES else 8
-        values = np.asarray(random.integers(low, high, shape)).astype(dtype)
-        if values.size and not values.any():
-            values.flat[0] = high - 1
-        return values
+    def _padded_batch(self, first: Sizes, kept: Mapping[str, int], draw: Draw) -> InputSet:
+        """Not every model takes a batch, several tokens on a cache, or a length that is not full."""
+        varied = replace(draw, seed=1, padded=True, varied=True)
+        small = self.dimensions.solve(kept, _PADDED_BATCH)
+        one_token = self.dimensions.solve(kept, _PADDED_BATCH | {Kind.NEW: 1})
+        simpler = [one_token, self.dimensions.solve(kept, _SHORT)] if self.dimensions.has_cache else [first]
+        choices = [(sizes, varied) for sizes in (small, *simpler)]
+        return self._first_taken([*choices, (small, replace(varied, varied=False))])
 
-    def _pinned_by(self, after: Model) -> dict[str, int]:
+    def _first_taken(self, choices: Sequence[tuple[Sizes, Draw]]) -> InputSet:
+        """The first choice, with the others to fall back on."""
+        rest = [choice for choice in choices if choice != choices[0]]
+        return replace(
+            self.generate(*choices[0]), fallback=(lambda: self._first_taken(rest)) if rest else None
+        )
+
+    def _is_cheap(self, sizes: Sizes) -> bool:
+        """Whether it is a small model of plain rows. Few rows would reach few of its experts or classes."""
+        if any(item.role in (Role.TOKENS, Role.CACHE) for item in self.dimensions.inputs):
+            return False
+        elements = sum(map(math.prod, sizes.shapes.values()))
+        return elements <= _CHEAP_ELEMENTS and weight_bytes(self._model.ir) <= _CHEAP_WEIGHT_BYTES
+
+    def _flag_patterns(self) -> list[frozenset[str]]:
+        """Beside all on and all off, settings in which each flag is once on while each other one is off."""
+        flags = [item.name for item in self.dimensions.inputs if flag_values(item, self._facts)]
+        bits = range(min(3, max(0, len(flags) - 1).bit_length()))
+        return [
+            frozenset(name for place, name in enumerate(flags) if (place >> bit) % 2 == side)
+            for bit in bits
+            for side in (0, 1)
+        ]
+
+    def pinned_by(self, after: Model) -> dict[str, int]:
         """The sizes that the second model has fixed, as `fix-dims` does."""
         known = {value.name for value in self._model.ir.graph.inputs}
         inputs = after.interface.growing_inputs
@@ -204,20 +200,6 @@ class InputMaker:
                 if isinstance(label, str) and isinstance(size, int):
                     found.setdefault(label, size)
         return found
-
-
-def constant_for(role: Role, past: int, total: int) -> int | None:
-    """What fills an input of this role, where the lengths alone decide that."""
-    return {
-        Role.MASK: 1,
-        Role.ADDITIVE_MASK: 0,
-        Role.FACTOR: 1,
-        Role.SAMPLE_RATE: 16000,
-        Role.USE_CACHE: int(past > 0),
-        Role.LENGTH: total,
-        Role.PAST_LENGTH: past,
-        Role.LAST_POSITION: total - 1,
-    }.get(role)
 
 
 def _padded(array: Array, axis: int, capacity: int) -> Array:

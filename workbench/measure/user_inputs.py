@@ -27,6 +27,8 @@ def read(inputs: UserInputs, model: ir.Model) -> dict[str, Any]:
         )
     given = inputs if isinstance(inputs, Mapping) else read_npz(inputs)
     values = {value.name or "": value for value in model.graph.inputs}
+    if values and not given and not isinstance(inputs, Mapping):
+        raise WorkbenchError(f"{inputs} holds no arrays. Leave it out to have all inputs generated.")
     for name in given.keys() - values.keys():
         raise unknown("input", name, values)
     return {name: _conformed(describe(values[name]), array) for name, array in given.items()}
