@@ -160,7 +160,7 @@ def test_results_show_themselves_in_a_prompt_and_a_notebook(tmp_path):
 
 
 def test_a_lossy_pass_that_fails_on_generated_inputs_asks_for_real_ones():
-    proto = model("y = Neg(x)").to_proto()
+    proto = model("q = QuantizeLinear(x, step)  y = DequantizeLinear(q, step)", step=np.float32(9)).to_proto()
     proto.metadata_props.add(key="workbench.recipe", value=wb.Recipe(["quantize"]).to_text())
     assert "Try real ones" in compare(model("y = Abs(x)"), proto).notes[0]
     assert compare(model("y = Abs(x)"), proto, inputs={"x": np.ones(8)}).notes == ()

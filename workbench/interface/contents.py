@@ -75,6 +75,32 @@ def measured_sizes(lengths: ir.Value, facts: Facts) -> Iterator[Dim]:
             yield from (size for size in other if size != 1 and size not in own)
 
 
+def indexed_sizes(indices: ir.Value, facts: Facts) -> Iterator[Dim]:
+    """The sizes of the axes that it or its rows index, as a graph's edges index its nodes."""
+    pending, seen = [indices], {indices}
+    while pending:
+        for node, index in pending.pop().uses():
+            if index == 1 and walk.is_op(node, "Gather", "GatherElements", "Scatter", "ScatterElements"):
+                shape, axis = facts.shape(walk.required_input(node, 0)), node.attributes.get_int("axis", 0)
+                yield from (shape or ())[axis:][:1]
+            elif index == 0 and walk.is_op(node, *_VIEWS, "Gather", "Slice", "Split", "Expand", "Transpose"):
+                pending += (output for output in node.outputs if output not in seen)
+                seen.update(node.outputs)
+
+
+def search_setting(value: ir.Value, prompt_length: int) -> float | None:
+    """A value that suits it, if it is a setting of one of ONNX Runtime's search operators."""
+    for node, index in value.uses():
+        if node.domain == "com.microsoft" and node.op_type.endswith(
+            ("BeamSearch", "GreedySearch", "Sampling")
+        ):
+            # The longest and the shortest result. Then beams, results and two penalties, or one penalty.
+            rest = (2, 1, 1, 1) if node.op_type.endswith("BeamSearch") else (1,)
+            settings = (prompt_length + 4, 1, *rest)
+            return settings[index - 1] if 0 < index <= len(settings) else None
+    return None
+
+
 def categories(value: ir.Value, facts: Facts) -> dict[int | None, list[Any]]:
     """The values that the model's encoders list, by the input's column; under None for all columns."""
     found: dict[int | None, list[Any]] = {}

@@ -5,14 +5,14 @@ import functools
 import math
 import numbers
 import os.path
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import formulas, tables
-from workbench.graph.facts import Facts, Size
+from workbench.graph.facts import Dim, Facts, Size
 from workbench.interface import axes, contents, demands
 from workbench.interface.axes import Kind
 from workbench.interface.demands import Axis, Demands
@@ -52,6 +52,7 @@ class Dimensions:
         self._defaults: dict[str, int] = {}
         self._static: dict[Kind, int] = {}
         self._needed: set[str] = set()  # labels whose size the weights or a convention decide
+        self._only_least: set[str] = set()  # those of them that may also be larger
         self._leaders: dict[str, str] = {}  # a label that the graph ties to an earlier one, with that one
         self._model, self._facts, self._open = model, facts, demands.open_axes(inputs)
         # Masks come last: exporters label their length carelessly, often like the new tokens'.
@@ -154,16 +155,8 @@ class Dimensions:
         """The size of the axis along which this input counts."""
         if self.has_cache:
             return sizes.total
-        by_dim = {
-            dim: sizes.shapes[item.name][axis]
-            for item in self.inputs
-            if item is not lengths
-            for axis, dim in enumerate(self._facts.shape(item.value) or ())
-            if isinstance(dim, Size)
-        }
-        found = [by_dim.get(dim, dim) for dim in contents.measured_sizes(lengths.value, self._facts)]
-        if counted := next((size for size in found if isinstance(size, int)), None):
-            return counted
+        if counted := self._in_numbers(contents.measured_sizes(lengths.value, self._facts), sizes):
+            return counted[0]
         rows = [item for item in self.inputs if item.role in _LEADING and len(item.axes or ()) > 1]
         if not rows:
             return sizes.total
@@ -172,6 +165,21 @@ class Dimensions:
         open_sizes = [size for axis, size in enumerate(shape) if axis and (partner.name, axis) in self._open]
         return max(open_sizes, default=shape[1])
 
+    def indexed_rows(self, indices: Input, sizes: Sizes) -> int | None:
+        """The size of the shortest axis that this input indexes."""
+        return min(self._in_numbers(contents.indexed_sizes(indices.value, self._facts), sizes), default=None)
+
+    def _in_numbers(self, dims: Iterable[Dim], sizes: Sizes) -> list[int]:
+        """Those that are numbers, or the size of an input's axis."""
+        wanted = list(dims)
+        by_dim = {
+            dim: size
+            for item in (self.inputs if wanted else ())
+            for dim, size in zip(self._facts.shape(item.value) or (), sizes.shapes[item.name], strict=False)
+            if isinstance(dim, Size)
+        }
+        return [size for dim in wanted if isinstance(size := by_dim.get(dim, dim), int) and size]
+
     def held_sizes(self, item: Input, sizes: Sizes) -> tuple[int, ...]:
         """For an input that holds sizes. A grid grows with the number of patches that was asked for."""
         usual = self._demands.held_sizes[item.name]
@@ -179,6 +187,14 @@ class Dimensions:
             if size == math.prod(usual) != sizes.shapes[name][axis]:
                 return demands.factors(sizes.shapes[name][axis], len(usual))
         return usual
+
+    def label_of(self, name: str) -> str:
+        """The label of the axis that is named as `INPUT[AXIS]`. A label is itself."""
+        return next((label for (item, axis), label in self._open.items() if name == f"{item}[{axis}]"), name)
+
+    def has_one_size(self, label: str) -> bool:
+        """Whether the model is known to take no other size, although it declares this one open."""
+        return self._leaders.get(label, label) in self._needed - self._only_least
 
     def kinds_of(self, dims: Mapping[str, int]) -> dict[Kind, int]:
         return {kind: size for label, size in dims.items() if (kind := self.kinds.get(label))}
@@ -220,6 +236,7 @@ class Dimensions:
                 self._need(label, size)
             elif (least := found.least.get(axis, 0)) > _LONG_WINDOW and not self.has_cache:
                 self._need(label, max(self._defaults[label], 2 ** math.ceil(math.log2(2 * least))))
+                self._only_least.add(label)
         for labels in tied.values():
             leader = min(labels, key=lambda x: (x not in self._needed, x in unexplained, not self.kinds[x]))
             leader = self._leaders.get(leader, leader)

@@ -17,7 +17,7 @@ from workbench.measure.accuracy import Accuracy
 from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Probe, Run, Trace
-from workbench.measure.tolerance import WIDEST, Tolerance, asked_for, default_tolerance
+from workbench.measure.tolerance import WIDEST, Tolerance, default_tolerance
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
@@ -42,13 +42,14 @@ def diagnose(
     `cut_out` is a folder for the nodes around the fault, as small models with their inputs.
     The other arguments are `compare`'s.
     """
-    progress, asked = progress or Progress(), asked_for(tolerance)
+    progress = progress or Progress()
     first = load(before)
     second = first if after is None else load(after)
     folder = None if cut_out is None else cutting.usable_folder(cut_out)
     usual = default_tolerance(first, second)
+    allowed = usual.unless_asked(tolerance)
     with Bench(provider, provider_options, progress) as bench:
-        job, stage = _Job(bench, first, second, asked or usual), progress.part(0, 0.9 if folder else 1)
+        job, stage = _Job(bench, first, second, allowed), progress.part(0, 0.9 if folder else 1)
         if after is None:
             seen = job.alone(InputMaker(first).sets(first, dims or {}, inputs), stage)
         else:

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from workbench.errors import LoadError, RunError
 from workbench.graph import nbits, walk
+from workbench.interface import Role
 from workbench.jobs.bench import Bench, Staged
 from workbench.measure import own_cache, runs, stand_ins
 from workbench.measure.accuracy import Difference
@@ -69,7 +72,8 @@ class Reference:
             if cache.static_length
             for name in cache.names.values()
         }
-        return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used)
+        kinds = self.source.interface.scores, [*self.source.interface.cache.names.values()]
+        return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used, *kinds)
 
     def runs(self, candidate: Staged, inputs: InputSet) -> tuple[Run, Run | None]:
         """The candidate and the reference, to step through. ONNX's evaluator takes no steps."""
@@ -113,6 +117,21 @@ class Reference:
         except RunError:
             return 0.0
         return max((error.severity for error in found if not error.problem), default=0.0)
+
+    def nudged_errors(self, case: Case, by: float, progress: Progress) -> dict[str, Difference]:
+        """By output, how far the original moves when its inputs and small weights move by this share."""
+        model, random = self.original.model, np.random.default_rng(0)
+        data = {item.name for item in model.interface.inputs if item.role in (Role.DATA, Role.EMBEDDINGS)}
+        floats = {
+            name: np.asarray(array * random.uniform(1 - by, 1 + by, array.shape), array.dtype)
+            for name, array in case.inputs.arrays.items()
+            if name in data and isinstance(array, np.ndarray) and array.dtype.kind == "f"
+        }
+        nudged = replace(case, inputs=replace(case.inputs, arrays=case.inputs.arrays | floats))
+        with self._bench.temporarily(progress), contextlib.suppress(RunError):
+            path = self._bench.file(stand_ins.with_nudged_weights(model.ir, by))
+            return self.errors(replace(self.target, path=path), model, nudged, progress)
+        return {}
 
     def _case_or_fallback(self, inputs: InputSet, progress: Progress) -> Case:
         try:

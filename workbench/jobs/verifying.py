@@ -1,19 +1,27 @@
 """Deciding whether a candidate computes what the original does."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.errors import RunError
-from workbench.jobs.bench import Bench
+from workbench.jobs.bench import Bench, Staged
+from workbench.jobs.coverage import Coverage
 from workbench.jobs.reference import Case, Reference
-from workbench.measure import accuracy, blame, probes, stand_ins
+from workbench.measure import accuracy, blame, probes, small_parts, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
+from workbench.measure.answers import Answers
+from workbench.measure.caveats import Caveat, CaveatKind
 from workbench.measure.inputs import InputSet
 from workbench.measure.probes import Trace
-from workbench.measure.tolerance import FLOAT32, Tolerance
+from workbench.measure.tolerance import FLOAT32, WIDEST, Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime.sessions import Target
+
+MOST_CHANGED_ANSWERS = 0.1  # a larger share gets a caveat
+_LOST = 0.9  # a small part that is this far off is as good as zeroed
+_REAL_FP16 = 0.05  # with every result rounded, the ordinary error is several times what the CPU shows
 
 
 def verify(
@@ -33,11 +41,11 @@ def verify_and_trace(
     draft = Accuracy("error", "", tolerance=used.rel_l2, tolerance_basis=used.basis, input_sets=sets)
     if reference.failure:
         return replace(draft, reason=reference.failure), None, None
-    verification = _Verification(bench, reference, model, used.rel_l2, progress)
+    verification = _Verification(bench, reference, model, used, progress)
     result = verification.decide(draft)
     is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
     if result.verdict == "pass" and is_coarse:
-        result = replace(result, caveat=result.caveat or "coarse")
+        result = result.with_caveats(Caveat(CaveatKind.COARSE, "So only a gross fault would show."))
     return result, verification.failing, verification.trace
 
 
@@ -47,18 +55,19 @@ class _Judged:
 
     case: Case
     output: OutputError
-    severity: float
+    error: Difference  # the worse of those with the fused kernel and without
+    doubt: Caveat | None = None
 
     @property
     def original_is_as_far_off(self) -> bool:
         """Whether the provider alone moves the output as much, as with a chaotic model."""
         own = self.case.own_error.get(self.output.name, Difference()).severity
-        return own > accuracy.OWN_ERROR_LIMIT and own >= self.severity / 2
+        return own > accuracy.OWN_ERROR_LIMIT and own >= self.error.severity / 2
 
 
 class _Verification:
     def __init__(
-        self, bench: Bench, reference: Reference, model: Model, tolerance: float, progress: Progress
+        self, bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
     ) -> None:
         self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
         self._candidate = bench.stage(reference.repeatable(model), progress)
@@ -67,9 +76,12 @@ class _Verification:
         self.trace: Trace | None = None
 
     def decide(self, draft: Accuracy) -> Accuracy:
-        cases, judged = self._reference.cases, list[_Judged]()
+        cases, judged, caveats = self._reference.cases, list[_Judged](), list[Caveat]()
         for position, case in enumerate(cases):
             self._progress.report("Checking accuracy", position / len(cases))
+            if case.inputs.sizes and case.inputs.sizes.namesakes:
+                caveats += self._needs_equal_axes(case, case.inputs.sizes.namesakes)
+                continue
             try:
                 judged += self._judge(case)
             except RunError as error:
@@ -80,12 +92,46 @@ class _Verification:
                 reason = f"The second model does not run. {error}{self._sizes_of(case)}"
                 return replace(draft, verdict="fail", reason=reason)
         result = accuracy.conclude((one.output for one in judged), draft)
+        if counts := [one.error.answers for one in judged if one.error.answers]:
+            result = replace(result, answers=sum(counts, Answers()))
         if failed := [one for one in judged if not one.output.passed]:
             result = self._explain(result, failed)
-        elif all(case.is_blank for case in cases):
-            reason = f"{result.reason} But they are empty, zero or infinite: try real inputs."
-            result = replace(result, reason=reason, caveat="blank outputs")
-        return self._check_range(result) if result.verdict == "pass" else result
+        else:
+            if result.answers and result.answers.total and result.worst_rel_l2:
+                result = replace(result, reason=f"{result.reason} {result.answers.in_words}")
+            caveats += self._doubts(result, judged)
+        if result.verdict == "pass":
+            result = self._check_range(result)
+        if result.verdict != "pass":
+            return result
+        coverage = Coverage(self._bench, self._reference, self._candidate, self._tolerance, self._progress)
+        return result.with_caveats(*caveats, *coverage.caveats())
+
+    def _doubts(self, result: Accuracy, judged: Sequence[_Judged]) -> Iterator[Caveat]:
+        """What outputs within their tolerance still leave open."""
+        if all(one.case.is_blank for one in judged):
+            yield Caveat(CaveatKind.BLANK_OUTPUTS, "But they are empty, zero or infinite: try real inputs.")
+        advice = "Check the model on its task, with `evaluate`."
+        # On a few rows, one near tie is no sign of anything.
+        if result.answers and result.answers.changed > max(1, MOST_CHANGED_ANSWERS * result.answers.total):
+            yield Caveat(CaveatKind.ANSWERS_CHANGED, f"That is more than one in ten. {advice}")
+        presents = self._reference.source.interface.cache.names.values()
+        for one in sorted(judged, key=lambda one: -one.error.rel_l2):
+            name, error = one.output.name, one.error
+            if error.is_discrete and error.rel_l2 > MOST_CHANGED_ANSWERS:
+                yield Caveat(CaveatKind.ANSWERS_CHANGED, f"{name} {error.in_words}. {advice}")
+            elif error.rel_l2 > WIDEST and name not in presents and not self._tolerance.is_asked:
+                yield Caveat(CaveatKind.LARGE_ERROR, f"{name} {error.in_words}, which can ruin a model.")
+        yield from (one.doubt for one in judged if one.doubt)
+
+    def _needs_equal_axes(self, case: Case, namesakes: Sequence[tuple[str, int]]) -> list[Caveat]:
+        """ONNX lets a rewrite assume that axes of one name are equal, so this is no failure."""
+        with contextlib.suppress(RunError):
+            if all(one.output.passed for one in self._judge(case)):
+                return []
+        axes = " and ".join(f"axis {axis} of {name}" for name, axis in namesakes)
+        sentence = f"The models differ when {axes}, which share a name, have different sizes."
+        return [Caveat(CaveatKind.EQUAL_AXES, sentence)] * bool(case.own_error)
 
     def _errors(self, target: Target, case: Case) -> dict[str, Difference]:
         return self._reference.errors(target, self._candidate.model, case, self._progress)
@@ -93,14 +139,34 @@ class _Verification:
     def _judge(self, case: Case) -> list[_Judged]:
         stock = self._errors(self._candidate.stock, case)
         after = self._errors(self._candidate.fused, case) if self._candidate.fused else stock
-        return [
-            _Judged(
-                case,
-                accuracy.judge(name, after[name], stock[name], case.own_error.get(name), self._tolerance),
-                max(after[name].severity, stock[name].severity),
+        judged = []
+        for name, error in after.items():
+            output = accuracy.judge(
+                name, error, stock[name], case.own_error.get(name), *self._tolerance.of(name)
             )
-            for name in after
+            one = _Judged(case, output, accuracy.worst([error, stock[name]]))
+            judged.append(self._with_small_parts(one, [error, stock[name]]) if output.passed else one)
+        return judged
+
+    def _with_small_parts(self, whole: _Judged, errors: Sequence[Difference]) -> _Judged:
+        """Values may be small because large ones cancel. Then they are also unsteady in the original."""
+        name, allowed = whole.output.name, whole.output.allowed
+        limit = small_parts.FACTOR * allowed
+        parts = [part for error in errors for part in error.small_parts if part.rel_l2 > min(limit, _LOST)]
+        if not parts:
+            return whole
+        nudged = self._reference.nudged_errors(whole.case, min(allowed / 4, 0.01), self._progress)
+        noise = [
+            part for one in (nudged, whole.case.own_error) for part in one.get(name, Difference()).small_parts
         ]
+        for part in sorted(parts, key=lambda part: -part.rel_l2):
+            own = [other.rel_l2 for other in noise if (other.axis, other.first) == (part.axis, part.first)]
+            if part.rel_l2 <= small_parts.FACTOR * max(own, default=0.0):
+                continue
+            if part.rel_l2 > limit and not self._tolerance.is_lossy:
+                return replace(whole, output=replace(whole.output, passed=False, problem=part.in_words))
+            return replace(whole, doubt=Caveat(CaveatKind.LARGE_ERROR, f"{name} {part.in_words}."))
+        return whole
 
     def _explain(self, result: Accuracy, failed: Sequence[_Judged]) -> Accuracy:
         if stand_ins.random_nodes(self._candidate.model.ir):
@@ -110,8 +176,11 @@ class _Verification:
         if not self._reference.is_misread and all(one.original_is_as_far_off for one in failed):
             return self._judge_unoptimized(result)
         case = failed[0].case
+        found = blame.first_divergence(self._follow(case), min(one.output.allowed for one in failed))
         return replace(
-            result, reason=result.reason + self._sizes_of(case), first_divergence=self._locate(case)
+            result,
+            reason=result.reason + self._sizes_of(case),
+            first_divergence=found.node if found else None,
         )
 
     def _sizes_of(self, case: Case) -> str:
@@ -131,18 +200,18 @@ class _Verification:
         except RunError:
             return unjudged
         errors = {name: accuracy.worst(one[name] for one in found) for name in found[0]}
-        if (worst := accuracy.worst(errors.values())).severity > self._tolerance:
+        worst = accuracy.worst(errors.values())
+        if any(error.severity > self._tolerance.of(name).rel_l2 for name, error in errors.items()):
             reason = f"{unjudged.reason} Run as the reference is, the second model {_how_far(worst)}."
             return replace(unjudged, reason=reason)
         kernel = " The fused kernel could not be checked." if self._candidate.fused else ""
+        sentence = f"{context}, so the errors there say nothing about the rewrite.{kernel}"
         return replace(
             result,
             verdict="pass",
-            caveat="on the CPU with optimisations off only",
-            reason=f"Run as the reference is, the second model {_how_far(worst)}. {context}, "
-            f"so the errors there say nothing about the rewrite.{kernel}",
+            reason=f"Run as the reference is, the second model {_how_far(worst)}.",
             outputs=_resting_on(errors, result.outputs),
-        )
+        ).with_caveats(Caveat(CaveatKind.UNOPTIMIZED_ONLY, sentence))
 
     def _check_range(self, result: Accuracy) -> Accuracy:
         before, after = self._reference.original.model, self._candidate.model
@@ -155,18 +224,35 @@ class _Verification:
         if overflow := blame.first_overflow(trace):
             node = overflow.node
             reason = f"{node} overflows fp16. The CPU hides that by computing in fp32, but a GPU will not."
-            return replace(result, verdict="fail", reason=reason, first_divergence=node, caveat=None)
+            return replace(result.judged_by("fail", reason), first_divergence=node)
         if trace.failure:
-            reason = f"The range of the fp16 tensors is unknown. {trace.failure}"
-            return replace(result, verdict="error", reason=reason, caveat=None)
+            return result.judged_by("error", f"The range of the fp16 tensors is unknown. {trace.failure}")
+        return self._check_in_real_fp16(result)
+
+    def _check_in_real_fp16(self, result: Accuracy) -> Accuracy:
+        """Numbers too small for fp16 become zero there. The CPU hides that, as it hides overflow."""
+        model = Model(stand_ins.with_real_fp16(self._candidate.model.ir), self._candidate.model.origin)
+        with self._bench.temporarily(self._progress), contextlib.suppress(RunError):
+            staged = self._bench.stage(model, self._progress)
+            for case in self._reference.cases[:2]:
+                errors = self._reference.errors(
+                    replace(staged.stock, optimized=False), model, case, self._progress
+                )
+                for output in result.outputs:
+                    error, limit = errors[output.name], max(output.allowed, _REAL_FP16)
+                    if error.problem or error.severity > max(limit, 2 * (output.rel_l2 or 0.0)):
+                        found = blame.first_divergence(self._follow(case, candidate=staged), limit)
+                        reason = (
+                            f"When every fp16 result is stored in fp16, as on a GPU, {output.name} "
+                            f"{error.in_words}. The CPU hides that by using fp32.{self._sizes_of(case)}"
+                        )
+                        return replace(
+                            result.judged_by("fail", reason), first_divergence=found.node if found else None
+                        )
         return result
 
-    def _locate(self, case: Case) -> str | None:
-        found = blame.first_divergence(self._follow(case), self._tolerance)
-        return found.node if found else None
-
-    def _follow(self, case: Case, alone: bool = False) -> Trace:
-        run, original = self._reference.runs(self._candidate, case.inputs)
+    def _follow(self, case: Case, alone: bool = False, candidate: Staged | None = None) -> Trace:
+        run, original = self._reference.runs(candidate or self._candidate, case.inputs)
         try:
             trace = self._bench.worker.call(
                 probes.trace, self._progress.part(1, 1), run, None if alone else original

@@ -8,6 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import numpy.typing as npt
 
+from workbench.measure import answers, small_parts
+from workbench.measure.answers import Answers
+from workbench.measure.caveats import Caveat, CaveatKind
+from workbench.measure.small_parts import SmallPart
 from workbench.measure.tolerance import FLOAT32
 
 Array = npt.NDArray[Any]
@@ -29,6 +33,8 @@ class Difference:
     rel_max: float = 0.0  # max_abs over the reference's largest magnitude
     is_discrete: bool = False
     problem: str | None = None
+    small_parts: tuple[SmallPart, ...] = ()  # only of a model's outputs
+    answers: Answers | None = None  # only of an output that holds scores
 
     @property
     def severity(self) -> float:
@@ -63,6 +69,7 @@ class OutputError:
     passed: bool
     problem: str | None = None
     unoptimized_rel_l2: float | None = None  # run as the reference is, where the verdict rests on that
+    basis: str = ""  # why `allowed` is what it is
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,27 @@ class Accuracy:
     tolerance: float | None = None
     tolerance_basis: str = ""
     input_sets: tuple[dict[str, int], ...] = ()
-    caveat: str | None = None  # a few words that go with a pass which shows less than usual
+    caveat: str | None = None  # the kinds of `caveats`, as the few words that go with the verdict
+    caveats: tuple[Caveat, ...] = ()  # what a pass did not show; `reason` ends with their sentences
+    answers: Answers | None = None  # where outputs score classes or tokens
+
+    def with_caveats(self, *added: Caveat) -> "Accuracy":
+        """One of each kind is kept."""
+        new = {one.kind: one for one in reversed(added) if not self.has_caveat(one.kind)}
+        caveats = (*self.caveats, *(one for one in added if new.get(one.kind) is one))
+        reason = " ".join([self.reason, *(one.sentence for one in caveats[len(self.caveats) :])])
+        return replace(
+            self, reason=reason, caveats=caveats, caveat=", ".join(c.kind for c in caveats) or None
+        )
+
+    def has_caveat(self, kind: str) -> bool:
+        return any(one.kind == kind for one in self.caveats)
+
+    def judged_by(self, verdict: Literal["pass", "fail", "error"], reason: str) -> "Accuracy":
+        """With another verdict, such as a task's. It replaces all that was said of the error's size."""
+        of_size = (CaveatKind.ANSWERS_CHANGED, CaveatKind.LARGE_ERROR, CaveatKind.COARSE)
+        kept = [one for one in self.caveats if verdict == "pass" and one.kind not in of_size]
+        return replace(self, verdict=verdict, reason=reason, caveat=None, caveats=()).with_caveats(*kept)
 
     @property
     def qualified_verdict(self) -> str:
@@ -116,6 +143,18 @@ def difference(got: Any, want: Any) -> Difference:
             float(max(gap, wrong.any())), float(wrong.sum() / max(1, want.size)), is_discrete=True
         )
     return _float_difference(got.ravel(), want.ravel())
+
+
+def output_difference(got: Any, want: Any, has_scores: bool = False, by_parts: bool = True) -> Difference:
+    """With what only matters in a model's output: its small parts, and its answers."""
+    whole = difference(got, want)
+    if whole.problem or whole.is_discrete or not isinstance(want, np.ndarray):
+        return whole
+    return replace(
+        whole,
+        small_parts=small_parts.small_parts(got, want, FILL) if by_parts and whole.max_abs else (),
+        answers=answers.count(got, want) if has_scores else None,
+    )
 
 
 def _holds(array: Array) -> str:
@@ -178,7 +217,12 @@ def worst(differences: Iterable[Difference]) -> Difference:
 
 
 def judge(
-    name: str, after: Difference, stock: Difference, before: Difference | None, tolerance: float
+    name: str,
+    after: Difference,
+    stock: Difference,
+    before: Difference | None,
+    tolerance: float,
+    basis: str = "",
 ) -> OutputError:
     """A rewrite passes within the tolerance, or within twice the error that the original has anyway."""
     excuse = 2 * before.severity if before and before.severity <= OWN_ERROR_LIMIT else 0.0
@@ -195,6 +239,7 @@ def judge(
         allowed=allowed,
         passed=max(after.severity, stock.severity) <= allowed,
         problem=after.in_words if miscount else after.problem or stock_problem,
+        basis="twice the original's own error on this provider" if allowed > tolerance else basis,
     )
 
 
@@ -215,9 +260,7 @@ def conclude(outputs: Iterable[OutputError], draft: Accuracy) -> Accuracy:
 
 
 def _allowance(output: OutputError, accuracy: Accuracy) -> str:
-    is_excused = output.allowed > (accuracy.tolerance or 0.0)
-    basis = "twice the original's own error on this provider" if is_excused else accuracy.tolerance_basis
-    return f"{output.allowed:.2g} ({basis})"
+    return f"{output.allowed:.2g} ({output.basis or accuracy.tolerance_basis})"
 
 
 def _fault(output: OutputError, accuracy: Accuracy) -> str:

@@ -72,6 +72,8 @@ class Values:
             return self._positions(shape, others).astype(dtype, order="C")
         if item.role is Role.SIZES:
             return np.resize(self._dimensions.held_sizes(item, sizes), shape).astype(dtype)
+        if (setting := contents.search_setting(item.value, sizes.total)) is not None:
+            return np.full(shape, setting, dtype)
         if flag := flag_values(item, self._facts):
             chosen = self._draw.flags_on
             is_on = self._draw.seed % 2 == 0 if chosen is None else item.name in chosen
@@ -147,7 +149,8 @@ class Values:
             )
             return np.asarray(floats).astype(dtype, copy=False)
         limits = ml_dtypes.iinfo(dtype)
-        if rows := tables.rows_indexed_by(item.value, self._facts, self._model.ir):
+        rows = tables.rows_indexed_by(item.value, self._facts, self._model.ir)
+        if rows := rows or self._dimensions.indexed_rows(item, self._sizes):
             low, high = 0, min(rows, int(limits.max))
         elif item.dtype.bitwidth <= 8:  # pixels, or quantised values
             low, high = int(limits.min), int(limits.max) + 1

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import WorkbenchError
 from workbench.measure.accuracy import Accuracy, OutputError
+from workbench.measure.answers import Answers
+from workbench.measure.caveats import Caveat
 from workbench.measure.latency import Latency
 from workbench.runtime.environment import Environment
 
@@ -55,10 +57,9 @@ class Comparison:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Comparison":
         check_version(stored.get("version"))
-        outputs = [from_fields(OutputError, output) for output in stored["accuracy"]["outputs"]]
         parts = {
             "environment": from_fields(Environment, stored["environment"]),
-            "accuracy": from_fields(Accuracy, {**stored["accuracy"], "outputs": outputs}),
+            "accuracy": accuracy_from_dict(stored["accuracy"]),
             "latency": stored["latency"] and from_fields(Latency, stored["latency"]),
         }
         comparison: Comparison = from_fields(cls, {**stored, **parts})
@@ -135,6 +136,18 @@ class Sweep:
         from workbench.reports.html import sweep_html
 
         return sweep_html(self)
+
+
+def accuracy_from_dict(stored: Mapping[str, Any]) -> Accuracy:
+    """Release 0.1 stored at most one caveat, as its kind alone."""
+    early = [{"kind": stored["caveat"], "sentence": stored["reason"]}] if stored.get("caveat") else []
+    parts = {
+        "outputs": [from_fields(OutputError, output) for output in stored["outputs"]],
+        "caveats": [from_fields(Caveat, caveat) for caveat in stored.get("caveats") or early],
+        "answers": stored.get("answers") and from_fields(Answers, stored["answers"]),
+    }
+    accuracy: Accuracy = from_fields(Accuracy, {**stored, **parts})
+    return accuracy
 
 
 def check_version(version: object) -> None:

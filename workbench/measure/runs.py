@@ -1,7 +1,7 @@
 """Runs whose outputs stay in the worker: only the errors come back."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from workbench.errors import RunError
-from workbench.measure.accuracy import Difference, difference
+from workbench.measure.accuracy import Difference, output_difference
 from workbench.progress import Progress
 from workbench.runtime import host, providers, tensors
 from workbench.runtime.sessions import Target
@@ -56,7 +56,13 @@ def _is_blank(output: Any) -> bool:
 
 
 def errors(
-    progress: Progress, target: Target, feed: Stored, reference: Stored, used: Mapping[str, int]
+    progress: Progress,
+    target: Target,
+    feed: Stored,
+    reference: Stored,
+    used: Mapping[str, int],
+    scores: Collection[str] = (),
+    presents: Collection[str] = (),
 ) -> dict[str, Difference]:
     """`used` gives, for the presents of a static cache, how many positions count."""
     got = tensors.run(host.opened(target), feed.read())
@@ -65,9 +71,16 @@ def errors(
         return output[:, :, : used[name]] if name in used and output is not None else output
 
     return {
-        name: difference(part(name, got.get(name)), part(name, want))
+        name: output_difference(
+            part(name, got.get(name)), part(name, want), name in scores, name not in presents
+        )
         for name, want in reference.read().items()
     }
+
+
+def outputs(progress: Progress, target: Target, feed: Stored) -> list[Any]:
+    """Only for small ones."""
+    return list(tensors.run(host.opened(target), feed.read()).values())
 
 
 def selected(progress: Progress, outputs: Stored, names: Sequence[str]) -> dict[str, Any]:

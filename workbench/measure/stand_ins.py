@@ -1,5 +1,7 @@
 """Copies of a model that can be judged where the model itself cannot."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -11,6 +13,17 @@ from workbench.passes.edit import Edit
 
 _NOISE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _NOISE_TABLE_SIZE = 65537
+_MOVING = (
+    "Constant",
+    "Identity",
+    "Reshape",
+    "Transpose",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "Concat",
+    "Expand",
+)
 
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
@@ -53,18 +66,38 @@ def _noise(node: ir.Node, seed: int, shape: ir.Value, build: Builder) -> ir.Valu
     return build.reshape(build.op("Gather", build.constant(table, ir.DataType.FLOAT), indices), shape)
 
 
-def with_nudged_weights(model: ir.Model) -> ir.Model:
-    """Scales, biases and norms move by about 1e-5, as another order of fp32 operations might move results."""
+def with_nudged_weights(model: ir.Model, by: float = 1e-5) -> ir.Model:
+    """Scales, biases and norms move by up to this share, as other rounding might move results."""
     twin, random = clone(model), np.random.default_rng(0)
     for value in walk.values(twin.graph):
         tensor = value.const_value
         if tensor is not None and tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) <= 1:
-            nudged = np.asarray(tensor.numpy() * random.uniform(1 - 1e-5, 1 + 1e-5, tensor.shape.numpy()))
+            nudged = np.asarray(tensor.numpy() * random.uniform(1 - by, 1 + by, tensor.shape.numpy()))
             is_whole = tensor.numpy() == tensor.numpy().round()  # an exponent, a bound, a Resize's scale
             value.const_value = ir.tensor(
                 np.where(is_whole, tensor.numpy(), nudged).astype(np.float32), name=value.name
             )
     return twin
+
+
+def with_real_fp16(model: ir.Model) -> ir.Model:
+    """Each fp16 result is really stored in fp16, as on a GPU.
+
+    The CPU provider computes in fp32, and drops the casts between two such nodes. It keeps them around
+    a pair of Identity nodes, if its graph optimisations are off.
+    """
+    edit = Edit(clone(model))
+    computing = [node for node in walk.nodes(edit.model.graph) if not walk.is_op(node, *_MOVING)]
+    halves = [v for node in computing for v in node.outputs if edit.facts.dtype(v) == ir.DataType.FLOAT16]
+    following = dict(pair for graph in walk.graphs(edit.model.graph) for pair in itertools.pairwise(graph))
+    for value in halves:
+        node, readers = value.producer(), list(value.uses())
+        if node and node.graph and readers:
+            build = edit.builder(node.graph, f"{node.name}/stored", following.get(node))
+            stored = build.op("Identity", build.op("Identity", value))
+            for reader, index in readers:
+                reader.replace_input_with(index, stored)
+    return edit.model
 
 
 def with_dense_layers(model: ir.Model) -> ir.Model:

@@ -22,7 +22,7 @@ from workbench.measure.accuracy import Accuracy
 from workbench.measure.inputs import InputSet
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
-from workbench.measure.tolerance import asked_for, default_tolerance
+from workbench.measure.tolerance import default_tolerance
 from workbench.model import Model
 from workbench.progress import Progress
 from workbench.runtime import environment, providers
@@ -239,7 +239,7 @@ def _verify(
     bench: Bench, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
 ) -> tuple[Accuracy, list[str]]:
     usual = trial.usual or default_tolerance(trial.before, after)
-    allowed = asked_for(trial.tolerance) or usual
+    allowed = usual.unless_asked(trial.tolerance)
     judge, remarks = prepared.reference, list[str]()
     if usual.is_lossy and not trial.arrays:
         if not prepared.with_own_cache:

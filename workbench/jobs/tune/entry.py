@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.jobs.tune.space import Passes, Point
 from workbench.measure.accuracy import Accuracy
+from workbench.measure.caveats import CaveatKind
 from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.measure.results import Comparison
 from workbench.measure.stats import Gain, geometric_mean, paired
@@ -83,7 +84,7 @@ def _bounded(accuracy: Accuracy, budget: float | None, is_lossy: bool) -> Accura
     if error is None or error > budget:
         found = "not finite" if error is None else f"{error:.1e}"
         return replace(accuracy, verdict="fail", reason=f"Its error is {found}, and the budget {budget:g}.")
-    if is_lossy and accuracy.caveat == "blank outputs":
+    if is_lossy and accuracy.has_caveat(CaveatKind.BLANK_OUTPUTS):
         return replace(
             accuracy, verdict="error", reason="Blank outputs do not show what is lost: give inputs."
         )
