@@ -90,9 +90,7 @@ def _after_prompt(
 def _generate(job: Job, model: wb.Model, batch: int) -> None:
     """The first call loads the model, and the second is timed."""
     prompt, count = job.inputs(batch)["input_ids"][:, :PAST], CAPACITY - PAST if job.device == "cuda" else 4
-    began = time.perf_counter()
-    wb.generate(model, prompt, count, provider=job.device)
-    cold = time.perf_counter() - began
+    cold = wb.generate(model, prompt, count, provider=job.device)
     with job.alone():
         result = wb.generate(model, prompt, count, provider=job.device)
     job.report(
@@ -100,7 +98,9 @@ def _generate(job: Job, model: wb.Model, batch: int) -> None:
         side=f"{job.side}, generate",
         ms=1e3 / result.tokens_per_second,
         first_token_ms=result.first_token_ms,
-        start_s=cold,
+        load_ms=result.load_ms,
+        cold_first_token_ms=cold.first_token_ms,
+        start_s=cold.load_ms / 1e3,
         no_graph=None if result.cuda_graph else "generate used none",
     )
 

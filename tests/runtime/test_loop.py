@@ -152,6 +152,12 @@ def test_a_model_stays_loaded_until_its_file_changes_or_the_memory_is_needed(sta
     assert not any(map(psutil.pid_exists, (first, second, third)))
 
 
+def test_loading_is_reported_apart(static):
+    cold, again = (wb.generate(static, [[3, 1, 4]], 4, provider="cpu") for _ in range(2))
+    assert cold.tokens.tolist() == again.tokens.tolist()
+    assert 0 < again.load_ms < cold.load_ms / 2
+
+
 @needs_bindings
 def test_the_kernel_compiles():
     from workbench.runtime.choosing import SOURCE

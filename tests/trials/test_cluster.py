@@ -58,7 +58,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def cold_station(monkeypatch):
+def cold_workers(monkeypatch):
     monkeypatch.setattr(remote, "_state", fresh := remote._WorkerState())
     yield
     fresh._close_executor()
@@ -132,6 +132,13 @@ def test_a_model_travels_once_in_chunks_and_then_only_recipes_do(on, chunks):
     report = wb.compare(same_content, same_content.apply("fp16"), **on)
     assert (report.accuracy.verdict, report.accuracy.tolerance, chunks) == ("pass", 1e-2, [])
     assert 0 < report.accuracy.worst_rel_l2 < 1e-2
+
+
+def test_a_suite_runs_on_the_workers(cluster, tmp_path):
+    layer().save(tmp_path / "layer.onnx")
+    (tmp_path / "suite.toml").write_text('seconds = 0.01\n[[test]]\nmodel = "layer.onnx"')
+    (row,) = wb.suite(tmp_path / "suite.toml", provider="cpu", scheduler=cluster.scheduler_address).rows
+    assert any(cluster.scheduler_address in note for note in row.comparison.notes)
 
 
 @pytest.mark.parametrize(
