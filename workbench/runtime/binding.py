@@ -59,7 +59,7 @@ class Binding:
         self.io.bind_ortvalue_input(name, value)  # copied now, if need be, to the device that reads it
 
     def overwrite(self, name: str, array: np.ndarray[Any, Any]) -> None:
-        self._inputs[name][1].update_inplace(tensors.as_bits(array))
+        self._inputs[name][1].update_inplace(tensors.as_bits(np.asarray(array, order="C")))
 
     def feed_back(self, presents: dict[str, str]) -> None:
         """Make these outputs, by input, the next run's inputs."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,21 +94,23 @@ class GraphSession:
         session_options: ort.SessionOptions | None = None,
     ) -> None:
         self._replays: dict[object, Replay] = {}
-        self._lock = threading.Lock()  # runs of one shape share their buffers
+        self._lock = threading.Lock()  # a replay uses memory that any other run may use too
         loaded = load(model)
-        with target_for(model, provider, provider_options, loaded) as self._target:
-            label = providers.LABELS[self._target.provider]
+        with target_for(model, provider, provider_options, loaded) as target:
+            label = providers.LABELS[target.provider]
             self.refusal = hazard(loaded.ir) if label == "CUDA" else f"it runs on the {label} provider"
-            if not self.refusal:
-                try:
-                    self.session = self._target.with_graph().open(session_options)
-                except RunError as error:
-                    self.refusal = refusal_in(error)
-                else:
-                    unused = {value.name for value in loaded.ir.graph.inputs if not value.uses()}
-                    self.refusal = _host_traffic(self.session, unused)
-                    return
-            self.session = self._target.open(session_options)
+            self._target = target if self.refusal else target.with_graph()
+            try:
+                self.session = self._target.open(session_options)
+            except RunError as error:
+                if self.refusal:
+                    raise
+                self.refusal = refusal_in(error)
+                # The caller's options hold the library by now, and ONNX Runtime refuses it twice.
+                self._target = replace(target, library=None) if session_options else target
+                self.session = self._target.open(session_options)
+        unused = {value.name for value in loaded.ir.graph.inputs if not value.uses()}
+        self.refusal = self.refusal or _host_traffic(self.session, unused)
 
     @property
     def graphs(self) -> int:
@@ -121,24 +124,24 @@ class GraphSession:
         run_options: ort.RunOptions | None = None,
     ) -> list[Any]:
         """As `InferenceSession.run`. A run that has `run_options` uses no graph."""
-        if self.refusal or run_options or not all(map(tensors.is_plain_tensor, input_feed.values())):
-            return self._run_plainly(output_names, input_feed, run_options)
-        outputs = [output.name for output in self.session.get_outputs()]
-        feed = {name: np.asarray(array, order="C") for name, array in input_feed.items()}
-        shapes = frozenset((name, array.dtype, array.shape) for name, array in feed.items())
         with self._lock:
+            if self.refusal or run_options or not all(map(tensors.is_plain_tensor, input_feed.values())):
+                return self._run_plainly(output_names, input_feed, run_options)
+            outputs = [output.name for output in self.session.get_outputs()]
+            shapes = frozenset((name, array.dtype, array.shape) for name, array in input_feed.items())
             if shapes in self._replays and set(output_names or ()) <= set(outputs):
-                return self._replays[shapes].run(output_names or outputs, feed)
-            results = self._run_plainly(output_names, feed)  # this also checks the arguments
-            if self.graphs < MOST_GRAPHS and all(array.size for array in feed.values()):
-                self._capture(shapes, feed)
+                return self._replays[shapes].run(output_names or outputs, input_feed)
+            results = self._run_plainly(output_names, input_feed)  # this also checks the arguments
+            if self.graphs < MOST_GRAPHS and all(array.size for array in input_feed.values()):
+                self._capture(shapes, input_feed)
             return results
 
     def _run_plainly(
         self, names: Sequence[str] | None, feed: tensors.Feed, options: ort.RunOptions | None = None
     ) -> list[Any]:
-        options = options or ort.RunOptions()
-        options.add_run_config_entry("gpu_graph_id", str(NO_GRAPH))
+        if self._target.replays_graph:
+            options = options or ort.RunOptions()
+            options.add_run_config_entry("gpu_graph_id", str(NO_GRAPH))
         return list(self.session.run(names, feed, options))
 
     def _capture(self, shapes: object, feed: tensors.Feed) -> None:
