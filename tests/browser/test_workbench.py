@@ -172,10 +172,10 @@ def test_shortcuts_work_anywhere_in_the_widget_and_leave_text_alone(ui):
     gathers.uncheck()
     ui.button("Target").click()
     log = ui.root.get_by_label("ATC log", exact=True)
-    log.fill("")
+    typed = log.input_value()
     log.press_sequentially("x")
     log.press("Control+z")
-    expect(log).to_have_value("")
+    expect(log).to_have_value(typed)
 
     for place in (ui.root.get_by_text("Measure", exact=True), ui.chosen("before")):
         place.click()
@@ -196,8 +196,8 @@ def test_a_file_is_browsed_for_and_its_result_names_it_and_leads_to_the_graph(ui
     ui.button("Explain").click()
     expect(panel).to_contain_text(f"Made from small · {ui.folder / 'atc.log'}")
 
-    with ui.window(1024, 420):
-        link = panel.get_by_role("button", name=re.compile("layer0/step1"))
+    with ui.window(1024, 560):
+        link = panel.get_by_role("button", name="layer0/step1")
         link.evaluate("link => link.scrollIntoView()")
         expect(ui.pane("before")).not_to_be_in_viewport(ratio=0.5)
         link.click()
@@ -215,11 +215,17 @@ def test_the_wheel_over_the_graph_scrolls_the_page(ui):
     with ui.window(1280, 500):
         ui.root.locator(".wb-header").evaluate("header => header.scrollIntoView()")
         ui.pane("before").hover(position={"x": 30, "y": 80})
-        graph = ui.graph("before").locator("#target")
-        panned = graph.evaluate("graph => graph.scrollTop")
-        ui.page.mouse.wheel(0, 150)
+
+        def place_in_pane():
+            return round(ui.chosen("before").bounding_box()["y"] - ui.pane("before").bounding_box()["y"])
+
+        expect(ui.chosen("before")).to_be_in_viewport()
+        ui.chosen("before").hover(trial=True)  # which waits until it has stopped moving
+        place = place_in_pane()
+        ui.page.mouse.wheel(0, 100)
         expect(ui.button("Run")).not_to_be_in_viewport()
-        assert graph.evaluate("graph => graph.scrollTop") == panned
+        ui.pane("before").hover(trial=True)
+        assert place_in_pane() == place
 
 
 def test_a_wrong_role_is_corrected(ui):
