@@ -69,12 +69,20 @@ class Workbench(Panel):
     A cell that is run again, unchanged, gets the widget that it made before, until that is closed.
     """
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        call = call_identity(*arguments, options)
+    def __new__(
+        cls,
+        model: ModelSource | None = None,
+        *,
+        provider: str = "auto",
+        dims: Mapping[str, int] | None = None,
+        inputs: PathLike | None = None,
+        scheduler: str | None = None,
+    ) -> Self:
+        call = call_identity(model, repr((provider, dims, inputs, scheduler)))
         made: Self | None = _of_cells.get(call)
         if made is None or not (made.comm and made.children):
             made = super().__new__(cls)
-            made._arguments = arguments, options  # some are known by their id, so they must stay alive
+            made._given = model if call else None  # it may be known by its id, so it must stay alive
             if call:
                 _of_cells[call] = made
         return made

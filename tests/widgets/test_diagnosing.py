@@ -15,7 +15,9 @@ def test_the_tabs_colour_the_graph_and_fill_the_report_until_they_are_stale(ui, 
     assert (ui.graph.colour_by.value, ui.graph.selected) == ("error", found.first_divergence)
     assert found.first_divergence in dict(ui.graph.panes.scene["after"]["fills"])
 
-    ui.profile.profile().result()
+    before, after = ui.profile.profile().result().by_rewrite
+    assert "softmax" in before.keys() & after.keys()  # the attention stands beside its call
+    assert "mix" not in before
     ui.wait(60)
     assert ui.graph.colour_by.value == "time"
     assert "mix" in dict(ui.graph.panes.scene["before"]["fills"])

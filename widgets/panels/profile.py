@@ -56,7 +56,7 @@ class ProfilePanel(JobPanel[Profile]):
         return [*(one.node for one in result.slowdowns), *(result.after or result.before).by_node][:1]
 
     def render(self, result: Profile, theme: str) -> Markup:
-        nodes = {node for side in result.sides.values() for node in side.by_node}
+        nodes = {node for times in result.by_rewrite for node in times}
         return account_markup(profile_account(result), result.plot(theme), "profile", nodes)
 
     def _send_trace(self) -> None:

@@ -64,6 +64,20 @@ class Diff:
                 pending.extend([links[name]] if name in links else _readers(other.get(name)))
         return None
 
+    def rewritten_as_one(self) -> dict[str, str]:
+        """For each node that a rewrite removed or added, the original's node that stands for that rewrite."""
+        marks, groups = self.marks, {}
+        for name in (name for name, mark in marks["after"].items() if mark == "added"):
+            if (found := self.counterpart(name, "before") or "") in marks["before"]:
+                groups[name] = found
+        makers = {value.name: name for name, node in self.nodes["after"].items() for value in node.outputs}
+        for name, node in reversed(self.nodes["before"].items()):  # readers come first
+            if marks["before"].get(name) == "removed":
+                heirs = self._successors.get(name), *(makers.get(value.name) for value in node.outputs)
+                near = (groups[one] for one in (*heirs, *_readers(node)) if one in groups)
+                groups[name] = next(near, name)
+        return {name: group for name, group in groups.items() if name != group}
+
     def drawn(self, name: str, side: str) -> ir.Node | None:
         """The node to scroll to. A constant is drawn inside the node that reads it."""
         node = self.nodes[side].get(self.counterpart(name, side) or "")

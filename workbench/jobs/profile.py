@@ -11,6 +11,7 @@ import psutil
 
 from workbench.errors import RunError, check_amount
 from workbench.jobs.bench import Bench
+from workbench.jobs.diff import Diff
 from workbench.measure import profiler
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Run
@@ -71,6 +72,7 @@ def profile(
         before=sides[0],
         after=sides[1] if sides[1:] else None,
         notes=tuple(bench.notes),
+        listed_under=Diff(models[0], models[-1]).rewritten_as_one(),
     )
 
 

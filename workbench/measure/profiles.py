@@ -107,6 +107,8 @@ class Profile:
     after: ModelProfile | None  # None for one model alone
     notes: tuple[str, ...] = ()
     recorded: bool = False  # shipped with a notebook, rather than measured here
+    # For a node that a rewrite removed or added, the original's node under which its time is listed.
+    listed_under: dict[str, str] = field(default_factory=dict)
 
     @property
     def provider(self) -> str:
@@ -115,6 +117,16 @@ class Profile:
     @property
     def sides(self) -> dict[str, ModelProfile]:
         return {"before": self.before, "after": self.after} if self.after else {"before": self.before}
+
+    @property
+    def by_rewrite(self) -> list[dict[str, float]]:
+        """Each side's milliseconds by node, with a node and what it was rewritten to under one name."""
+        sums: list[dict[str, float]] = [{} for _ in self.sides]
+        for times, side in zip(sums, self.sides.values(), strict=True):
+            for node, ms in side.by_node.items():
+                name = self.listed_under.get(node, node)
+                times[name] = times.get(name, 0.0) + ms
+        return sums
 
     @property
     def slowdowns(self) -> list[Slowdown]:

@@ -70,11 +70,11 @@ def nodes_table(profile: Profile, most: int = ROWS) -> Table:
     for side in profile.sides.values():
         ran: dict[str, list[Kernel]] = {}
         for kernel in sorted(side.kernels, key=lambda kernel: -kernel.ms):
-            ran.setdefault(kernel.node, []).append(kernel)
+            ran.setdefault(profile.listed_under.get(kernel.node, kernel.node), []).append(kernel)
         for node, (first, *others) in ran.items():
             kind = first.op_type + " on the CPU" * (first.on_cpu and side.on_gpu)
             kinds.setdefault(node, []).append(f"{kind} and {len(others)} more" if others else kind)
-    times = [side.by_node for side in profile.sides.values()]
+    times = profile.by_rewrite
     ran_as = {node: " → ".join(dict.fromkeys(kinds[node])) for node in longest(times)}
     return _table(profile, ("node", "runs as"), times, ran_as, most)
 

@@ -17,7 +17,7 @@ def profile_figure(profile: Profile, theme: str = "light") -> Figure:
     colours, sides = theme_named(theme), profile.sides.values()
     figure, (left, right) = new_figure(colours, 2, 4.0 if profile.after else 3.4)
     _draw(left, [side.by_operator for side in sides], colours)
-    _draw(right, [side.by_node for side in sides], colours)
+    _draw(right, profile.by_rewrite, colours)
     title = sentences.figure_title("time by operator", profile.environment, profile.recorded)
     where = sentences.measured_on(profile.environment, profile.recorded)
     caption(left, colours, title, *wrapped(where, sentences.dims(profile.dims)))
