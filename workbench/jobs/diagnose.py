@@ -1,12 +1,13 @@
 """Find where a model goes wrong: against its original, or by itself."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.files import PathLike, protecting_inputs
+from workbench.jobs import locating
 from workbench.jobs.bench import Bench
 from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
@@ -14,10 +15,11 @@ from workbench.jobs.verifying import verify_and_trace
 from workbench.measure import blame, findings, probes
 from workbench.measure import cut_out as cutting
 from workbench.measure.accuracy import Accuracy
+from workbench.measure.contributions import Contribution, contributions
 from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Probe, Run, Trace
-from workbench.measure.tolerance import WIDEST, Tolerance, default_tolerance
+from workbench.measure.tolerance import FLOAT32, WIDEST, Tolerance, default_tolerance
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.progress import Progress
@@ -73,15 +75,14 @@ class _Seen:
     trace: Trace
     tolerance: float
     accuracy: Accuracy | None = None
+    culprit: Probe | None = None  # the one that the verdict names
+    contributions: Sequence[Contribution] = ()
 
     @property
     def divergence(self) -> Probe | None:
         if self.accuracy and self.accuracy.verdict == "pass":
             return None
-        found = blame.first_divergence(self.trace, self.tolerance)
-        overflow = blame.first_overflow(self.trace)
-        is_named = overflow and self.accuracy and overflow.node == self.accuracy.first_divergence
-        return overflow if is_named else found
+        return self.culprit or blame.first_divergence(self.trace, self.tolerance)
 
     @property
     def fault(self) -> Probe | None:
@@ -96,13 +97,16 @@ class _Job:
 
     def against(self, reference: Reference, timed: InputSet, progress: Progress) -> _Seen:
         bench, after = self._bench, reference.repeatable(self._after)
-        accuracy, inputs, trace = verify_and_trace(
-            bench, reference, after, self._tolerance, progress.part(0, 0.5)
-        )
-        inputs = inputs or (reference.cases[0].inputs if reference.cases else timed)
+        verified = verify_and_trace(bench, reference, after, self._tolerance, progress.part(0, 0.5))
+        accuracy = verified.accuracy
+        inputs = verified.failing or (reference.cases[0].inputs if reference.cases else timed)
         runs = reference.runs(bench.stage(after, progress.part(0.5, 0.5)), inputs)
-        trace = trace or bench.worker.call(probes.trace, progress.part(0.5, 1), *runs)
-        return _Seen(inputs, runs, trace, accuracy.tolerance or 0.0, accuracy)
+        trace = verified.trace or bench.worker.call(probes.trace, progress.part(0.5, 1), *runs)
+        lossy = locating.lossy_names(self._before, after)
+        is_exact = (accuracy.worst_rel_l2 or 0.0) <= FLOAT32 and accuracy.verdict == "pass"
+        is_faulty = accuracy.verdict != "pass" and not lossy  # then the first divergence says it all
+        growth = [] if is_exact or is_faulty else contributions(trace, lossy)
+        return _Seen(inputs, runs, trace, accuracy.tolerance or 0.0, accuracy, verified.culprit, growth)
 
     def alone(self, sets: list[InputSet], progress: Progress) -> _Seen:
         """The first set that shows a fault, or else the first. The model need not take the others."""
@@ -140,10 +144,15 @@ class _Job:
             tensors=tuple(findings.tensor_error(probe, seen.tolerance) for probe in trace.probes.values()),
             divergence=findings.divergence(trace, divergence, before, after) if divergence else None,
             nonfinite=findings.nonfinite(trace, spoilt, reaches_output, after) if spoilt else None,
+            entry=findings.entry(seen.contributions[0]) if seen.contributions else None,
+            contributors=tuple(sorted(seen.contributions, key=lambda one: -one.added)),
         )
 
     def cut(self, seen: _Seen, folder: Path, progress: Progress) -> cutting.CutOut | None:
-        (run, original), fault = seen.runs, seen.fault
+        (run, original), fault, tolerance = seen.runs, seen.fault, seen.tolerance
+        if seen.contributions and (fault is None or fault.passes_tolerance_at):
+            fault = fault or seen.trace.probes[seen.contributions[0].tensor]
+            tolerance = fault.severity / 2  # what that node loses is to be shown, though it fails nothing
         if fault is None:
             self._bench.note("Nothing was cut out, as no node is to blame.")
             return None
@@ -152,7 +161,7 @@ class _Job:
             fault = replace(fault, counterpart=None)
         try:
             return self._bench.worker.call(
-                cutting.write, progress, run, original, seen.trace, fault, seen.tolerance, folder
+                cutting.write, progress, run, original, seen.trace, fault, tolerance, folder
             )
         except Cancelled:
             raise
@@ -189,7 +198,9 @@ class _Job:
                 "Node by node, no tensor differs. So look at which outputs there are, "
                 "or at ONNX Runtime's own graph optimisations, which are off in such a run."
             )
-        if differing and differing[0] is not seen.divergence and not (seen.divergence is None and seen.fault):
+        blamed = seen.divergence
+        is_blamed = blamed and differing and (blamed.passes_tolerance_at or blamed.name == differing[0].name)
+        if differing and not is_blamed and not (blamed is None and seen.fault):
             note(
                 f"{differing[0].node} differs {'earlier' if seen.divergence else 'too much'}, but that "
                 "does not make an output fail."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workbench.errors import RunError
+from workbench.jobs import locating
 from workbench.jobs.bench import Bench, Staged
 from workbench.jobs.coverage import Coverage
 from workbench.jobs.reference import Case, Reference
@@ -13,7 +14,7 @@ from workbench.measure.accuracy import Accuracy, Difference, OutputError
 from workbench.measure.answers import Answers
 from workbench.measure.caveats import Caveat, CaveatKind
 from workbench.measure.inputs import InputSet
-from workbench.measure.probes import Trace
+from workbench.measure.probes import Probe, Trace
 from workbench.measure.tolerance import FLOAT32, WIDEST, Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
@@ -24,29 +25,38 @@ _LOST = 0.9  # a small part that is this far off is as good as zeroed
 _REAL_FP16 = 0.05  # with every result rounded, the ordinary error is several times what the CPU shows
 
 
+@dataclass(frozen=True)
+class Verified:
+    accuracy: Accuracy
+    failing: InputSet | None = None  # the inputs on which the model failed
+    trace: Trace | None = None  # of those, if one was made
+    culprit: Probe | None = None
+
+
 def verify(
     bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
 ) -> Accuracy:
-    return verify_and_trace(bench, reference, model, tolerance, progress)[0]
+    return verify_and_trace(bench, reference, model, tolerance, progress).accuracy
 
 
 def verify_and_trace(
     bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
-) -> tuple[Accuracy, InputSet | None, Trace | None]:
-    """With the verdict come the inputs on which the model failed, and their trace if one was made."""
+) -> Verified:
     used = tolerance
     if tolerance.may_widen and not (reference.failure or reference.is_misread):
         used = tolerance.widened(reference.rounding_noise(progress))
     sets = tuple(case.inputs.dims for case in reference.cases)
     draft = Accuracy("error", "", tolerance=used.rel_l2, tolerance_basis=used.basis, input_sets=sets)
     if reference.failure:
-        return replace(draft, reason=reference.failure), None, None
+        return Verified(replace(draft, reason=reference.failure))
     verification = _Verification(bench, reference, model, used, progress)
     result = verification.decide(draft)
     is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
     if result.verdict == "pass" and is_coarse:
         result = result.with_caveats(Caveat(CaveatKind.COARSE, "So only a gross fault would show."))
-    return result, verification.failing, verification.trace
+    culprit = verification.culprit
+    result = replace(result, first_divergence=culprit.node if culprit else None)
+    return Verified(result, verification.failing, verification.trace, culprit)
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,7 @@ class _Verification:
         self._is_alone = model is reference.source
         self.failing: InputSet | None = None
         self.trace: Trace | None = None
+        self.culprit: Probe | None = None
 
     def decide(self, draft: Accuracy) -> Accuracy:
         cases, judged, caveats = self._reference.cases, list[_Judged](), list[Caveat]()
@@ -176,12 +187,8 @@ class _Verification:
         if not self._reference.is_misread and all(one.original_is_as_far_off for one in failed):
             return self._judge_unoptimized(result)
         case = failed[0].case
-        found = blame.first_divergence(self._follow(case), min(one.output.allowed for one in failed))
-        return replace(
-            result,
-            reason=result.reason + self._sizes_of(case),
-            first_divergence=found.node if found else None,
-        )
+        self._locate(case, self._candidate, min(one.output.allowed for one in failed))
+        return replace(result, reason=result.reason + self._sizes_of(case))
 
     def _sizes_of(self, case: Case) -> str:
         """A sentence for a fault that the sizes in the report would not show."""
@@ -222,9 +229,9 @@ class _Verification:
         if blame.first_overflow(trace):  # unless the original has the same Inf
             trace = self._follow(case)
         if overflow := blame.first_overflow(trace):
-            node = overflow.node
+            self.culprit, node = overflow, overflow.node
             reason = f"{node} overflows fp16. The CPU hides that by computing in fp32, but a GPU will not."
-            return replace(result.judged_by("fail", reason), first_divergence=node)
+            return result.judged_by("fail", reason)
         if trace.failure:
             return result.judged_by("error", f"The range of the fp16 tensors is unknown. {trace.failure}")
         return self._check_in_real_fp16(result)
@@ -241,15 +248,18 @@ class _Verification:
                 for output in result.outputs:
                     error, limit = errors[output.name], max(output.allowed, _REAL_FP16)
                     if error.problem or error.severity > max(limit, 2 * (output.rel_l2 or 0.0)):
-                        found = blame.first_divergence(self._follow(case, candidate=staged), limit)
+                        self._locate(case, staged, limit)
                         reason = (
                             f"When every fp16 result is stored in fp16, as on a GPU, {output.name} "
                             f"{error.in_words}. The CPU hides that by using fp32.{self._sizes_of(case)}"
                         )
-                        return replace(
-                            result.judged_by("fail", reason), first_divergence=found.node if found else None
-                        )
+                        return result.judged_by("fail", reason)
         return result
+
+    def _locate(self, case: Case, candidate: Staged, tolerance: float) -> None:
+        trace, runs = self._follow(case, candidate=candidate), self._reference.runs(candidate, case.inputs)
+        lossy = locating.lossy_names(self._reference.original.model, candidate.model)
+        self.culprit = locating.culprit(self._bench, runs, trace, tolerance, lossy, self._progress.part(1, 1))
 
     def _follow(self, case: Case, alone: bool = False, candidate: Staged | None = None) -> Trace:
         run, original = self._reference.runs(candidate or self._candidate, case.inputs)

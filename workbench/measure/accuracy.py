@@ -256,6 +256,11 @@ def conclude(outputs: Iterable[OutputError], draft: Accuracy) -> Accuracy:
         return replace(judged, verdict="pass", reason="All outputs are identical to the reference.")
     within = _allowance(max(judged.outputs, key=lambda output: output.allowed), judged)
     reason = f"All outputs are within {within}; the largest error is {culprit.rel_l2:.1e}."
+    if len({output.basis for output in judged.outputs}) > 1:
+        reason = (
+            f"All outputs are within their limits. The largest error is {culprit.rel_l2:.1e}, "
+            f"in {culprit.name}, whose limit is {_allowance(culprit, judged)}."
+        )
     return replace(judged, verdict="pass", reason=reason)
 
 

@@ -38,6 +38,11 @@ def first_divergence(trace: Trace, tolerance: float) -> Probe | None:
     return min(found, key=lambda probe: probe.name in doubtful, default=None)
 
 
+def leading_to(trace: Trace, probe: Probe) -> set[str]:
+    """The tensor, and all that it is computed from."""
+    return _upstream(trace, [probe], lambda _: True)
+
+
 def incoming_error(trace: Trace, probe: Probe) -> float:
     """The largest error among the nearest tensors before this one that could be compared."""
     unpaired = _unseen(trace, probe)

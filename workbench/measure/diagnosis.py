@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.measure.accuracy import Accuracy
+from workbench.measure.contributions import Contribution
 from workbench.measure.cut_out import CutOut
 from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
@@ -53,6 +54,8 @@ class Diagnosis:
     nonfinite: Finding | None
     cut_out: CutOut | None = None
     notes: tuple[str, ...] = ()
+    entry: Finding | None = None  # where an error beyond fp32's rounding first appears, even on a pass
+    contributors: tuple[Contribution, ...] = ()  # the nodes at which it grows, from the one that adds most
 
     @property
     def provider(self) -> str:

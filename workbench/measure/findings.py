@@ -6,8 +6,10 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.measure import blame
 from workbench.measure.accuracy import finite
+from workbench.measure.contributions import Contribution
 from workbench.measure.diagnosis import Finding, TensorError
 from workbench.measure.probes import Probe, Trace
+from workbench.measure.tolerance import FLOAT32
 
 
 def tensor_error(probe: Probe, tolerance: float) -> TensorError:
@@ -32,20 +34,37 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     if probe.counterpart is None or blame.is_overflow(trace, probe):
         return Finding(probe.node, probe.name, _overflow(probe))
     error, incoming = probe.counterpart.difference, blame.incoming_error(trace, probe)
+    if probe.passes_tolerance_at:
+        explanation = (
+            f"The error builds up in lossy nodes, and this {probe.op_type} adds most: "
+            f"from {incoming:.1e} to {error.rel_l2:.1e}. It passes the tolerance later, "
+            f"at {probe.passes_tolerance_at}, which is right on exact inputs."
+        )
+        return Finding(probe.node, probe.name, explanation)
     how = error.in_words
-    if not error.problem and error.severity > error.rel_l2 and not error.is_discrete:
+    if probe.severity > error.severity:
+        how = max(error.small_parts, key=lambda part: part.rel_l2).in_words
+    elif not error.problem and error.severity > error.rel_l2 and not error.is_discrete:
         how += f", and in single elements by up to {error.max_abs:.3g}"
     came = f"off by at most {incoming:.1e}" if incoming else "exact"
     sentences = [f"This {probe.op_type}'s result {how}, where the tensors before it are {came}."]
     if incoming > probe.severity / 2:
         sentences.append("So the error has built up on the way, and only passes the tolerance here.")
         return Finding(probe.node, probe.name, " ".join(sentences))
-    if change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
+    if probe.is_restored:
+        sentences.append("It was compared after being quantised and restored.")
+    elif change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
         sentences.append(change)
     if unseen := blame.unseen_nodes(trace, probe):
         more = f" and {len(unseen) - 1:,} more before it" if unseen[1:] else ""
         sentences.append(f"The fault may also lie in {unseen[-1]}{more}, whose results the original lacks.")
     return Finding(probe.node, probe.name, " ".join(sentences))
+
+
+def entry(first: Contribution) -> Finding:
+    came = f"from {first.incoming:.1e}" if first.incoming > FLOAT32 else "from rounding alone"
+    explanation = f"At this {first.op_type} the error grows {came} to {first.rel_l2:.1e}."
+    return Finding(first.node, first.tensor, explanation)
 
 
 def nonfinite(trace: Trace, probe: Probe, reaches_output: bool, model: ir.Model) -> Finding:

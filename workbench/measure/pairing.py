@@ -12,10 +12,44 @@ from workbench.graph import pieces, walk
 Pairs = dict[ir.Value, ir.Value]  # the second model's tensors, to the first's
 TELLING_SIZE = 64  # a smaller constant is too common to know a node by
 SAMPLED_ELEMENTS = 256
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
 def pair(before: Sequence[ir.Node], after: Sequence[ir.Node]) -> tuple[Pairs, bool]:
     """The pairs among these nodes' results, and whether they were found by structure and not by name."""
+    pairs, by_structure = _by_name_or_structure(before, after)
+    for mine, other in list(pairs.items()):
+        if (restored := _restored(mine)) and not _restored(other):
+            pairs.setdefault(restored, pairs.pop(mine))
+    return pairs, by_structure
+
+
+def layer_behind(value: ir.Value, other: ir.Value) -> ir.Node | None:
+    """The node whose result `value` is after being quantised and restored, unless its equal is that too."""
+    restorer = walk.made_by(value, "DequantizeLinear")
+    quantizer = restorer and walk.made_by(restorer.inputs[0], "QuantizeLinear")
+    if quantizer is None or walk.made_by(other, "DequantizeLinear"):
+        return None
+    return walk.required_input(quantizer, 0).producer()
+
+
+def _restored(value: ir.Value) -> ir.Value | None:
+    """What later nodes read in its place, if it is only ever quantised.
+
+    A quantiser may do the work of a Relu or a Clip, whose name the tensor before it then gets.
+    """
+    readers = value.consumers()
+    if (
+        value.is_graph_output()
+        or not readers
+        or not all(walk.is_op(one, "QuantizeLinear") for one in readers)
+    ):
+        return None
+    restorers = (node for node in readers[0].outputs[0].consumers() if walk.is_op(node, "DequantizeLinear"))
+    return next((node.outputs[0] for node in restorers), None)
+
+
+def _by_name_or_structure(before: Sequence[ir.Node], after: Sequence[ir.Node]) -> tuple[Pairs, bool]:
     theirs = {value.name: value for node in before for value in node.outputs if walk.is_used(value)}
     results = [value for node in after for value in node.outputs if walk.is_used(value)]
     by_name = {value: theirs[value.name] for value in results if value.name in theirs}

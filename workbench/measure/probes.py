@@ -12,9 +12,10 @@ import onnx_ir as ir
 from workbench.errors import RunError
 from workbench.graph import pieces, walk
 from workbench.graph.facts import Facts
-from workbench.measure import pairing
-from workbench.measure.accuracy import FILL, Difference, difference
+from workbench.measure import pairing, small_parts
+from workbench.measure.accuracy import FILL, Difference, difference, output_difference
 from workbench.measure.stepping import Stepper, as_it_runs
+from workbench.measure.user_inputs import cast
 from workbench.progress import Progress
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
@@ -60,10 +61,15 @@ class Probe:
     is_output: bool
     contents: Contents
     counterpart: Counterpart | None
+    is_restored: bool = False  # the node's result, after it has been quantised and dequantised
+    passes_tolerance_at: str | None = None  # a later, exact node, in whose place this one is blamed
 
     @property
     def severity(self) -> float:
-        return self.counterpart.difference.severity if self.counterpart else 0.0
+        if self.counterpart is None:
+            return 0.0
+        error = self.counterpart.difference
+        return max([error.severity, *(part.rel_l2 / small_parts.FACTOR for part in error.small_parts)])
 
     @property
     def is_comparable(self) -> bool:
@@ -100,7 +106,7 @@ def trace(progress: Progress, run: Run, original: Run | None) -> Trace:
                 counterpart = _counterpart(other, array, held[other], lengthened) if other else None
                 if other:
                     awaited[other] -= 1
-                probes[value.name or ""] = _probe(value, array, counterpart)
+                probes[value.name or ""] = _probe(value, array, other, counterpart)
             held = {value: array for value, array in held.items() if awaited[value]}
             results.clear()  # before the next piece runs
     except RunError as error:
@@ -108,6 +114,34 @@ def trace(progress: Progress, run: Run, original: Run | None) -> Trace:
     return Trace(
         {name: contents(array) for name, array in run[1].read().items()}, probes, by_structure, failure
     )
+
+
+def own_error(progress: Progress, run: Run, original: Run, trace: Trace, probe: Probe) -> float:
+    """How far off the tensor is when it is computed from the original's nearest ones. In the worker."""
+    mine, theirs = stepper(run), stepper(original)
+    named, others = ({v.name: v for node in one.order for v in node.outputs} for one in (mine, theirs))
+
+    def equal(value: ir.Value) -> ir.Value | None:
+        seen = trace.probes.get(value.name or "")
+        return others[seen.counterpart.name] if seen and seen.counterpart and seen.is_comparable else None
+
+    def is_known(value: ir.Value) -> bool:
+        node = value.producer()
+        return node not in (None, result.producer()) and all(map(equal, node.outputs if node else ()))
+
+    result = named[probe.name]
+    read = (v for node in pieces.ancestors([result], is_known) for v in pieces.computed_reads(node))
+    pairs = {value: other for value in (result, *filter(is_known, read)) if (other := equal(value))}
+    if result not in pairs:
+        return probe.severity
+    arrays = theirs.values(pairs.values())
+    want = arrays[pairs.pop(result)]
+    mine.assume({v: cast(arrays[other], _dtype(trace.probes[v.name or ""])) for v, other in pairs.items()})
+    return difference(common_part(mine.values([result])[result], want), want).severity
+
+
+def _dtype(probe: Probe) -> ir.DataType | None:
+    return ir.DataType.from_numpy(np.dtype(probe.dtype)) if probe.contents.peak is not None else None
 
 
 def stepper(run: Run) -> Stepper:
@@ -127,18 +161,20 @@ def contents(array: Any) -> Contents:
     return Contents(peak, nans, plus, minus, bool((wide <= FILL).any()))
 
 
-def _probe(value: ir.Value, array: Any, counterpart: Counterpart | None) -> Probe:
+def _probe(value: ir.Value, array: Any, other: ir.Value | None, counterpart: Counterpart | None) -> Probe:
     node = value.producer()
     assert node is not None
+    layer = other and pairing.layer_behind(value, other)
     return Probe(
         name=value.name or "",
-        node=node.name or "",
-        op_type=node.op_type,
+        node=(layer or node).name or "",
+        op_type=(layer or node).op_type,
         dtype=str(getattr(array, "dtype", "sequence")),
         reads=tuple(read.name or "" for read in pieces.computed_reads(node)),
         is_output=value.is_graph_output(),
         contents=contents(array),
         counterpart=counterpart,
+        is_restored=layer is not None,
     )
 
 
@@ -152,7 +188,8 @@ def _counterpart(value: ir.Value, got: Any, want: Any, lengthened: bool) -> Coun
         masked = (got <= FILL) & (want <= FILL)  # -1e4 hides a key as well as -1e38 does
         got, want = (np.where(masked, np.zeros((), side.dtype), side) for side in (got, want))
     is_same = is_array and got.dtype == want.dtype and np.array_equal(got, want)
-    found = Difference() if is_same else difference(got, want)
+    measure = output_difference if value.is_graph_output() else difference
+    found = Difference() if is_same else measure(got, want)
     return Counterpart(value.name or "", node.name or "", held, found, same_shape)
 
 

@@ -5,7 +5,7 @@ load and one run, and memory holds one piece and the tensors that later nodes st
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class Stepper:
         self._places = {node: place for place, node in enumerate(self.order)}
         self._readers = Counter(value for node in self.order for value in pieces.computed_reads(node))
         self._live = {value: feed[value.name or ""] for value in model.graph.inputs if value.name in feed}
-        self._done: set[ir.Node] = set()
+        self._done: set[ir.Node | None] = set()
         self._largest = max(map(_bytes, self._live.values()), default=0)
 
     def advance(self, nodes: Iterable[ir.Node]) -> Iterator[dict[ir.Value, Any]]:
@@ -57,6 +57,11 @@ class Stepper:
             ):
                 chosen.append(waiting.pop())
             yield from self._as_far_as_it_runs(chosen)
+
+    def assume(self, arrays: Mapping[ir.Value, Any]) -> None:
+        """Take these for results, and never run the nodes that give them."""
+        self._live |= arrays
+        self._done.update(value.producer() for value in arrays)
 
     def values(self, wanted: Iterable[ir.Value]) -> dict[ir.Value, Any]:
         """The contents of a few inputs or results, from a stepper that has not yet moved."""

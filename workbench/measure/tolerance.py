@@ -34,20 +34,22 @@ _ROUNDING = {
 }
 # There a difference in the last bit can move a value by a whole quantisation step.
 _QUANTIZED_ACTIVATIONS = Limit(5e-2, "8-bit activations")
+# Some layers' values are small and noisy, and count only through the logits. All zeros would be off by 1.
+_CACHE_FACTOR, _MOST_IN_A_CACHE = 3, 0.9
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    rel_l2: float  # the widest of any output
+    rel_l2: float  # the widest of any output but a cache
     basis: str
     may_widen: bool = False  # to what rounding alone does to the original
     is_lossy: bool = False
-    narrower: Mapping[str, Limit] = field(default_factory=dict)  # the outputs that have earned less
+    exceptions: Mapping[str, Limit] = field(default_factory=dict)  # the outputs that have another one
     passes: tuple[str, ...] = ()  # those that it was worked out for, in text form
     is_asked: bool = False
 
     def of(self, output: str) -> Limit:
-        return self.narrower.get(output, Limit(self.rel_l2, self.basis))
+        return self.exceptions.get(output, Limit(self.rel_l2, self.basis))
 
     def unless_asked(self, rel_l2: float | None) -> "Tolerance":
         """The user's own tolerance, where there is one, holds for every output."""
@@ -73,11 +75,17 @@ def default_tolerance(before: Model, after: Model) -> Tolerance:
     names = [value.name or "" for value in before.ir.graph.outputs]
     limits = {name: max([_EXACT, *(one[name] for one in fed if name in one)]) for name in names}
     widest = max(limits.values(), default=_EXACT)
+    for present in before.interface.cache.names.values() if any(losses) else ():
+        if lost := max((one[present] for one in losses if present in one), default=None):
+            limit = Limit(
+                min(_CACHE_FACTOR * lost.rel_l2, _MOST_IN_A_CACHE), f"{lost.basis}, and this is a cache"
+            )
+            limits[present] = max(limits[present], limit)
     return Tolerance(
         *widest,
         may_widen=bool(quantizers),
         is_lossy=any(losses),
-        narrower={name: limit for name, limit in limits.items() if limit != widest},
+        exceptions={name: limit for name, limit in limits.items() if limit != widest},
         passes=after.passes_since(before),
     )
 

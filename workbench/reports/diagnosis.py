@@ -15,6 +15,8 @@ def diagnosis_account(diagnosis: Diagnosis) -> Account:
     divergence, nonfinite = diagnosis.divergence, diagnosis.nonfinite
     if divergence:
         points.append(Point(f"First divergence: {divergence.node}.", divergence.explanation))
+    if (entry := diagnosis.entry) and entry.node != diagnosis.first_divergence:
+        points.append(Point(f"The error enters at {entry.node}.", entry.explanation))
     if nonfinite and nonfinite != divergence:
         points.append(Point(f"First NaN or Inf: {nonfinite.node}.", nonfinite.explanation))
     if diagnosis.cut_out:
@@ -24,8 +26,10 @@ def diagnosis_account(diagnosis: Diagnosis) -> Account:
         f"{f'Compared {compared:,} of' if compared else 'Looked at'} {seen}, with graph optimisations off. "
         f"Measured on {diagnosis.environment}, at {sentences.dims(diagnosis.dims)}."
     )
-    table = tensors_table(diagnosis)
-    return Account(points, [table] if table.rows else [], [method, *diagnosis.notes])
+    tables = [contributors_table(diagnosis)] * bool(diagnosis.contributors)
+    if divergence or not tables:
+        tables.append(tensors_table(diagnosis))
+    return Account(points, [table for table in tables if table.rows], [method, *diagnosis.notes])
 
 
 def telling_tensors(diagnosis: Diagnosis) -> tuple[str, list[TensorError]]:
@@ -61,6 +65,14 @@ def tensors_table(diagnosis: Diagnosis) -> Table:
         for tensor in shown
     ]
     return Table([title, "operator", *["relative L2", "max abs"] * errors, "largest value", ""], rows)
+
+
+def contributors_table(diagnosis: Diagnosis) -> Table:
+    rows = [
+        [one.node, one.op_type, *map(sentences.error, (one.incoming, one.rel_l2))]
+        for one in diagnosis.contributors[:ROWS]
+    ]
+    return Table(["nodes that add most", "operator", "error before", "error after"], rows)
 
 
 def _remark(tensor: TensorError) -> str:

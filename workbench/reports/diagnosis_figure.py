@@ -35,10 +35,12 @@ def _draw_errors(axes: Axes, diagnosis: Diagnosis, theme: Theme) -> None:
     _scatter(axes, [(x, y) for x, y, differs in points if differs], "x", theme.bad, "beyond")
     if diagnosis.tolerance:
         axes.axhline(diagnosis.tolerance, color=theme.bad, linestyle="--", linewidth=1, label="tolerance")
-    _finish(axes, diagnosis, diagnosis.divergence, theme)
+    _finish(axes, diagnosis, diagnosis.divergence or diagnosis.entry, theme)
     found = (
         f"First divergence: {tail(diagnosis.divergence.node, 58)}"
         if diagnosis.divergence
+        else f"The error enters at {tail(diagnosis.entry.node, 58)}"
+        if diagnosis.entry
         else "No divergence"
     )
     where = wrapped(f"Measured on {diagnosis.environment}")
