@@ -5,15 +5,24 @@ import pytest
 
 from tests.helpers import op_types, parse, run
 
-TENSORS = {"zero": np.int64(0), "one": np.int64(1), "two": np.int64(2), "last": [-1], "at0": [0], "at1": [1]}
+TENSORS = {
+    "zero": np.int64(0),
+    "one": np.int64(1),
+    "two": np.int64(2),
+    "last": [-1],
+    "at0": [0],
+    "far": [2**63 - 1],
+}
 
 
-def lookup(sizes_from="mask", rows="every", keys="Range(zero, width, one)", pair="b1, j1", batch="b"):
+def lookup(
+    sizes_from="mask", rows="every", keys="Range(zero, width, one)", pair="b1, j1", batch="b", row="keys"
+):
     return parse(
         f"""g (float[{batch}, m] mask, float[{batch}, n] ids) => (float[?, 1, 1, ?] y) {{
             sizes = Shape({sizes_from})  batch = Gather(sizes, zero)  width = Gather(sizes, one)
             every = Range(zero, batch, one)  column = Unsqueeze({rows}, behind)
-            keys = {keys}  row = Unsqueeze(keys, ahead)  both = Max(column, row)  grid = Shape(both)
+            keys = {keys}  row = Unsqueeze({row}, ahead)  both = Max(column, row)  grid = Shape(both)
             bs = Expand(column, grid)  js = Expand(row, grid)
             b1 = Unsqueeze(bs, last)  j1 = Unsqueeze(js, last)
             pairs = Concat<axis = -1>({pair})  [pick] y = GatherND(mask, pairs) }}""",
@@ -36,6 +45,13 @@ def test_the_whole_mask_becomes_one_unsqueeze():
     tuned = model.apply("gather-rewrite")
     assert op_types(tuned) == ["Unsqueeze"]
     assert_same(model, tuned)
+
+
+def test_steps_that_change_nothing_are_seen_through():
+    model = lookup(
+        keys="Range(zero, width, one)  plus = Add(keys, zero)  same = Slice(plus, at0, far)", row="same"
+    )
+    assert op_types(model.apply("gather-rewrite")) == ["Unsqueeze"]
 
 
 @pytest.mark.parametrize("width", [5, 2, 1])

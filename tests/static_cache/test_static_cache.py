@@ -196,3 +196,43 @@ def test_a_flattened_mask_of_one_row_is_still_written_in_place():
 def test_the_preset_is_suggested_only_where_it_writes_in_place():
     assert wb.inspect(decoder()).suggested_recipe == "llm-decode"
     assert wb.inspect(decoder(COPIED["counted from the end"])).suggested_recipe is None
+
+
+@pytest.mark.parametrize("opset", [23, 24, 25])
+def test_the_attention_operator_is_written_in_place(opset):
+    step = f"""pasts = Shape<start = 2, end = 3>("past.0.key")  news = Shape<start = 1>(input_ids)
+        totals = Add(pasts, news)  past = Squeeze(pasts)  total = Squeeze(totals)
+        queries = Range(past, total, one)  {IN_PLACE["causal"]}
+        what = Gather(words, input_ids)  q = Unsqueeze(what, at1)  k = Sin(q)  v = Cos(q)
+        "present.0.key" = Concat<axis = 2>("past.0.key", k)
+        "present.0.value" = Concat<axis = 2>("past.0.value", v)
+        logits = Attention(q, "present.0.key", "present.0.value", visible)"""
+    model = parse(
+        f"""g (int64[b, s] input_ids, int64[b, t] attention_mask,
+               float[b, 1, p, 4] "past.0.key", float[b, 1, p, 4] "past.0.value")
+            => (float[b, 1, s, 4] logits, float[b, 1, t, 4] "present.0.key",
+                float[b, 1, t, 4] "present.0.value")
+            {{ {step} }}""",
+        opset=opset,
+        **TENSORS,
+    )
+    static = model.apply(f"llm-decode:max_length={CAPACITY}")
+    assert static.steps[1].declined == ()
+    assert_same_steps(model, static, [4, 1, 1, 3])
+
+
+def test_llm_decode_leaves_attention_that_already_writes_in_place():
+    model = parse(
+        """g (int64[b, s] input_ids, int64[b, t] attention_mask, int32[b] last, int32 total,
+              float[b, 1, p, 8] "past.0.key", float[b, 1, p, 8] "past.0.value")
+            => (float[b, s, 8] logits, float[b, 1, t, 8] "present.0.key",
+                float[b, 1, t, 8] "present.0.value") {
+            x = Gather(words, input_ids)
+            logits, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
+                <num_heads = 1, kv_num_heads = 1>(x, x, x, "past.0.key", "past.0.value", last, total) }""",
+        words=np.ones((20, 8), np.float32),
+    )
+    tuned = model.apply("llm-decode")
+    assert tuned.ir is model.ir
+    assert all("in place" in step.declined[0].reason for step in tuned.steps[:2])
+    assert "FlashDecode" in op_types(model.apply("llm-decode:keep_in_place=false"))

@@ -18,7 +18,7 @@ def packed(numbers, bits):
 
 
 @dataclass
-class Layer:
+class NBitsLayer:
     tensors: dict
     attributes: dict
     x: np.ndarray
@@ -96,7 +96,7 @@ def layer(
     if bias:
         tensors["bias"] = rng.normal(size=n).astype(dtype)
         want += tensors["bias"]
-    return Layer(tensors, {"K": k, "N": n, "bits": bits, "block_size": block_size}, x, want)
+    return NBitsLayer(tensors, {"K": k, "N": n, "bits": bits, "block_size": block_size}, x, want)
 
 
 def stored(model):

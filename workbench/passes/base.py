@@ -86,7 +86,8 @@ class Pass(ABC):
 
     def __str__(self) -> str:
         """The text form. Defaults are written out, so that it keeps its meaning should they change."""
-        settings = {key: value for key, value in self.settings().items() if value != ""}
+        unsaid = {name: option.default for name, option in self.options().items() if option.rare}
+        settings = {key: value for key, value in self.settings().items() if value != unsaid.get(key, "")}
         pairs = [*settings.items(), *(("skip", name) for name in self.skip)]
         listed = ",".join(f"{_quoted(key)}={_quoted(as_text(value))}" for key, value in pairs)
         return f"{self.name}:{listed}" if listed else self.name

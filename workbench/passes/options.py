@@ -27,13 +27,20 @@ _TRUTH = {
 
 
 def option(
-    default: T, help: str, *, minimum: int | None = None, maximum: int | None = None, stops: Sequence[T] = ()
+    default: T,
+    help: str,
+    *,
+    minimum: int | None = None,
+    maximum: int | None = None,
+    stops: Sequence[T] = (),
+    rare: bool = False,
 ) -> T:
     """Declare a field of type bool, int, str, a Literal, or `int | Literal[...]`.
 
-    `stops` are the values that a slider offers for a number.
+    `stops` are the values that a slider offers for a number. The text form leaves out a `rare` option
+    while it has its default, which must therefore never change.
     """
-    details = {"help": help, "minimum": minimum, "maximum": maximum, "stops": tuple(stops)}
+    details = {"help": help, "minimum": minimum, "maximum": maximum, "stops": tuple(stops), "rare": rare}
     return dataclasses.field(default=default, metadata={"option": details})
 
 
@@ -49,6 +56,7 @@ class Option:
     stops: tuple[OptionValue, ...]
     minimum: int | None
     maximum: int | None
+    rare: bool = False
     is_text: bool = False  # free text, such as a path, in which a slash separates no values
 
     @property

@@ -1,4 +1,4 @@
-"""The `cleanup` pass: sweeps of small, exact rules, until none applies."""
+"""The `cleanup` pass: rounds of small, exact rules, until none applies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from workbench.graph import walk
 from workbench.graph.editing import remove_dead
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import branches, chains, duplicates, folding, no_ops, sizes, views
-from workbench.passes.cleanup.sweep import Scope, Sweep
+from workbench.passes.cleanup.cleaner import Cleaner, InReach
 from workbench.passes.edit import Edit
 
-MOST_SWEEPS = 8  # a sweep takes a whole chain at once, so two or three are the rule
+MOST_ROUNDS = 8  # a round takes a whole chain at once, so two or three are the rule
 
-Rule = Callable[[ir.Node, Sweep], str | None]
+Rule = Callable[[ir.Node, Cleaner], str | None]
 """Changes the graph and says how, in words that are the same for every node; or gives None."""
 
 _RULES: tuple[Rule, ...] = (
@@ -38,55 +38,55 @@ class Cleanup(Pass):
     tune_values: ClassVar = {}
 
     def run(self, edit: Edit) -> None:
-        root, sweep = edit.model.graph, Sweep(edit)
-        _remove_unused(sweep)
-        for number in range(MOST_SWEEPS):
-            if sweep.learnt:
+        root, cleaner = edit.model.graph, Cleaner(edit)
+        _remove_unused(cleaner)
+        for number in range(MOST_ROUNDS):
+            if cleaner.learnt:
                 edit.facts.forget()
             edit.facts.survey()
-            sweep.changed = sweep.learnt = False
-            _sweep_graph(root, sweep, first=number == 0)
+            cleaner.changed = cleaner.learnt = False
+            _clean_graph(root, cleaner, first=number == 0)
             remove_dead(root)
-            if not sweep.changed:
+            if not cleaner.changed:
                 break
-        sweep.report()
+        cleaner.report()
 
 
-def _remove_unused(sweep: Sweep) -> None:
-    root = sweep.edit.model.graph
+def _remove_unused(cleaner: Cleaner) -> None:
+    root = cleaner.edit.model.graph
     nodes = list(walk.nodes(root))
     weights = [value for graph in walk.graphs(root) for value in graph.initializers.values()]
     remove_dead(root)
     for node in nodes:
         if node.graph is None:
-            sweep.record(node, "Removed: nothing reads it")
+            cleaner.record(node, "Removed: nothing reads it")
     for value in weights:
         if not value.is_initializer():
-            sweep.record_weight(value, "Removed: nothing reads it")
+            cleaner.record_weight(value, "Removed: nothing reads it")
 
 
-def _sweep_graph(graph: ir.Graph, sweep: Sweep, first: bool) -> None:
-    outer = sweep.scope
-    sweep.scope = Scope(graph, outer)
-    duplicates.merge_weights(graph, sweep, large_too=first)
-    sizes.note_inputs(graph, sweep)
+def _clean_graph(graph: ir.Graph, cleaner: Cleaner, first: bool) -> None:
+    outer = cleaner.in_reach
+    cleaner.in_reach = InReach(graph, outer)
+    duplicates.merge_weights(graph, cleaner, large_too=first)
+    sizes.note_inputs(graph, cleaner)
     pending = list(reversed(graph))
     while pending:
         node = pending.pop()
-        if not sweep.edit.skips(node):
-            if (moved := branches.inline(node, sweep)) is not None:
+        if not cleaner.edit.skips(node):
+            if (moved := branches.inline(node, cleaner)) is not None:
                 pending += reversed(moved)
                 continue
-            _apply_rules(node, sweep)
+            _apply_rules(node, cleaner)
         if node.graph is not None:
             for subgraph in walk.subgraphs(node):
-                _sweep_graph(subgraph, sweep, first)
-    sweep.scope = outer
+                _clean_graph(subgraph, cleaner, first)
+    cleaner.in_reach = outer
 
 
-def _apply_rules(node: ir.Node, sweep: Sweep) -> None:
+def _apply_rules(node: ir.Node, cleaner: Cleaner) -> None:
     for rule in _RULES:
-        if description := rule(node, sweep):
-            sweep.record(node, description)
+        if description := rule(node, cleaner):
+            cleaner.record(node, description)
             if node.graph is None:
                 return

@@ -3,12 +3,12 @@
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.passes.cleanup.sweep import Sweep
+from workbench.passes.cleanup.cleaner import Cleaner
 
 
-def inline(node: ir.Node, sweep: Sweep) -> list[ir.Node] | None:
+def inline(node: ir.Node, cleaner: Cleaner) -> list[ir.Node] | None:
     """The nodes that took the place of `node`, or None where it stays."""
-    condition = sweep.ints(node, 0) if walk.is_op(node, "If") else None
+    condition = cleaner.ints(node, 0) if walk.is_op(node, "If") else None
     if condition is None or len(condition) != 1:
         return None
     branch, graph = node.attributes.get_graph("then_branch" if condition[0] else "else_branch"), node.graph
@@ -20,6 +20,6 @@ def inline(node: ir.Node, sweep: Sweep) -> list[ir.Node] | None:
         graph.register_initializer(branch.initializers.pop(name))
     branch.remove(moved)
     graph.insert_before(node, moved)
-    sweep.forward(node, *results)
-    sweep.record(node, "Replaced by the branch that always runs")
+    cleaner.forward(node, *results)
+    cleaner.record(node, "Replaced by the branch that always runs")
     return moved

@@ -7,28 +7,28 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.builder import END
+from workbench.passes.cleanup.cleaner import Cleaner, set_inputs
 from workbench.passes.cleanup.no_ops import same_shape
-from workbench.passes.cleanup.sweep import Sweep, set_inputs
 
 _MERGED = "Merged with the node before it"
 _UNDONE = "Removed: it undoes the node before it"
 _MOST_PARTS = 64  # a growing Concat that is merged at every step would take quadratic time
 
 
-def shorten(node: ir.Node, sweep: Sweep) -> str | None:
+def shorten(node: ir.Node, cleaner: Cleaner) -> str | None:
     rule = None if node.domain else _RULES.get(node.op_type)
-    return rule(node, sweep) if rule else None
+    return rule(node, cleaner) if rule else None
 
 
 def _only_feeds(inner: ir.Node) -> bool:
     return len(inner.outputs[0].uses()) == 1 and not inner.outputs[0].is_graph_output()
 
 
-def _transposes(node: ir.Node, sweep: Sweep) -> str | None:
-    inner = sweep.producer(node.inputs[0], "Transpose")
+def _transposes(node: ir.Node, cleaner: Cleaner) -> str | None:
+    inner = cleaner.producer(node.inputs[0], "Transpose")
     if inner is None:
         return None
-    first, second = _perm(inner, sweep), _perm(node, sweep)
+    first, second = _perm(inner, cleaner), _perm(node, cleaner)
     if (
         first is None
         or second is None
@@ -38,7 +38,7 @@ def _transposes(node: ir.Node, sweep: Sweep) -> str | None:
         return None
     perm = [first[axis] for axis in second]
     if perm == sorted(perm):
-        sweep.forward(node, inner.inputs[0])
+        cleaner.forward(node, inner.inputs[0])
         return _UNDONE
     if not _only_feeds(inner):
         return None
@@ -47,26 +47,26 @@ def _transposes(node: ir.Node, sweep: Sweep) -> str | None:
     return _MERGED
 
 
-def _perm(node: ir.Node, sweep: Sweep) -> list[int] | None:
+def _perm(node: ir.Node, cleaner: Cleaner) -> list[int] | None:
     if (perm := node.attributes.get_ints("perm")) is not None:
         return list(perm)
-    shape = sweep.facts.shape(walk.required_input(node, 0))
+    shape = cleaner.facts.shape(walk.required_input(node, 0))
     return None if shape is None else list(reversed(range(len(shape))))
 
 
-def _casts(node: ir.Node, sweep: Sweep) -> str | None:
+def _casts(node: ir.Node, cleaner: Cleaner) -> str | None:
     """Only where the first Cast loses nothing: one through a narrower type is there to round."""
-    inner = sweep.producer(node.inputs[0], "Cast")
+    inner = cleaner.producer(node.inputs[0], "Cast")
     if inner is None:
         return None
     source = walk.required_input(inner, 0)
-    first, middle, last = map(sweep.facts.dtype, (source, inner.outputs[0], node.outputs[0]))
+    first, middle, last = map(cleaner.facts.dtype, (source, inner.outputs[0], node.outputs[0]))
     if first is None or middle is None or last is None or ir.DataType.STRING in (first, middle, last):
         return None
     if not _holds(middle, first):
         return None
     if first == last:
-        sweep.forward(node, source)
+        cleaner.forward(node, source)
         return _UNDONE
     if first != ir.DataType.BOOL and first.is_integer() != middle.is_integer():
         return None  # an integer that does not fit wraps round, where a float may not
@@ -81,39 +81,39 @@ def _holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
     return bool(np.can_cast(old, new)) and (old.kind == "b" or new.itemsize > old.itemsize)
 
 
-def _cast_like(node: ir.Node, sweep: Sweep) -> str | None:
-    dtype = sweep.facts.dtype(walk.required_input(node, 1))
+def _cast_like(node: ir.Node, cleaner: Cleaner) -> str | None:
+    dtype = cleaner.facts.dtype(walk.required_input(node, 1))
     if dtype is None:
         return None
     options = {name: attribute.value for name, attribute in node.attributes.items()}
-    sweep.forward(node, sweep.edit.before(node).op("Cast", node.inputs[0], to=int(dtype), **options))
+    cleaner.forward(node, cleaner.edit.before(node).op("Cast", node.inputs[0], to=int(dtype), **options))
     return "Replaced by a Cast"
 
 
-def _self_inverse(node: ir.Node, sweep: Sweep) -> str | None:
-    inner = sweep.producer(node.inputs[0], node.op_type)
+def _self_inverse(node: ir.Node, cleaner: Cleaner) -> str | None:
+    inner = cleaner.producer(node.inputs[0], node.op_type)
     if inner is None:
         return None
-    sweep.forward(node, inner.inputs[0])
+    cleaner.forward(node, inner.inputs[0])
     return _UNDONE
 
 
-def _idempotent(node: ir.Node, sweep: Sweep) -> str | None:
-    if sweep.producer(node.inputs[0], node.op_type) is None:
+def _idempotent(node: ir.Node, cleaner: Cleaner) -> str | None:
+    if cleaner.producer(node.inputs[0], node.op_type) is None:
         return None
-    sweep.forward(node, node.inputs[0])
+    cleaner.forward(node, node.inputs[0])
     return "Removed: it changes nothing"
 
 
-def _concats(node: ir.Node, sweep: Sweep) -> str | None:
-    shape, axis = sweep.facts.shape(node.outputs[0]), node.attributes.get_int("axis")
-    if not shape or axis is None or sweep.facts.elements(node.outputs[0]) is not None:
+def _concats(node: ir.Node, cleaner: Cleaner) -> str | None:
+    shape, axis = cleaner.facts.shape(node.outputs[0]), node.attributes.get_int("axis")
+    if not shape or axis is None or cleaner.facts.elements(node.outputs[0]) is not None:
         return None
     parts: list[ir.Value | None] = []
     for value in node.inputs:
-        inner = sweep.producer(value, "Concat")
+        inner = cleaner.producer(value, "Concat")
         same_axis = inner is not None and (inner.attributes.get_int("axis", 1) - axis) % len(shape) == 0
-        own = None if value is None else sweep.facts.shape(value)
+        own = None if value is None else cleaner.facts.shape(value)
         if inner is not None and same_axis and _only_feeds(inner) and len(inner.inputs) < _MOST_PARTS:
             parts += inner.inputs
         elif not own or len(own) != len(shape) or own[axis % len(own)] != 0:
@@ -124,11 +124,11 @@ def _concats(node: ir.Node, sweep: Sweep) -> str | None:
     return "Given only the parts that it needs"
 
 
-def _slices(node: ir.Node, sweep: Sweep) -> str | None:
-    inner = sweep.producer(node.inputs[0], "Slice")
+def _slices(node: ir.Node, cleaner: Cleaner) -> str | None:
+    inner = cleaner.producer(node.inputs[0], "Slice")
     if inner is None or not _only_feeds(inner):
         return None
-    first, second = _cuts(inner, sweep), _cuts(node, sweep)
+    first, second = _cuts(inner, cleaner), _cuts(node, cleaner)
     if first is None or second is None:
         return None
     cuts = first | second
@@ -139,18 +139,18 @@ def _slices(node: ir.Node, sweep: Sweep) -> str | None:
         cuts[axis] = (min(start + skip * step, END), min(end, start + stop * step), min(step * stride, END))
     starts, ends, steps = zip(*cuts.values(), strict=True)
     source = walk.required_input(inner, 0)
-    sweep.forward(node, sweep.edit.before(node).slice(source, starts, ends, list(cuts), steps))
+    cleaner.forward(node, cleaner.edit.before(node).slice(source, starts, ends, list(cuts), steps))
     return _MERGED
 
 
-def _cuts(node: ir.Node, sweep: Sweep) -> dict[int, tuple[int, int, int]] | None:
-    shape = sweep.facts.shape(walk.required_input(node, 0))
-    starts, ends = sweep.ints(node, 1, "starts"), sweep.ints(node, 2, "ends")
+def _cuts(node: ir.Node, cleaner: Cleaner) -> dict[int, tuple[int, int, int]] | None:
+    shape = cleaner.facts.shape(walk.required_input(node, 0))
+    starts, ends = cleaner.ints(node, 1, "starts"), cleaner.ints(node, 2, "ends")
     if not shape or not starts or not ends:
         return None
     has_axes = "axes" in node.attributes or walk.optional_input(node, 3) is not None
-    axes = sweep.ints(node, 3, "axes") if has_axes else list(range(len(starts)))
-    steps = [1] * len(starts) if walk.optional_input(node, 4) is None else sweep.ints(node, 4)
+    axes = cleaner.ints(node, 3, "axes") if has_axes else list(range(len(starts)))
+    steps = [1] * len(starts) if walk.optional_input(node, 4) is None else cleaner.ints(node, 4)
     if axes is None or steps is None or not len(starts) == len(ends) == len(axes) == len(steps):
         return None
     return {
@@ -158,33 +158,33 @@ def _cuts(node: ir.Node, sweep: Sweep) -> dict[int, tuple[int, int, int]] | None
     }
 
 
-def _broadcasts(node: ir.Node, sweep: Sweep) -> str | None:
+def _broadcasts(node: ir.Node, cleaner: Cleaner) -> str | None:
     """An Expand to the shape that another operand has is done by broadcasting anyway."""
     for index, value in enumerate(node.inputs):
-        inner = sweep.producer(value, "Expand")
+        inner = cleaner.producer(value, "Expand")
         others = (other for other in node.inputs if other is not None and other is not value)
-        if inner is not None and any(same_shape(other, node.outputs[0], sweep) for other in others):
+        if inner is not None and any(same_shape(other, node.outputs[0], cleaner) for other in others):
             node.replace_input_with(index, inner.inputs[0])
             return "Left to broadcast, in place of an Expand"
     return None
 
 
-def _where(node: ir.Node, sweep: Sweep) -> str | None:
-    if inner := sweep.producer(node.inputs[0], "Not"):
+def _where(node: ir.Node, cleaner: Cleaner) -> str | None:
+    if inner := cleaner.producer(node.inputs[0], "Not"):
         set_inputs(node, [inner.inputs[0], node.inputs[2], node.inputs[1]])
         return _MERGED
-    return _broadcasts(node, sweep)
+    return _broadcasts(node, cleaner)
 
 
-def _sequence_item(node: ir.Node, sweep: Sweep) -> str | None:
-    inner, position = sweep.producer(node.inputs[0], "SequenceConstruct"), sweep.ints(node, 1)
+def _sequence_item(node: ir.Node, cleaner: Cleaner) -> str | None:
+    inner, position = cleaner.producer(node.inputs[0], "SequenceConstruct"), cleaner.ints(node, 1)
     if inner is None or not position or not -len(inner.inputs) <= position[0] < len(inner.inputs):
         return None
-    sweep.forward(node, inner.inputs[position[0]])
+    cleaner.forward(node, inner.inputs[position[0]])
     return _UNDONE
 
 
-_RULES: dict[str, Callable[[ir.Node, Sweep], str | None]] = {
+_RULES: dict[str, Callable[[ir.Node, Cleaner], str | None]] = {
     **dict.fromkeys(("Add", "And", "Div", "Mul", "Or", "Sub"), _broadcasts),
     **dict.fromkeys(("Abs", "Ceil", "Floor", "Relu", "Round"), _idempotent),
     **dict.fromkeys(("Neg", "Not"), _self_inverse),

@@ -10,7 +10,7 @@ from workbench import ops
 from workbench.graph import walk
 from workbench.graph.facts.evaluation import RANDOM
 from workbench.passes import skipping
-from workbench.passes.cleanup.sweep import SMALL_BYTES, Sweep, contents
+from workbench.passes.cleanup.cleaner import SMALL_BYTES, Cleaner, contents
 
 _COMMUTATIVE = frozenset({"Add", "And", "Equal", "Mul", "Or", "Xor"})
 _RANDOM_CONTRIB = ("Dropout", "Sampling", "Search")
@@ -19,7 +19,7 @@ _LISTS = (ir.AttributeType.INTS, ir.AttributeType.STRINGS)
 _FLOATS = (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS)
 
 
-def merge_node(node: ir.Node, sweep: Sweep) -> str | None:
+def merge_node(node: ir.Node, cleaner: Cleaner) -> str | None:
     if not _is_pure(node) or walk.is_op(node, "Identity", "Constant"):
         return None
     key = signature(
@@ -27,12 +27,12 @@ def merge_node(node: ir.Node, sweep: Sweep) -> str | None:
     )
     if key is None:
         return None
-    first = sweep.scope.nodes.get(key)
+    first = cleaner.in_reach.nodes.get(key)
     if first is None or first is node or first.graph is None:
-        sweep.scope.nodes[key] = node
+        cleaner.in_reach.nodes[key] = node
         return None
     skipping.inherit(first, skipping.names_of(node))
-    sweep.forward(node, *first.outputs)
+    cleaner.forward(node, *first.outputs)
     return "Merged with an equal node"
 
 
@@ -68,20 +68,20 @@ def signature(
     return operator, frozenset(inputs) if either_order else tuple(inputs), frozenset(settings), tuple(outputs)
 
 
-def merge_weights(graph: ir.Graph, sweep: Sweep, large_too: bool) -> None:
+def merge_weights(graph: ir.Graph, cleaner: Cleaner, large_too: bool) -> None:
     alike: dict[Hashable, list[ir.Value]] = defaultdict(list)
     for value in list(graph.initializers.values()):
         tensor = value.const_value
         if tensor is None or value.is_graph_input() or value.is_graph_output() or not _is_numeric(tensor):
             continue
         if tensor.nbytes <= SMALL_BYTES:
-            _merge(value, sweep.scope.constants.setdefault(contents(tensor.numpy()), value), sweep)
+            _merge(value, cleaner.in_reach.constants.setdefault(contents(tensor.numpy()), value), cleaner)
         elif large_too:
             alike[tensor.dtype, tensor.shape.numpy()].append(value)
     # A few elements tell most weights apart, and the rest of a mapped file is then never read.
     for group in _split(_split(alike.values(), 64), None):
         for value in group[1:]:
-            _merge(value, group[0], sweep)
+            _merge(value, group[0], cleaner)
 
 
 def _split(groups: Iterable[list[ir.Value]], elements: int | None) -> list[list[ir.Value]]:
@@ -94,10 +94,10 @@ def _split(groups: Iterable[list[ir.Value]], elements: int | None) -> list[list[
     return list(found.values())
 
 
-def _merge(value: ir.Value, first: ir.Value, sweep: Sweep) -> None:
-    if first is not value and value.name not in sweep.edit.skip_list.entries:
+def _merge(value: ir.Value, first: ir.Value, cleaner: Cleaner) -> None:
+    if first is not value and value.name not in cleaner.edit.skip_list.entries:
         value.replace_all_uses_with(first)
-        sweep.record_weight(value, "Merged with an equal initializer")
+        cleaner.record_weight(value, "Merged with an equal initializer")
 
 
 def _is_numeric(tensor: ir.TensorProtocol) -> bool:

@@ -15,7 +15,7 @@ from workbench.passes.edit import Edit
 
 
 @dataclass(frozen=True)
-class Settings:
+class CallOptions:
     scale: float
     softcap: float = 0.0
     fill: float = -math.inf
@@ -24,7 +24,7 @@ class Settings:
     log_sum_exp: bool = False
 
 
-def write_call(b: Builder, inputs: Sequence[ir.Value], settings: Settings) -> ir.Node:
+def write_call(b: Builder, inputs: Sequence[ir.Value], settings: CallOptions) -> ir.Node:
     """A call that has no function yet, and chooses its split count at run time."""
     largest = float(np.finfo(np.float32).max)
     return b.node(

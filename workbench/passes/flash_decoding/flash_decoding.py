@@ -19,15 +19,15 @@ from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import fused, rewriting
 from workbench.passes.flash_decoding.calls import inline_call
 from workbench.passes.flash_decoding.matching import looks_like_attention
-from workbench.passes.flash_decoding.operators import Declined
 from workbench.passes.flash_decoding.sharing import Built
 from workbench.passes.flash_decoding.softmaxes import read_softmax
 from workbench.passes.options import option
-from workbench.passes.record import SKIPPED
+from workbench.passes.record import Declined
 
 OLDEST_OPSET = 9
+KEEP_IN_PLACE = "Leave attention alone that already writes its cache in place, as GroupQueryAttention does."
 
-Rewrite = Callable[[Edit, Built], ir.Node]  # writes the call
+WriteCall = Callable[[Edit, Built], ir.Node]
 
 
 @dataclass(frozen=True)
@@ -50,26 +50,23 @@ class FlashDecoding(Pass):
         stops=("auto", 1, 2, 4, 8, 16, 32, 64, 128),
     )
     inline: bool = option(False, "Write plain nodes in place of calls, for compilers that take no functions.")
+    keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
 
     def run(self, edit: Edit) -> None:
         if not any(map(_may_be_attention, walk.nodes(edit.model.graph))):
             return
         remove_dead(edit.model.graph)  # a dead node that reads the scores is no reason to keep them
         edit.facts.survey()
-        calls: dict[ir.Node, ir.Node] = {}
         built: Built = {}
-        for node in list(filter(_may_be_attention, walk.nodes(edit.model.graph))):
-            try:
-                rewrite = _match(node, edit)
-            except Declined as reason:
-                edit.decline(node, SKIPPED if edit.skips(node) else str(reason))
-                continue
-            if rewrite is not None and edit.skips(node):
-                edit.decline(node, SKIPPED)
-            elif rewrite is not None:
-                calls[node] = rewrite(edit, built)
+        matches = edit.matches(lambda node, facts: self._match(node, edit))
+        calls = {node: write(edit, built) for node, write in matches}
         if calls:
             self._finish(calls, edit)
+
+    def _match(self, node: ir.Node, edit: Edit) -> WriteCall | str | None:
+        if self.keep_in_place and fused.writes_in_place(node):
+            return "It writes its cache in place, and a call would copy it. keep_in_place=false rewrites it."
+        return _match(node, edit) if _may_be_attention(node) else None
 
     def _finish(self, calls: dict[ir.Node, ir.Node], edit: Edit) -> None:
         for node, call in calls.items():
@@ -119,7 +116,7 @@ def _may_be_attention(node: ir.Node) -> bool:
     return walk.is_op(node, "Softmax", "Exp") or fused.is_fused(node) or FLASH_DECODE.is_call(node)
 
 
-def _match(node: ir.Node, edit: Edit) -> Rewrite | None:
+def _match(node: ir.Node, edit: Edit) -> WriteCall | None:
     facts = edit.facts
     if FLASH_DECODE.is_call(node):
         if FLASH_DECODE.signature(node, facts, edit.opset) is None:

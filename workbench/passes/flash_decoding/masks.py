@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.graph.facts import Facts
 from workbench.graph.walk import made_by
-from workbench.passes.flash_decoding.operators import RESHAPES, first, is_product, uncopied
+from workbench.passes.flash_decoding.operators import RESHAPES, first, is_product
+from workbench.passes.matching import uncopied
 
 MOVERS = ("Cast", "Expand", "Gather", "GatherElements", "Identity", "Slice", "Tile", "Transpose", *RESHAPES)
 MODEST = 1e3

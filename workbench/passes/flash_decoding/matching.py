@@ -10,9 +10,10 @@ from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.flash_decoding import operators, softmaxes
 from workbench.passes.flash_decoding.layouts import Axis, Layout, finest, flat, matched, meaning, new_axis
-from workbench.passes.flash_decoding.operators import FLOATS, Declined, first, is_product, label
+from workbench.passes.flash_decoding.operators import FLOATS, first, is_product, label
 from workbench.passes.flash_decoding.scores import AFTER_SOFTMAX, BEFORE_SOFTMAX, VIEWS, Scores
 from workbench.passes.flash_decoding.softmaxes import Axes, Softmax
+from workbench.passes.record import Declined
 
 MOST_NODES = 96  # that are searched on either side of a softmax
 NEAR = 10  # steps from a softmax to a product, for it to look like attention

@@ -10,10 +10,11 @@ from workbench.graph.builder import Builder
 from workbench.graph.facts import Dim, Facts, exact_quotient
 from workbench.passes.flash_decoding.layouts import Axis, Index, Layout, finest, flat, meaning, size_of
 from workbench.passes.flash_decoding.sources import COPY, REPEAT, VIEW
+from workbench.passes.matching import extra_axes
 
 
 @dataclass(frozen=True)
-class Measured:
+class RuntimeSize:
     """A size that is read at run time: the product of some tensors' axes, times a fraction."""
 
     axes: tuple[tuple[ir.Value, int], ...]
@@ -21,21 +22,21 @@ class Measured:
     over: int = 1
 
 
-Extent = int | Measured
+NeededSize = int | RuntimeSize
 
 
-class Unmeasurable(Exception):
+class SizeNotFound(Exception):
     """No tensor at hand shows a size."""
 
 
 @dataclass(frozen=True)
-class Ruler:
+class SizeFinder:
     """Finds sizes among the axes of some values."""
 
     values: Sequence[ir.Value]
     facts: Facts
 
-    def measure(self, size: Dim) -> Extent:
+    def measure(self, size: Dim) -> NeededSize:
         if isinstance(size, int):
             return size
         shown = [
@@ -46,50 +47,50 @@ class Ruler:
         ]
         for place, dim in sorted(shown, key=lambda item: item[1] != size):
             if isinstance(over := exact_quotient(dim, size), int) and over > 0:
-                return Measured((place,), over=over)
+                return RuntimeSize((place,), over=over)
         places: list[tuple[ir.Value, int]] = []
         rest: Dim = size
         for place, dim in shown:
             while (quotient := exact_quotient(rest, dim)) is not None:
                 if isinstance(quotient, int):
-                    return Measured((*places, place), times=quotient)
+                    return RuntimeSize((*places, place), times=quotient)
                 places, rest = [*places, place], quotient
-        raise Unmeasurable
+        raise SizeNotFound
 
 
-def write_extents(b: Builder, extents: Sequence[Extent]) -> ir.Value:
+def write_sizes(b: Builder, sizes: Sequence[NeededSize]) -> ir.Value:
     """The sizes as a 1-D tensor."""
     parts: list[list[int] | ir.Value] = []
-    for extent in extents:
-        if isinstance(extent, Measured):
+    for needed in sizes:
+        if isinstance(needed, RuntimeSize):
             size, *others = (
-                b.op("Gather", b.op("Shape", value), b.ints([axis])) for value, axis in extent.axes
+                b.op("Gather", b.op("Shape", value), b.ints([axis])) for value, axis in needed.axes
             )
-            for other in (*others, *([b.ints([extent.times])] if extent.times != 1 else [])):
+            for other in (*others, *([b.ints([needed.times])] if needed.times != 1 else [])):
                 size = b.op("Mul", size, other)
-            parts.append(size if extent.over == 1 else b.op("Div", size, b.ints([extent.over])))
+            parts.append(size if needed.over == 1 else b.op("Div", size, b.ints([needed.over])))
         elif parts and isinstance(parts[-1], list):
-            parts[-1].append(extent)
+            parts[-1].append(needed)
         else:
-            parts.append([extent])
+            parts.append([needed])
     return b.concat([b.ints(part) for part in parts or [[]]])
 
 
 @dataclass(frozen=True)
 class Move:
     op_type: str
-    numbers: tuple[Extent, ...]  # its axes, permutation or shape
+    numbers: tuple[NeededSize, ...]  # its axes, permutation or shape
 
     @property
     def cost(self) -> int:
-        reads = sum(isinstance(number, Measured) for number in self.numbers)
+        reads = sum(isinstance(number, RuntimeSize) for number in self.numbers)
         return {"Transpose": COPY, "Expand": 2 * REPEAT}.get(self.op_type, VIEW) + 2 * VIEW * reads
 
 
 def write_moves(b: Builder, value: ir.Value, moves: Sequence[Move]) -> ir.Value:
     for move in moves:
         if move.op_type in ("Reshape", "Expand"):
-            value = b.op(move.op_type, value, write_extents(b, move.numbers))
+            value = b.op(move.op_type, value, write_sizes(b, move.numbers))
         else:
             write = {"Squeeze": b.squeeze, "Unsqueeze": b.unsqueeze, "Transpose": b.transpose}[move.op_type]
             value = write(value, [number for number in move.numbers if isinstance(number, int)])
@@ -97,7 +98,7 @@ def write_moves(b: Builder, value: ir.Value, moves: Sequence[Move]) -> ir.Value:
 
 
 def plan_moves(
-    source: Layout, target: Layout, may_broadcast: Sequence[bool], ruler: Ruler
+    source: Layout, target: Layout, may_broadcast: Sequence[bool], finder: SizeFinder
 ) -> list[Move] | None:
     """None where the source has an index that the target lacks, or a size cannot be found."""
     source, target = tuple(map(finest, source)), tuple(map(finest, target))
@@ -115,12 +116,12 @@ def plan_moves(
     if not set(flat(source)) <= set(flat(wanted)):
         return None
     try:
-        return _moves(source, tuple(wanted), frozenset(lacking), ruler)
-    except Unmeasurable:
+        return _moves(source, tuple(wanted), frozenset(lacking), finder)
+    except SizeNotFound:
         return None
 
 
-def _moves(source: Layout, wanted: Layout, lacking: frozenset[Index], ruler: Ruler) -> list[Move]:
+def _moves(source: Layout, wanted: Layout, lacking: frozenset[Index], finder: SizeFinder) -> list[Move]:
     runs = _runs(wanted, source, lacking)
     present = tuple(run for run in runs if run[0] in flat(source))
     moves = []
@@ -132,17 +133,17 @@ def _moves(source: Layout, wanted: Layout, lacking: frozenset[Index], ruler: Rul
         direct = not lacking and len(pieces) == len(wanted) and tuple(filter(None, wanted)) == present
         arranged = wanted if direct else (*[()] * len(units), *present)
         perm = tuple(pieces.index(axis) if axis else units.pop(0) for axis in arranged)
-        moves = [*_reshape(source, pieces, ruler), Move("Transpose", perm)]
+        moves = [*_reshape(source, pieces, finder), Move("Transpose", perm)]
         source = arranged
     if lacking:
-        sizes = tuple(ruler.measure(size_of(meaning(run))) if run[0] in lacking else 1 for run in runs)
+        sizes = tuple(finder.measure(size_of(meaning(run))) if run[0] in lacking else 1 for run in runs)
         moves += [
-            *_reshape(source, tuple(run if run in present else () for run in runs), ruler),
+            *_reshape(source, tuple(run if run in present else () for run in runs), finder),
             Move("Expand", sizes),
         ]
         source = tuple(meaning(run) if run[0] in lacking else run for run in runs)
         wanted = tuple(meaning(axis) if lacking & set(axis) else axis for axis in wanted)
-    return moves + _reshape(source, wanted, ruler)
+    return moves + _reshape(source, wanted, finder)
 
 
 def _runs(wanted: Layout, source: Layout, alone: frozenset[Index]) -> Layout:
@@ -158,30 +159,19 @@ def _runs(wanted: Layout, source: Layout, alone: frozenset[Index]) -> Layout:
     return tuple(runs)
 
 
-def _reshape(source: Layout, target: Layout, ruler: Ruler) -> list[Move]:
+def _reshape(source: Layout, target: Layout, finder: SizeFinder) -> list[Move]:
     if source == target:
         return []
     if tuple(filter(None, source)) == tuple(filter(None, target)):
-        if (added := _extra_units(target, source)) is not None:
-            return [Move("Unsqueeze", added)]
-        if (dropped := _extra_units(source, target)) is not None:
-            return [Move("Squeeze", dropped)]
-    extents: list[Extent] = []
+        if (added := extra_axes(target, source, unit=())) is not None:
+            return [Move("Unsqueeze", tuple(added))]
+        if (dropped := extra_axes(source, target, unit=())) is not None:
+            return [Move("Squeeze", tuple(dropped))]
+    sizes: list[NeededSize] = []
     for position, axis in enumerate(target):
         size = size_of(axis)
         if not isinstance(size, int) and source[position : position + 1] == (axis,):
-            extents.append(0)
+            sizes.append(0)
         else:
-            extents.append(ruler.measure(size) if isinstance(size, int) or -1 in extents else -1)
-    return [Move("Reshape", tuple(extents))]
-
-
-def _extra_units(long: Layout, short: Layout) -> tuple[int, ...] | None:
-    """The axes of size 1 that `long` has beyond those of `short`, if that is all the difference."""
-    left, extra = list(short), []
-    for position in reversed(range(len(long))):
-        if left and left[-1] == long[position]:
-            left.pop()
-        else:
-            extra.append(position)
-    return None if left or any(long[position] for position in extra) else tuple(extra[::-1])
+            sizes.append(finder.measure(size) if isinstance(size, int) or -1 in sizes else -1)
+    return [Move("Reshape", tuple(sizes))]

@@ -8,15 +8,13 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts, Shape
+from workbench.passes.matching import copies
+from workbench.passes.record import Declined
 
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 FLOATS = (*HALVES, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 CASTS = ("Cast", "CastLike")
-
-
-class Declined(Exception):
-    """The reason to leave an attention alone."""
 
 
 def shape_of(value: ir.Value, facts: Facts) -> Shape:
@@ -40,26 +38,6 @@ def first(node: ir.Node) -> ir.Value:
 def only_looks(node: ir.Node, index: int) -> bool:
     """Whether the node needs no more of this input than its shape or its type."""
     return walk.is_op(node, "Shape") or (walk.is_op(node, "CastLike") and index == 1)
-
-
-def copies(node: ir.Node, facts: Facts) -> bool:
-    """Whether the node gives its first input unchanged."""
-    if walk.is_op(node, *CASTS):
-        return facts.dtype(first(node)) == facts.dtype(node.outputs[0]) is not None
-    if walk.is_op(node, "Dropout"):
-        training = walk.optional_input(node, 2)
-        return training is None or facts.elements(training) == (0,)
-    if walk.is_op(node, "Slice"):
-        steps, shape = walk.optional_input(node, 4), facts.shape(first(node))
-        forwards = steps is None or set(facts.elements(steps) or [0]) == {1}
-        return forwards and shape is not None and shape == facts.shape(node.outputs[0])
-    return walk.is_op(node, "Identity") or (walk.is_op(node, "Concat", "Sum") and len(node.inputs) == 1)
-
-
-def uncopied(value: ir.Value, facts: Facts) -> ir.Value:
-    while (node := value.producer()) is not None and copies(node, facts):
-        value = first(node)
-    return value
 
 
 def scalar(value: ir.Value, facts: Facts) -> float | None:

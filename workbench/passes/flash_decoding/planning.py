@@ -19,9 +19,9 @@ from workbench.passes.flash_decoding.layouts import (
     size_of,
 )
 from workbench.passes.flash_decoding.matching import Attention
-from workbench.passes.flash_decoding.moving import Move, Ruler, plan_moves
-from workbench.passes.flash_decoding.operators import Declined
+from workbench.passes.flash_decoding.moving import Move, SizeFinder, plan_moves
 from workbench.passes.flash_decoding.sources import Source, trace
+from workbench.passes.record import Declined
 
 EXACT = (False,) * 4
 ANY_BATCH = (True, False, False, False)
@@ -42,7 +42,7 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CallPlan:
     attention: Attention
     query: Route
     key: Route
@@ -63,17 +63,17 @@ def cheapest_route(
     for depth, source in reversed(list(enumerate(sources))):
         if best is not None and -source.saves > best.cost:
             break  # a later form saves less than this even with no move at all
-        ruler = Ruler([*(earlier.value for earlier in sources[depth:]), *at_hand], facts)
+        finder = SizeFinder([*(earlier.value for earlier in sources[depth:]), *at_hand], facts)
         layout = (*[()] * (len(target) - len(source.layout)), *source.layout)
         # A term may leave out leading axes.
         if (
             all(may_broadcast)
             and layout != source.layout
-            and plan_moves(layout, target, ANY_AXIS, ruler) == []
+            and plan_moves(layout, target, ANY_AXIS, finder) == []
         ):
             moves: list[Move] | None = []
         else:
-            moves = plan_moves(source.layout, target, may_broadcast, ruler)
+            moves = plan_moves(source.layout, target, may_broadcast, finder)
         if moves is not None:
             route = Route(source, moves, [later.value for later in sources[:depth]])
             best = route if best is None or route.cost <= best.cost else best
@@ -98,7 +98,7 @@ def without_repeated_heads(key: ir.Value, value: ir.Value, facts: Facts) -> list
     return None
 
 
-def plan(attention: Attention, facts: Facts) -> Plan:
+def plan(attention: Attention, facts: Facts) -> CallPlan:
     if 0 in map(size_of, (attention.rows, attention.keys, attention.key_features, attention.value_features)):
         raise Declined("It is always empty, so there is nothing to gain.")
     # K and V come first, so that it is their repeats that cut the heads into groups.
@@ -106,7 +106,7 @@ def plan(attention: Attention, facts: Facts) -> Plan:
     terms = [trace(term.value, term.layout, facts) for term in attention.scores.terms]
     traces = [trace(*attention.query, facts, through_scales=True), key, value, *terms]
     varying = set(meaning(flat((*key[-1].layout, *value[-1].layout))))
-    best: Plan | None = None
+    best: CallPlan | None = None
     for division in _divisions(finest(attention.rows), varying):
         best = _cheaper_plan(attention, traces, division, math.inf if best is None else best.cost) or best
         if best and not any(route.moves for route in (best.query, best.key, best.value, *best.terms)):
@@ -120,7 +120,7 @@ def plan(attention: Attention, facts: Facts) -> Plan:
 
 def _cheaper_plan(
     attention: Attention, traces: list[list[Source]], division: Layout, than: float
-) -> Plan | None:
+) -> CallPlan | None:
     facts, at_hand = attention.scores.facts, [sources[-1].value for sources in traces]
     batch, kv_heads, group, rows = division
     heads = (*kv_heads, *group)
@@ -136,14 +136,14 @@ def _cheaper_plan(
         if route is None or (cost := cost + sources[-1].saves + route.cost) >= than:
             return None
         routes.append(route)
-    ruler = Ruler([*(route.source.value for route in routes), *at_hand], facts)
+    finder = SizeFinder([*(route.source.value for route in routes), *at_hand], facts)
     for result in (attention.output, *attention.log_sum_exps):
         last = attention.value_features if result is attention.output else ()
-        moves = plan_moves((batch, heads, rows, last), result[1], [False] * len(result[1]), ruler)
+        moves = plan_moves((batch, heads, rows, last), result[1], [False] * len(result[1]), finder)
         if moves is None or (cost := cost + sum(move.cost for move in moves)) >= than:
             return None
         results.append(moves)
-    return Plan(attention, routes[0], routes[1], routes[2], routes[3:], results, cost)
+    return CallPlan(attention, routes[0], routes[1], routes[2], routes[3:], results, cost)
 
 
 def _divisions(rows: Axis, varying: set[Index]) -> Iterator[tuple[Axis, Axis, Axis, Axis]]:

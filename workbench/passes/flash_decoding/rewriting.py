@@ -11,20 +11,22 @@ from workbench.graph.facts import Dim, Facts
 from workbench.ops.flash_decode.body import where_type
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import masks, operators
-from workbench.passes.flash_decoding.calls import Settings, write_call
+from workbench.passes.flash_decoding.calls import CallOptions, write_call
 from workbench.passes.flash_decoding.layouts import size_of
 from workbench.passes.flash_decoding.matching import find_attentions
-from workbench.passes.flash_decoding.moving import Ruler, Unmeasurable, write_extents, write_moves
-from workbench.passes.flash_decoding.operators import HALVES, Declined
-from workbench.passes.flash_decoding.planning import Plan, Route, plan
+from workbench.passes.flash_decoding.moving import SizeFinder, SizeNotFound, write_moves, write_sizes
+from workbench.passes.flash_decoding.narrowing import narrowed
+from workbench.passes.flash_decoding.operators import HALVES
+from workbench.passes.flash_decoding.planning import CallPlan, Route, plan
 from workbench.passes.flash_decoding.scores import Term
 from workbench.passes.flash_decoding.sharing import Built, SharingBuilder
 from workbench.passes.flash_decoding.softmaxes import Softmax
+from workbench.passes.record import Declined
 
 BOOL, FLOAT, DOUBLE = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.DOUBLE
 
 
-def best_plan(softmax: Softmax, facts: Facts) -> Plan:
+def best_plan(softmax: Softmax, facts: Facts) -> CallPlan:
     found = min(
         (plan(attention, facts) for attention in find_attentions(softmax, facts)), key=lambda p: p.cost
     )
@@ -40,7 +42,7 @@ def _finite_fills(terms: Iterable[Term]) -> set[float]:
     return {t.number for t in terms if t.kind in ("keep", "hide", "floor") and t.number != -math.inf}
 
 
-def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
+def rewrite(found: CallPlan, edit: Edit, built: Built) -> ir.Node:
     attention, facts, scores = found.attention, edit.facts, found.attention.scores
     last = attention.output[0].producer()
     assert last is not None
@@ -57,13 +59,15 @@ def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
     fill, terms = min(_finite_fills(scores.terms), default=-math.inf), []
     for term, route in zip(scores.terms, found.terms, strict=True):
         tensor = (
-            write_moves(b, route.source.value, route.moves) if route.moves else b.narrowed(route.source.value)
+            write_moves(b, route.source.value, route.moves)
+            if route.moves
+            else narrowed(b, route.source.value)
         )
         if term.kind in ("times", "over"):
             query = b.op("Mul" if term.kind == "times" else "Div", query, b.as_type(tensor, dtype))
         else:
             terms.append(_as_input(b, term, tensor, dtype, fill))
-    settings = Settings(
+    settings = CallOptions(
         scale,
         scores.softcap,
         fill,
@@ -80,9 +84,9 @@ def rewrite(found: Plan, edit: Edit, built: Built) -> ir.Node:
 
     for route in operands:
         release_bypassed(route, b, edit)
-    ruler = Ruler([found.query.source.value, found.key.source.value], facts)
+    finder = SizeFinder([found.query.source.value, found.key.source.value], facts)
     for stored, layout in scores.layouts.items():
-        _release(stored, [size_of(axis) for axis in layout], ruler, b, edit)
+        _release(stored, [size_of(axis) for axis in layout], finder, b, edit)
     return call
 
 
@@ -107,10 +111,12 @@ def as_bias(b: SharingBuilder, keep: ir.Value, hidden: float, dtype: ir.DataType
 
 def release_bypassed(route: Route, b: SharingBuilder, edit: Edit) -> None:
     for value in route.bypassed:
-        _release(value, edit.facts.shape(value) or (), Ruler([route.source.value], edit.facts), b, edit)
+        _release(value, edit.facts.shape(value) or (), SizeFinder([route.source.value], edit.facts), b, edit)
 
 
-def _release(value: ir.Value, shape: Sequence[Dim], ruler: Ruler, b: SharingBuilder, edit: Edit) -> None:
+def _release(
+    value: ir.Value, shape: Sequence[Dim], finder: SizeFinder, b: SharingBuilder, edit: Edit
+) -> None:
     """Serve readers of the mere shape or type of `value` from elsewhere, so that it need not be computed."""
     for node, index in list(value.uses()):
         if (
@@ -126,6 +132,6 @@ def _release(value: ir.Value, shape: Sequence[Dim], ruler: Ruler, b: SharingBuil
             continue
         window = shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
         try:
-            edit.replace(node.outputs[0], write_extents(b, [ruler.measure(size) for size in window]))
-        except Unmeasurable:
+            edit.replace(node.outputs[0], write_sizes(b, [finder.measure(size) for size in window]))
+        except SizeNotFound:
             edit.note(f"{value.name} is still computed, since {node.name} reads its shape.")

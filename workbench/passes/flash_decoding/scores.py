@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Size
 from workbench.graph.walk import made_by
+from workbench.passes import matching
 from workbench.passes.flash_decoding import masks, operators, softmaxes
 from workbench.passes.flash_decoding.layouts import (
     Axis,
@@ -20,7 +21,8 @@ from workbench.passes.flash_decoding.layouts import (
     reshaped,
     size_of,
 )
-from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, Declined, first, label
+from workbench.passes.flash_decoding.operators import CASTS, FLOATS, RESHAPES, first, label
+from workbench.passes.record import Declined
 
 VIEWS = ("Concat", "Dropout", "Identity", "Slice", "Transpose", *CASTS, *RESHAPES)
 BEFORE_SOFTMAX = ("Add", "Clip", "Div", "Max", "Mul", "Neg", "Sub", "Sum", "Tanh", "Where", *VIEWS)
@@ -150,7 +152,7 @@ class Scores:
         last = self.terms[-1] if self.terms else None
         if last is None or last.kind != ("hide" if hides else "keep") or last.number > LOWEST_HALF:
             return False
-        same_mask = operators.uncopied(last.value, self.facts) is operators.uncopied(condition, self.facts)
+        same_mask = matching.uncopied(last.value, self.facts) is matching.uncopied(condition, self.facts)
         if not same_mask or list(map(meaning, self._meet(condition))) != list(map(meaning, last.layout)):
             return False
         modest = all(t.kind == "add" and masks.is_like_scores(t.value, self.facts) for t in self.terms[:-1])
@@ -168,7 +170,7 @@ class Scores:
         elif node.op_type in CASTS:
             return self.facts.dtype(node.outputs[0]) in FLOATS
         else:
-            return operators.copies(node, self.facts)
+            return matching.copies(node, self.facts)
         return True
 
     def _meet(self, operand: ir.Value) -> Layout:

@@ -1,39 +1,17 @@
 """Building nodes so that what several layers need is built once."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Dim
 from workbench.graph.walk import made_by
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import operators
-
-ELEMENTWISE = frozenset(
-    {
-        "Add",
-        "And",
-        "Cast",
-        "Div",
-        "Equal",
-        "Greater",
-        "Less",
-        "Max",
-        "Min",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Sub",
-        "Where",
-    }
-)
-DEEPEST = 8
 
 Built = dict[Hashable, Any]
 
@@ -67,9 +45,12 @@ class SharingBuilder(Builder):
         self, data: npt.ArrayLike, dtype: ir.DataType | None = None, label: str = "const"
     ) -> ir.Value:
         array = np.asarray(data, dtype=None if dtype is None else dtype.numpy())
-        key = (array.dtype, array.shape, array.tobytes())
+        store = super().constant
+        return self.once((array.dtype, array.shape, array.tobytes()), lambda: store(array, label=label))
+
+    def once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
         if key not in self._built:
-            self._built[key] = super().constant(array, label=label)
+            self._built[key] = make()
         value: ir.Value = self._built[key]
         return value
 
@@ -82,11 +63,9 @@ class SharingBuilder(Builder):
         size: Dim | tuple[ir.Value, int] = (value, axis) if shape is None else shape[axis]
         if isinstance(size, int):
             return self.constant(size, ir.DataType.INT64)
-        if size not in self._built:
-            position = self.constant(axis, ir.DataType.INT64)
-            self._built[size] = self.op("Gather", self.op("Shape", value), position)
-        found: ir.Value = self._built[size]
-        return found
+        return self.once(
+            size, lambda: self.op("Gather", self.op("Shape", value), self.constant(axis, ir.DataType.INT64))
+        )
 
     def exceeds(self, value: ir.Value, number: float) -> ir.Value:
         dtype = self.facts.dtype(value)
@@ -97,40 +76,3 @@ class SharingBuilder(Builder):
     def negated(self, condition: ir.Value) -> ir.Value:
         node = made_by(condition, "Not")
         return self.op("Not", condition) if node is None else operators.first(node)
-
-    def narrowed(self, value: ir.Value, depth: int = DEEPEST) -> ir.Value:
-        """A mask that broadcasts to `value`, without the Expands that went into it. Layers share it."""
-        if ("narrowed", value) not in self._built:
-            self._built["narrowed", value] = self._narrowed(value, depth)
-        found: ir.Value = self._built["narrowed", value]
-        return found
-
-    def _narrowed(self, value: ir.Value, depth: int) -> ir.Value:
-        node = value.producer()
-        if node is None or node.domain or not depth or value is not node.outputs[0]:
-            return value
-        if node.op_type == "Expand" or operators.copies(node, self.facts):
-            return self.narrowed(operators.first(node), depth - 1)
-        inputs = list(node.inputs)
-        if node.op_type in ELEMENTWISE:
-            inputs = [self.narrowed(walk.required_input(node, i), depth - 1) for i in range(len(inputs))]
-        elif node.op_type not in ("Slice", *operators.RESHAPES):
-            return value
-        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-        key = ("like", node.op_type, tuple(map(self._identity, inputs)), repr(attributes))
-        if key not in self._built:
-            shapes = [[v and self.facts.shape(v) for v in values] for values in (inputs, node.inputs)]
-            self._built[key] = (
-                value if shapes[0] == shapes[1] else self.op(node.op_type, *inputs, **attributes)
-            )
-        found: ir.Value = self._built[key]
-        return found
-
-    def _identity(self, value: ir.Value | None) -> Hashable:
-        """The same for two values that are sure to be equal."""
-        if value is None:
-            return None
-        contents: Hashable = operators.scalar(value, self.facts)
-        if (elements := self.facts.elements(value)) is not None and None not in elements:
-            contents = elements
-        return value if contents is None else (self.facts.dtype(value), self.facts.shape(value), contents)

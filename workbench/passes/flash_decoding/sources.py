@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts, Shape, exact_quotient
+from workbench.passes import matching
 from workbench.passes.flash_decoding import operators
 from workbench.passes.flash_decoding.layouts import Layout, cut, matched, reshaped
 from workbench.passes.flash_decoding.operators import CASTS, HALVES, RESHAPES, first
@@ -48,7 +49,7 @@ def _undo(node: ir.Node, layout: Layout, facts: Facts) -> Source | None:
         return None
     earlier: Layout | None = None
     cost = REPEAT
-    if operators.copies(node, facts):
+    if matching.copies(node, facts):
         earlier, cost = layout, VIEW
     elif node.op_type in CASTS:
         if facts.dtype(value) in HALVES and facts.dtype(node.outputs[0]) == ir.DataType.FLOAT:

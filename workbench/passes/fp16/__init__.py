@@ -11,7 +11,7 @@ from workbench.passes.base import Pass
 from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
 from workbench.passes.fp16.operators import STANDARD
-from workbench.passes.fp16.planning import Plan
+from workbench.passes.fp16.planning import TypePlan
 from workbench.passes.fp16.retyping import Retyping
 from workbench.passes.options import option
 
@@ -39,7 +39,7 @@ class Float16(Pass):
         remove_dead(edit.model.graph)
         inputs = self._to_convert(edit.model.graph.inputs, "Input", edit)
         outputs = self._to_convert(edit.model.graph.outputs, "Output", edit)
-        plan = Plan(edit, inputs)
+        plan = TypePlan(edit, inputs)
         Retyping(edit, plan).convert(inputs, outputs)
         edit.facts.forget()
         bind_calls(edit, plan.halved)

@@ -44,7 +44,7 @@ _REASONS = {
 }
 
 
-class Plan:
+class TypePlan:
     def __init__(self, edit: Edit, half_inputs: Iterable[ir.Value]) -> None:
         self._edit, self._facts, root = edit, edit.facts, edit.model.graph
         self.halved: dict[ir.Node, Slots] = {}

@@ -10,14 +10,14 @@ from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.editing import remove_dead
 from workbench.passes.edit import Edit
-from workbench.passes.fp16.planning import LARGEST, MASKED, Plan
+from workbench.passes.fp16.planning import LARGEST, MASKED, TypePlan
 from workbench.passes.operands import is_stored
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
 class Retyping:
-    def __init__(self, edit: Edit, plan: Plan) -> None:
+    def __init__(self, edit: Edit, plan: TypePlan) -> None:
         self._edit, self._plan = edit, plan
         self._dtypes = {value: edit.facts.dtype(value) for value in walk.values(edit.model.graph)}
         self._halves: set[ir.Value] = set()  # were float32, and are now float16

@@ -40,9 +40,7 @@ class Fuse(Pass):
         edit.facts.survey()
         fusing = Fusing(edit, contrib=self.target == "ort")
         for rules in _WALKS:
-            for node in list(walk.nodes(edit.model.graph)):
-                if node.graph is not None and not node.domain and node.op_type in rules:
-                    fusing.offer(node, rules[node.op_type])
+            fusing.apply(rules)
         projections.merge_siblings(fusing)
         if fusing.contrib:
             cache_append.fuse_appends(fusing)

@@ -13,15 +13,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import (
-    KERNEL_TYPES,
-    Fusing,
-    Fusion,
-    Rule,
-    leak,
-    only_reader,
-    tolerance,
-)
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Rule, tolerance
+from workbench.passes.matching import Fusion, only_reader, read_elsewhere
 
 Polynomial = dict[tuple[int, int], float]  # by the powers of x and of the nonlinear node's result
 
@@ -83,7 +76,7 @@ def _match(node: ir.Node, fusing: Fusing) -> Fusion | str | None:
 def _obstacle(reading: _Reading, dtype: ir.DataType | None) -> str | None:
     if dtype not in KERNEL_TYPES:
         return "The fused activations take float32 and float16 only."
-    return leak(reading.nodes, reading.result)
+    return read_elsewhere(reading.nodes, reading.result)
 
 
 def _readings(node: ir.Node, fusing: Fusing) -> Iterator[_Reading]:
@@ -157,7 +150,7 @@ def _biased(
     x: ir.Value, nodes: list[ir.Node], result: ir.Value, approximate: str, fusing: Fusing
 ) -> Fusion | None:
     found = fusing.added_bias(x)
-    if found is None or leak([found[0], *nodes], result):
+    if found is None or read_elsewhere([found[0], *nodes], result):
         return None
     add, *operands = found
     op_type = "BiasGelu" if approximate == "none" else "FastGelu"

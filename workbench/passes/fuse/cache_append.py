@@ -17,6 +17,7 @@ from workbench.ops.append_heads import APPEND_HEADS, HEADS_FIRST, Signature
 from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.calls import bind
 from workbench.passes.fuse.fusing import CONTRIB, Fusing
+from workbench.passes.matching import substitute
 from workbench.passes.record import SKIPPED
 
 _VIEWS = ("Reshape", "Unsqueeze")
@@ -24,7 +25,7 @@ _OTHER_LAYOUT = "the heads do not lie side by side in its output"
 
 
 @dataclass(frozen=True)
-class _Rotation:
+class _RotaryCall:
     domain: str
     interleaved: int
     tables: tuple[ir.Value, ...]  # cos, sin, and perhaps positions
@@ -37,7 +38,7 @@ class _Heads:
     part: ir.Value
     count: int
     size: int
-    rotation: _Rotation | None
+    rotation: _RotaryCall | None
     nodes: list[ir.Node]
 
 
@@ -95,7 +96,7 @@ def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
     )
     if not fits:
         return "the kernel does not take these types or head sizes"
-    rotation = q.rotation or _Rotation("", 0, ())
+    rotation = q.rotation or _RotaryCall("", 0, ())
     inputs = [qkv, past_key, past_value, places, *rotation.tables]
     nodes = [split, *q.nodes, *k.nodes, *v.nodes]
     shapes = _shape_readers(nodes, writes, results[0], facts)
@@ -139,7 +140,7 @@ def _heads(value: ir.Value, facts: Facts) -> _Heads | str:
     return _Heads(value, count, size, rotation, nodes) if fits else _OTHER_LAYOUT
 
 
-def _rotation(node: ir.Node, size: int, facts: Facts) -> _Rotation | None:
+def _rotation(node: ir.Node, size: int, facts: Facts) -> _RotaryCall | None:
     """None unless it turns whole heads."""
     tables = [value for value in node.inputs[1:] if value is not None]
     if node.domain:
@@ -151,7 +152,7 @@ def _rotation(node: ir.Node, size: int, facts: Facts) -> _Rotation | None:
         and attributes.get_float("scale", 1.0) == 1
         and (facts.shape(tables[0]) or ())[-1:] == (size // 2,)
     )
-    return _Rotation(node.domain, attributes.get_int("interleaved", 0), tuple(tables)) if is_plain else None
+    return _RotaryCall(node.domain, attributes.get_int("interleaved", 0), tuple(tables)) if is_plain else None
 
 
 def _shape_readers(
@@ -198,7 +199,7 @@ def _write(found: _Match, attention: ir.Node, fusing: Fusing) -> ir.Node:
         b, fixed = edit.before(reader), [dim for dim in shape if isinstance(dim, int)]
         picks = [3 + fixed.index(dim) if isinstance(dim, int) else leading.index(dim) for dim in shape]
         sizes = b.concat([b.op("Shape", qkv), *([b.ints(fixed)] if fixed else [])])
-        fusing.substitute(reader.outputs[0], b.op("Gather", sizes, b.ints(picks)))
+        substitute(reader.outputs[0], b.op("Gather", sizes, b.ints(picks)), fusing.edit)
     for old, new in zip(found.results, call.outputs, strict=True):
-        fusing.substitute(old, new)
+        substitute(old, new, fusing.edit)
     return call

@@ -1,36 +1,25 @@
-"""What the fusions share: reading a graph, and putting one node in the place of several."""
+"""What the rules of `fuse` share: its target, and ways to read weights and biases."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from workbench.graph import walk, wiring
+from workbench.graph import walk
 from workbench.graph.builder import Builder
-from workbench.graph.editing import remove_unused
+from workbench.graph.facts import Facts
 from workbench.graph.walk import made_by
 from workbench.passes.edit import Edit
+from workbench.passes.matching import Fusion, either_way, fuse
 from workbench.passes.operands import constant_ints, unpacks
-from workbench.passes.record import SKIPPED
 
 CONTRIB = "com.microsoft"
 KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)  # what the fused kernels take on the CPU and on CUDA
 _DEEPEST_CONSTANT = 16
 
 Array = npt.NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Fusion:
-    """A match. `write` adds the new nodes before the one that gives `result`, and returns its stand-in."""
-
-    description: str
-    nodes: Sequence[ir.Node]  # all that the fusion takes in
-    result: ir.Value
-    write: Callable[[Builder], ir.Value]
 
 
 Rule = Callable[[ir.Node, "Fusing"], Fusion | str | None]
@@ -41,24 +30,14 @@ class Fusing:
         self.edit, self.facts, self.opset, self.contrib = edit, edit.facts, edit.opset, contrib
         self.shared: dict[Hashable, Any] = {}  # what one fusion has built that the next can use
 
-    def offer(self, node: ir.Node, rule: Rule) -> None:
-        found = rule(node, self)
-        if isinstance(found, Fusion) and (skipped := next(filter(self.edit.skips, found.nodes), None)):
-            self.edit.decline(skipped, SKIPPED)
-        elif isinstance(found, str):
-            self.edit.decline(node, found)
-        elif found is not None:
-            last = found.result.producer()
-            assert last is not None
-            new = found.write(self.edit.before(last))
-            if (fused := new.producer()) is not None:
-                self.edit.point_at(node, fused)
-            self.edit.record(node, found.description)
-            self.substitute(found.result, new)
+    def apply(self, rules: Mapping[str, Rule]) -> None:
+        """One walk over the graph, which offers each node to the rule for its operator."""
 
-    def substitute(self, old: ir.Value, new: ir.Value) -> None:
-        self.edit.replace(old, new)
-        remove_unused(old.producer())  # so that the next match counts readers right
+        def match(node: ir.Node, facts: Facts) -> Fusion | str | None:
+            return rules[node.op_type](node, self) if walk.is_op(node, *rules) else None
+
+        for node, fusion in self.edit.matches(match):
+            fuse(node, fusion, self.edit)
 
     def contrib_node(self, build: Builder, op_type: str, *inputs: ir.Value | None, **options: Any) -> ir.Node:
         self.edit.import_domain(CONTRIB)
@@ -100,32 +79,6 @@ class Fusing:
             if fits and self.facts.is_constant(bias):
                 return add, x, bias
         return None
-
-
-def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
-    """The one node that reads `value`, if it is in the same graph and one of these operators."""
-    reader = wiring.only_reader(value)
-    if reader is None or value.is_graph_output() or reader.graph is not value.graph:
-        return None
-    return reader if walk.is_op(reader, *op_types) else None
-
-
-def either_way(node: ir.Node) -> tuple[tuple[ir.Value, ir.Value], ...]:
-    a, b = walk.required_input(node, 0), walk.required_input(node, 1)
-    return (a, b), (b, a)
-
-
-def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
-    return walk.required_input(node, 1 if node.inputs[0] is value else 0)
-
-
-def leak(nodes: Sequence[ir.Node], result: ir.Value) -> str | None:
-    """The reason to decline, where a step on the way to `result` is needed elsewhere."""
-    inside = set(nodes)
-    for value in (value for node in nodes for value in node.outputs if value is not result):
-        if value.is_graph_output() or any(reader not in inside for reader in wiring.readers(value)):
-            return "A step inside it is also read elsewhere, so fusing would compute that twice."
-    return None
 
 
 def tolerance(dtype: ir.DataType | None) -> float:

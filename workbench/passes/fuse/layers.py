@@ -8,16 +8,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import (
-    KERNEL_TYPES,
-    Array,
-    Fusing,
-    Fusion,
-    Rule,
-    either_way,
-    is_finite,
-    only_reader,
-)
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Array, Fusing, Rule, is_finite
+from workbench.passes.matching import Fusion, either_way, only_reader
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.facts import Shape, product
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import Fusing, either_way, only_reader, other_operand, tolerance
+from workbench.passes.fuse.fusing import Fusing, tolerance
+from workbench.passes.matching import either_way, only_reader, other_operand
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,16 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import (
-    KERNEL_TYPES,
-    Fusing,
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Rule
+from workbench.passes.fuse.norm_spellings import Norm, read_norm
+from workbench.passes.matching import (
     Fusion,
-    Rule,
     either_way,
-    leak,
     only_reader,
     other_operand,
+    read_elsewhere,
+    substitute,
 )
-from workbench.passes.fuse.norm_spellings import Norm, read_norm
 
 # By whether the norm takes the mean off.
 _STANDARD = {True: ("LayerNormalization", 17), False: ("RMSNormalization", 23)}
@@ -32,7 +31,7 @@ def _match_spelled(root: ir.Node, fusing: Fusing) -> Fusion | str | None:
         return norm
     if fusing.facts.dtype(norm.result) not in KERNEL_TYPES:
         return "The fused norms take float32 and float16 only."
-    if reason := leak(norm.nodes, norm.result):
+    if reason := read_elsewhere(norm.nodes, norm.result):
         return reason
     if not all(isinstance(dim, int) and dim > 0 for dim in norm.shape[norm.axis :]):
         return _instance_norm(norm, fusing)
@@ -162,7 +161,7 @@ def _with_skip(norm: Norm, fusing: Fusing) -> Fusion | None:
         )
         if needs_sum:
             fused.outputs[1].name = fused.outputs[2].name = ""
-            fusing.substitute(norm.x, fused.outputs[3])
+            substitute(norm.x, fused.outputs[3], fusing.edit)
         return fused.outputs[0]
 
     return Fusion(f"Fused into {_SKIP[norm.centred]}", nodes, norm.result, write)

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from workbench.graph import nbits, walk
 from workbench.graph.builder import Builder
 from workbench.interface import ModelInterface
-from workbench.passes.fuse.fusing import Array, Fusing, only_reader
+from workbench.passes.fuse.fusing import Array, Fusing
+from workbench.passes.matching import only_reader, substitute
 from workbench.passes.operands import is_stored
 
 _LAYOUT = ("K", "bits", "block_size", "accuracy_level", "transB")
@@ -97,7 +98,7 @@ def _merge(layers: list[_Layer], fusing: Fusing) -> None:
     for layer, part in zip(layers, build.split(result, widths, last_axis), strict=True):
         fusing.edit.point_at(layer.node, merged)
         fusing.edit.record(layer.node, f"One of {len(layers)} layers on the same input, stacked into one")
-        fusing.substitute(layer.result, part)
+        substitute(layer.result, part, fusing.edit)
 
 
 def _stacked(layers: list[_Layer], index: int, build: Builder) -> ir.Value | None:

@@ -9,7 +9,8 @@ from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Shape
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Fusion, either_way, leak
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing
+from workbench.passes.matching import Fusion, either_way, read_elsewhere
 
 MAX_HEAD_SIZE = 1024  # the CUDA kernel gives each element of a head a thread of one block
 _DEEPEST_TABLE = 24
@@ -119,7 +120,7 @@ def _fusion(
             y = fusing.contrib_node(build, "RotaryEmbedding", x, *fusing.shared[key], **options).outputs[0]
         return build.reshape(y, [0, 0, heads, rotation.size]) if isinstance(heads, int) else y
 
-    return leak(nodes, result) or Fusion("Fused into RotaryEmbedding", nodes, result, write)
+    return read_elsewhere(nodes, result) or Fusion("Fused into RotaryEmbedding", nodes, result, write)
 
 
 def _sequence_axis(shape: Shape, table: Shape) -> int | None:

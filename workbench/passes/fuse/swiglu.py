@@ -12,14 +12,14 @@ from workbench.graph.walk import made_by
 from workbench.ops.append_heads import APPEND_HEADS
 from workbench.ops.swiglu import SWIGLU
 from workbench.passes.calls import bind
-from workbench.passes.fuse.fusing import CONTRIB, Fusing, Fusion, either_way, leak
+from workbench.passes.fuse.fusing import CONTRIB, Fusing
+from workbench.passes.matching import Fusion, either_way, read_elsewhere
 
 
 def fuse_gates(fusing: Fusing) -> None:
     graph = fusing.edit.model.graph
     if any(map(APPEND_HEADS.is_call, graph)):
-        for node in [node for node in graph if walk.is_op(node, "Mul")]:
-            fusing.offer(node, _match)
+        fusing.apply({"Mul": _match})
         bind(fusing.edit, dict.fromkeys(filter(SWIGLU.is_call, graph)))
 
 
@@ -39,7 +39,7 @@ def _fusion(split: ir.Node, silu: ir.Node, mul: ir.Node, fusing: Fusing) -> Fusi
     facts, nodes = fusing.facts, [split, silu, mul]
     stacked, (gate, up) = walk.required_input(split, 0), map(facts.shape, split.outputs)
     halves = gate == up and len(gate or ()) == 3 and split.attributes.get_int("axis", 0) in (-1, 2)
-    if not halves or facts.dtype(stacked) not in SWIGLU.types or leak(nodes, mul.outputs[0]):
+    if not halves or facts.dtype(stacked) not in SWIGLU.types or read_elsewhere(nodes, mul.outputs[0]):
         return None
 
     def write(build: Builder) -> ir.Value:

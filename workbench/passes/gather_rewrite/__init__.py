@@ -10,10 +10,10 @@ from workbench.graph import walk
 from workbench.graph.facts import Facts
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
-from workbench.passes.gather_rewrite.counted import counted_view
+from workbench.passes.gather_rewrite.counted import CountedView, counted_view
 from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
-from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Step, View, steps_for
+from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Operation, View, steps_for
 from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
 from workbench.passes.record import SKIPPED
 
@@ -28,7 +28,7 @@ class Match:
     node: ir.Node
     selection: Selection
     pattern: Pattern | None  # None where there are no indices
-    steps: list[Step]
+    steps: list[Operation]
     dtype: ir.DataType | None
 
     @property
@@ -54,21 +54,14 @@ class GatherRewrite(Pass):
     tune_values: ClassVar = {}
 
     def run(self, edit: Edit) -> None:
-        matches, size_readers = [], 0
-        for node in list(walk.nodes(edit.model.graph)):
-            if not walk.is_op(node, *GATHERS) or not walk.is_used(node.outputs[0]):
-                continue
-            if edit.skips(node):
-                edit.decline(node, SKIPPED)
-            elif reads_a_size(node):
-                size_readers += 1
-            elif view := counted_view(node, edit.facts):
-                result = view.write(edit.before(node))
+        size_readers = sum(map(_reads_a_size, walk.nodes(edit.model.graph)))
+        matches = []
+        for node, found in edit.matches(lambda node, facts: _match(node, facts, edit.opset)):
+            if isinstance(found, CountedView):
+                result = found.write(edit.before(node))
                 chain = _chain(result, walk.required_input(node, 0))
                 edit.replace(node.outputs[0], result)
                 edit.record(node, f"every element in order: {_listed(chain)}", _kind(chain))
-            elif isinstance(found := _match(node, edit.facts, edit.opset), str):
-                edit.decline(node, found)
             else:
                 matches.append(found)
 
@@ -103,7 +96,15 @@ class GatherRewrite(Pass):
             )
 
 
-def _match(node: ir.Node, facts: Facts, opset: int) -> Match | str:
+def _reads_a_size(node: ir.Node) -> bool:
+    return walk.is_op(node, *GATHERS) and walk.is_used(node.outputs[0]) and reads_a_size(node)
+
+
+def _match(node: ir.Node, facts: Facts, opset: int) -> Match | CountedView | str | None:
+    if not walk.is_op(node, *GATHERS) or reads_a_size(node):
+        return None
+    if view := counted_view(node, facts):
+        return view
     if opset < 7:
         return f"Opset {opset} is too old for ONNX Runtime. Export with opset 9 or later."
     selection = select(node, facts)
@@ -111,7 +112,7 @@ def _match(node: ir.Node, facts: Facts, opset: int) -> Match | str:
         return selection
     indices, length = selection.indices, selection.length
     pattern = analyse(indices, length)
-    steps: list[Step] | None
+    steps: list[Operation] | None
     if indices.shape == (0,):
         steps = [Cut((0,), (Bounds(0, 0, 0, 1),))]
     elif not indices.size:

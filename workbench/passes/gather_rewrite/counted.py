@@ -11,8 +11,9 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Dim, Facts
+from workbench.passes.matching import copies
 
-_VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze")
+_VIEWS = ("Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ def counted_view(node: ir.Node, facts: Facts) -> CountedView | None:
 
 def _counter(value: ir.Value, facts: Facts) -> Counter | None:
     steps: list[ir.Node] = []
-    while not facts.is_constant(value) and (step := walk.made_by(value, *_VIEWS, "Add", "Cast", "Expand")):
+    while not facts.is_constant(value) and (step := value.producer()) is not None:
+        if not (walk.is_op(step, *_VIEWS, "Add", "Expand") or copies(step, facts)):
+            break
         steps.append(step)
         value = walk.required_input(step, 0)
     counter = _source(value, facts)

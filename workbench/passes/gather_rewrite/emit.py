@@ -7,14 +7,24 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from workbench.graph.builder import END, Builder
-from workbench.passes.gather_rewrite.plan import Cut, Join, Permute, Repeat, Shape, Step, View, every_step
+from workbench.passes.gather_rewrite.plan import (
+    Cut,
+    Join,
+    Operation,
+    Permute,
+    Repeat,
+    Shape,
+    View,
+    every_step,
+)
 from workbench.passes.gather_rewrite.selection import Selection, Sizes
+from workbench.passes.matching import extra_axes
 
 MAX_RANK = 8  # CUDA's kernels keep sizes and strides in arrays of eight
 
 
 def obstacle(
-    steps: Sequence[Step], selection: Selection, dtype: ir.DataType | None, opset: int
+    steps: Sequence[Operation], selection: Selection, dtype: ir.DataType | None, opset: int
 ) -> str | None:
     """Why ONNX Runtime could not run these steps, if it could not."""
     flat = list(every_step(steps))
@@ -34,7 +44,11 @@ def obstacle(
 
 
 def write_steps(
-    build: Builder, data: ir.Value, steps: Sequence[Step], selection: Selection, dtype: ir.DataType | None
+    build: Builder,
+    data: ir.Value,
+    steps: Sequence[Operation],
+    selection: Selection,
+    dtype: ir.DataType | None,
 ) -> ir.Value:
     if selection.crop:
         axes, ends = zip(*selection.crop, strict=True)
@@ -48,7 +62,7 @@ def write_steps(
     return build.reshape(result, [size or 0 for size in sides])
 
 
-def _rank(steps: Sequence[Step], selection: Selection) -> int:
+def _rank(steps: Sequence[Operation], selection: Selection) -> int:
     """The highest rank at which anything is moved. A view moves nothing."""
     around = len(selection.before or ()) + len(selection.after or ())
     return max((around + len(s.shape) for s in every_step(steps) if not isinstance(s, View)), default=0)
@@ -71,16 +85,16 @@ class Writer:
         self._build, self._axis = build, selection.axis
         self._dtype = None if selection.before is None else dtype
         self._before, self._after = selection.before or (), selection.after or ()
-        self._written: dict[tuple[ir.Value, Step], ir.Value] = {}  # the parts of a Join often start alike
+        self._written: dict[tuple[ir.Value, Operation], ir.Value] = {}  # a Join's parts often start alike
 
-    def chain(self, x: ir.Value, block: Sizes, steps: Sequence[Step]) -> ir.Value:
+    def chain(self, x: ir.Value, block: Sizes, steps: Sequence[Operation]) -> ir.Value:
         for step in steps:
             if (x, step) not in self._written:
                 self._written[x, step] = self._step(x, block, step)
             x, block = self._written[x, step], step.shape
         return x
 
-    def _step(self, x: ir.Value, block: Sizes, step: Step) -> ir.Value:
+    def _step(self, x: ir.Value, block: Sizes, step: Operation) -> ir.Value:
         build, axis = self._build, self._axis
         match step:
             case View(shape):
@@ -106,9 +120,9 @@ class Writer:
         build, axis, grown = self._build, self._axis, len(shape) - len(block)
         if tuple(block) == shape:
             return x
-        if (ones := _extra_ones(shape, block)) is not None:
+        if (ones := extra_axes(shape, block)) is not None:
             return build.unsqueeze(x, [axis + position for position in ones])
-        if (ones := _extra_ones(block, shape)) is not None:
+        if (ones := extra_axes(block, shape)) is not None:
             return build.squeeze(x, [axis + position for position in ones])
         front = [0] * len(self._before)
         if all(self._after):
@@ -121,16 +135,3 @@ class Writer:
             x = build.unsqueeze(x, range(axis, axis + grown))
         x = build.reshape(x, [*front, *[1] * -grown, *shape, *[0] * len(self._after)])
         return build.squeeze(x, range(axis, axis - grown)) if grown < 0 else x
-
-
-def _extra_ones(longer: Sizes, shorter: Sizes) -> list[int] | None:
-    """Where `longer` has ones that `shorter` lacks, if they differ in nothing else."""
-    extra, matched = [], 0
-    for position, size in enumerate(longer):
-        if matched < len(shorter) and size == shorter[matched]:
-            matched += 1
-        elif size == 1:
-            extra.append(position)
-        else:
-            return None
-    return extra if matched == len(shorter) else None

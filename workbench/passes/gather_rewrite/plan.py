@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.passes.gather_rewrite.lattice import Lattice, Loop, Pattern, Pieces, joined
+from workbench.passes.gather_rewrite.lattice import Lattice, Level, Pattern, Pieces, joined
 
 MAX_SLICES = 16  # the 3 x 3 patches of an image take nine
 
@@ -57,15 +57,15 @@ class Join:
 
     shape: Shape
     axis: int
-    parts: tuple[tuple["Step", ...], ...]
+    parts: tuple[tuple["Operation", ...], ...]
 
 
-Step = View | Cut | Permute | Repeat | Join
+Operation = View | Cut | Permute | Repeat | Join
 
 
 def steps_for(
     pattern: Pattern, *, shape: Shape, length: int | None, stepped: bool = True
-) -> list[Step] | None:
+) -> list[Operation] | None:
     """Steps that end in a block of `shape`, or None where they would take more than `MAX_SLICES` chains.
 
     With no `length`, the axis is known only to be long enough for the indices.
@@ -77,7 +77,7 @@ def steps_for(
         return None
 
 
-def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+def every_step(steps: Sequence[Operation]) -> Iterator[Operation]:
     for step in steps:
         if isinstance(step, Join):
             for part in step.parts:
@@ -101,7 +101,7 @@ class _Planner:
         self._length, self._stepped = length, stepped
         self._chains = 0
 
-    def steps(self, pattern: Pattern, shape: Shape, reach: int | None = None) -> list[Step]:
+    def steps(self, pattern: Pattern, shape: Shape, reach: int | None = None) -> list[Operation]:
         """`reach` is how much of an axis of unknown length the indices prove to exist."""
         if isinstance(pattern, Pieces):
             parts = tuple(tuple(self.steps(part, pattern.shape_of(part))) for part in pattern.parts)
@@ -122,14 +122,14 @@ class _Planner:
         chains, done = [], 0
         for count in found.counts:
             loops = list(pattern.loops)
-            loops[found.loop] = Loop(count, loops[found.loop].stride)
+            loops[found.loop] = Level(count, loops[found.loop].stride)
             part = joined(pattern.offset + done * loops[found.loop].stride, loops)
             part_shape = (part.size,) if flat else tuple(loop.count for loop in loops)
             chains.append(tuple(self.steps(part, part_shape, reach)))
             done += count
         return self._viewed([Join(shape if flat else counts, found.loop, tuple(chains))], shape)
 
-    def _grid(self, lattice: Lattice, length: int) -> list[Step] | _Split:
+    def _grid(self, lattice: Lattice, length: int) -> list[Operation] | _Split:
         loops = list(lattice.loops)
         if not self._stepped:
             for position, (count, stride) in enumerate(loops):
@@ -137,7 +137,7 @@ class _Planner:
                     return _split(position, count, 1)
         smallest = min((abs(loop.stride) for loop in loops if loop.stride), default=0)
         if not loops or (smallest > 1 and not self._stepped):
-            loops.append(Loop(1, 1))  # a stride becomes the first column of a grid
+            loops.append(Level(1, 1))  # a stride becomes the first column of a grid
         elif not smallest:
             index = Lattice(lattice.offset, ())
             return [*self._viewed(self.steps(index, (1,), length), (1,)), Repeat((lattice.size,))]
@@ -171,8 +171,8 @@ class _Planner:
         return steps
 
     def _carve(
-        self, loops: list[Loop], stored: list[int], base: int, length: int, origin: int
-    ) -> tuple[list[Step], list[int], list[Bounds]] | _Split:
+        self, loops: list[Level], stored: list[int], base: int, length: int, origin: int
+    ) -> tuple[list[Operation], list[int], list[Bounds]] | _Split:
         """Steps after which the axis is a grid, its sizes, and the cuts that leave the lattice.
 
         Where the strides do not divide the axis, a window that they do divide is cut out first.
@@ -180,7 +180,7 @@ class _Planner:
         ordered = [loops[position] for position in stored]
         if self._length is None and len(ordered) == 1:
             return [], [length], [_bounds(0, base + origin, *ordered[0])]
-        steps: list[Step] = []
+        steps: list[Operation] = []
         rows: list[int] = []
         while not (
             (self._length or steps) and (found := _fit(ordered[len(rows) :], base, length, self._stepped))
@@ -206,12 +206,12 @@ class _Planner:
         ]
         return steps, [size for size, _, _ in grid], cuts
 
-    def _viewed(self, steps: list[Step], shape: Shape) -> list[Step]:
+    def _viewed(self, steps: list[Operation], shape: Shape) -> list[Operation]:
         kept = steps[:-1] if steps and isinstance(steps[-1], View) else steps
         return kept if shape == (kept[-1].shape if kept else (self._length,)) else [*kept, View(shape)]
 
 
-def _fit(loops: list[Loop], base: int, length: int, stepped: bool) -> list[tuple[int, int, int]] | None:
+def _fit(loops: list[Level], base: int, length: int, stepped: bool) -> list[tuple[int, int, int]] | None:
     """A grid of `length` with one dimension a loop: the size, first index and step of each."""
     grid = []
     for depth, (count, stride) in enumerate(loops, 1):
@@ -224,7 +224,7 @@ def _fit(loops: list[Loop], base: int, length: int, stepped: bool) -> list[tuple
     return grid
 
 
-def _overlap(loops: list[Loop], stored: list[int]) -> _Split | None:
+def _overlap(loops: list[Level], stored: list[int]) -> _Split | None:
     """Where the inner loops reach past an outer one's stride, the cheaper way to part them."""
 
     def span(positions: list[int]) -> int:

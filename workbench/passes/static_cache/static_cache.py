@@ -7,16 +7,16 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import tables, walk
-from workbench.graph.editing import remove_dead, remove_unused
+from workbench.graph.editing import remove_dead
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding import FlashDecoding
-from workbench.passes.gather_rewrite.counted import counted_view
+from workbench.passes.flash_decoding import FlashDecoding, fused
+from workbench.passes.flash_decoding.flash_decoding import KEEP_IN_PLACE
 from workbench.passes.options import option
-from workbench.passes.static_cache import copying, in_place
+from workbench.passes.static_cache import copying, in_place, simplifying
 from workbench.passes.static_cache.lengths import Lengths, assuming_contract
 from workbench.passes.static_cache.proof import Unproven, prove
 
@@ -41,6 +41,7 @@ class StaticCache(Pass):
         maximum=2**24,  # positions are counted in float32
         stops=("auto", 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072),
     )
+    keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
 
     def run(self, edit: Edit) -> None:
         if not ModelInterface(edit.model).is_decoder:
@@ -71,6 +72,8 @@ class StaticCache(Pass):
         pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
         if cache.static_length:
             return f"The cache is static already, at {cache.static_length}. Resize it from the original."
+        if self.keep_in_place and any(map(fused.writes_in_place, walk.nodes(edit.model.graph))):
+            return "Its attention already writes the cache in place, so the model keeps its contract."
         if any(map(edit.skips, writers)):
             return "A cache is listed in skip, and all must have one length."
         if cache.mask is None:
@@ -106,10 +109,7 @@ class StaticCache(Pass):
         )
 
     def _rewrite(self, work: Edit, cache: Cache, lengths: Lengths, edit: Edit) -> str:
-        for node in list(work.model.graph):  # a GatherND cannot be replayed in a CUDA graph
-            if not work.skips(node) and (view := counted_view(node, work.facts)):
-                work.replace(node.outputs[0], view.write(work.before(node)))
-                remove_unused(node)
+        simplifying.under_contract(work)
         try:
             changes = prove(work, cache, lengths)
         except Unproven as obstacle:

@@ -7,13 +7,15 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.facts import Facts
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.options import option
 from workbench.passes.record import SKIPPED
+from workbench.passes.zero_point.layer import NBitsLayer, read_layer
 from workbench.passes.zero_point.matmul import Converter
 from workbench.passes.zero_point.qdq import convert_pairs, is_dequantize
-from workbench.passes.zero_point.storage import Store
+from workbench.passes.zero_point.storage import TensorStore
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,17 @@ class ZeroPoint(Pass):
         if not nodes:
             return
         edit.import_domain("", 13)  # a model of nothing but MatMulNBits may name no standard opset
-        dtype, store = ir.DataType.from_numpy(np.dtype(self.dtype)), Store(edit)
+        dtype, store = ir.DataType.from_numpy(np.dtype(self.dtype)), TensorStore(edit)
         converter = Converter(edit, store, dtype, self.lossy)
-        for node in filter(nbits.is_nbits, nodes):
-            if edit.skips(node):
-                edit.decline(node, SKIPPED)
-            else:
-                converter.convert(node)
+
+        def read(node: ir.Node, facts: Facts) -> NBitsLayer | str | None:
+            """A skipped layer is not even checked, so `skip` gets past one that is malformed."""
+            if not nbits.is_nbits(node):
+                return None
+            return SKIPPED if edit.skips(node) else read_layer(node, facts)
+
+        for _, layer in edit.matches(read):
+            converter.convert(layer)
         if converter.unchanged:
             edit.note(f"Layers that are valid and already in {self.dtype} form: {converter.unchanged}.")
         if self.dtype in ("uint8", "int8"):

@@ -19,7 +19,7 @@ _ROLES = ("input", "weights", "scales", "zero points", "g_idx", "bias")
 
 
 @dataclass(frozen=True)
-class Layer:
+class NBitsLayer:
     node: ir.Node
     k: int
     n: int
@@ -43,12 +43,12 @@ def type_name(dtype: ir.DataType) -> str:
     return "string" if dtype == DT.STRING else dtype.numpy().name
 
 
-def read_layer(node: ir.Node, facts: Facts) -> Layer | str:
+def read_layer(node: ir.Node, facts: Facts) -> NBitsLayer | str:
     """The layer, or the reason to leave it. A wrong type, size or range raises `WorkbenchError`."""
-    return _Reader(node, facts).layer()
+    return _LayerReader(node, facts).layer()
 
 
-class _Reader:
+class _LayerReader:
     def __init__(self, node: ir.Node, facts: Facts) -> None:
         self.node, self.facts = node, facts
         self.k, self.n, self.block_size = (
@@ -66,7 +66,7 @@ class _Reader:
                 self.refuse(f"it has no {_ROLES[index]}, but must have input, weights and scales")
         self.blocks = nbits.block_count(self.k, self.block_size)
 
-    def layer(self) -> Layer | str:
+    def layer(self) -> NBitsLayer | str:
         n, blocks, bits = self.n, self.blocks, self.bits
         dtype = self.check_types()
         if self.node.attributes.get_int("weight_prepacked", 0):
@@ -110,7 +110,9 @@ class _Reader:
             weights = (weights.view(np.uint8) ^ 0x80 if signed else weights).reshape(weight_shape)
         scales = None if scales is None else scales.reshape(n, blocks)
         form = self.form(stored)
-        return Layer(self.node, self.k, n, bits, self.block_size, dtype, points, form, weights, scales, g_idx)
+        return NBitsLayer(
+            self.node, self.k, n, bits, self.block_size, dtype, points, form, weights, scales, g_idx
+        )
 
     def check_types(self) -> ir.DataType | None:
         dtype = self.dtype(nbits.INPUT) or self.dtype(nbits.SCALES)

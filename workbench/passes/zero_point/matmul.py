@@ -8,9 +8,9 @@ import onnx_ir as ir
 from workbench.graph import nbits, walk
 from workbench.graph.builder import Builder
 from workbench.passes.edit import Edit
-from workbench.passes.zero_point.layer import DT, FLOATS, Layer, read_layer, type_name
+from workbench.passes.zero_point.layer import DT, FLOATS, NBitsLayer, type_name
 from workbench.passes.zero_point.regroup import Columns, regroup
-from workbench.passes.zero_point.storage import Store, fits_bits, stored_form
+from workbench.passes.zero_point.storage import TensorStore, fits_bits, stored_form
 
 _FOLDED = (
     "MatMulNBits takes no {} zero points{}, so the graph turns them into packed uint8. ONNX Runtime does "
@@ -39,15 +39,12 @@ _REGROUPED = (
 
 
 class Converter:
-    def __init__(self, edit: Edit, store: Store, dtype: ir.DataType, lossy: bool) -> None:
+    def __init__(self, edit: Edit, store: TensorStore, dtype: ir.DataType, lossy: bool) -> None:
         self._edit, self._store, self._dtype, self._lossy = edit, store, dtype, lossy
         self.unchanged = 0
 
-    def convert(self, node: ir.Node) -> None:
-        edit = self._edit
-        layer = read_layer(node, edit.facts)
-        if isinstance(layer, str):
-            return edit.decline(node, layer)
+    def convert(self, layer: NBitsLayer) -> None:
+        edit, node = self._edit, layer.node
         if layer.bits == 2:
             edit.note(nbits.TWO_BITS_ON_CUDA)
         if self._is_done(layer):
@@ -66,7 +63,7 @@ class Converter:
         after = self._write(layer, columns)
         return edit.record(node, f"{before} to {after}{'; g_idx removed' if had_g_idx else ''}{loss}")
 
-    def _is_done(self, layer: Layer) -> bool:
+    def _is_done(self, layer: NBitsLayer) -> bool:
         """Whether the node already is what `_write` would make of it."""
         given = walk.optional_input(layer.node, nbits.ZERO_POINTS)
         if layer.weights is not None or layer.scales is not None:
@@ -91,31 +88,31 @@ class Converter:
         shapes = ((layer.n, width), (layer.n * width,))
         return taken and (stored is not given or tensor.shape.numpy() in shapes)
 
-    def _drops(self, layer: Layer) -> bool:
+    def _drops(self, layer: NBitsLayer) -> bool:
         return self._dtype == DT.UINT8 and bool((layer.points == nbits.default_zero_point(layer.bits)).all())
 
-    def _as_floats(self, layer: Layer) -> bool:
+    def _as_floats(self, layer: NBitsLayer) -> bool:
         return self._dtype in FLOATS and (layer.bits < 8 or not fits_bits(layer))
 
-    def _form(self, layer: Layer) -> str:
+    def _form(self, layer: NBitsLayer) -> str:
         given = walk.optional_input(layer.node, nbits.ZERO_POINTS)
         stored = given and stored_form(given)
         dtype = self._edit.facts.dtype(stored) if stored and stored is not given else None
         return type_name(dtype) if dtype else layer.form
 
-    def _nearest(self, layer: Layer) -> nbits.Array:
+    def _nearest(self, layer: NBitsLayer) -> nbits.Array:
         if self._dtype not in FLOATS:
             return np.clip(np.rint(layer.points), 0, layer.top)
         with np.errstate(over="ignore"):
             return layer.points.astype(self._dtype.numpy()).astype(np.float64)
 
-    def _no_form(self, layer: Layer, nearest: nbits.Array) -> str:
+    def _no_form(self, layer: NBitsLayer, nearest: nbits.Array) -> str:
         example = layer.points.flat[np.abs(nearest - layer.points).argmax()]
         kind = "float16" if self._dtype in FLOATS else f"whole number from 0 to {layer.top}"
         rounding = ", or set lossy=true to round them" if np.isfinite(nearest).all() else ""
         return f"Its zero point {example:.7g} is no {kind}. Choose dtype=float32{rounding}."
 
-    def _loss(self, layer: Layer, nearest: nbits.Array) -> str:
+    def _loss(self, layer: NBitsLayer, nearest: nbits.Array) -> str:
         words = f"; rounded by up to {np.abs(nearest - layer.points).max():.3g} of a step"
         weights, scales = (
             self._edit.facts.constant(walk.required_input(layer.node, index)) if own is None else own
@@ -130,7 +127,7 @@ class Converter:
         error = np.linalg.norm(new - old) / (np.linalg.norm(old) or 1)
         return f"{words}, a relative error of {error:.3g} in the weights"
 
-    def _write(self, layer: Layer, columns: Columns | None) -> str:
+    def _write(self, layer: NBitsLayer, columns: Columns | None) -> str:
         edit, store, node, name = self._edit, self._store, layer.node, type_name(self._dtype)
         build = edit.before(node)
         inputs = [walk.optional_input(node, index) for index in range(nbits.BIAS + 1)]
@@ -177,7 +174,7 @@ class Converter:
         edit.note(_KEPT_ON_GPU.format(name, own, own))
         return f"{name}, cast to {own} on loading"
 
-    def _sorted_input(self, build: Builder, layer: Layer, columns: Columns) -> ir.Value:
+    def _sorted_input(self, build: Builder, layer: NBitsLayer, columns: Columns) -> ir.Value:
         node, store = layer.node, self._store
         x, order = walk.required_input(node, nbits.INPUT), store.tensor(node, "columns", columns.order)
         gathered = store.once((x, order, node.graph), lambda: build.op("Gather", x, order, axis=-1))
@@ -186,7 +183,7 @@ class Converter:
         return build.op("Mul", gathered, store.tensor(node, "real", columns.real.astype(layer.dtype.numpy())))
 
 
-def _lowered(build: Builder, layer: Layer, inputs: list[ir.Value | None]) -> ir.Value:
+def _lowered(build: Builder, layer: NBitsLayer, inputs: list[ir.Value | None]) -> ir.Value:
     """An 8-bit layer in standard operators."""
     x, weights, scales, points, _, bias = inputs
     assert weights

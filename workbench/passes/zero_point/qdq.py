@@ -13,7 +13,7 @@ from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
 from workbench.passes.record import SKIPPED
 from workbench.passes.zero_point.layer import DT, type_name
-from workbench.passes.zero_point.storage import Store
+from workbench.passes.zero_point.storage import TensorStore
 
 # These only move or pick the elements of their first input, and take both types.
 _MOVERS = (
@@ -40,7 +40,7 @@ def is_dequantize(node: ir.Node | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Region:
+class QuantizedTensor:
     """One quantised tensor, from its QuantizeLinear or its constant to all that dequantise it."""
 
     values: list[ir.Value]
@@ -48,7 +48,7 @@ class Region:
     constant: Array | None
 
 
-def convert_pairs(edit: Edit, store: Store, dtype: ir.DataType) -> None:
+def convert_pairs(edit: Edit, store: TensorStore, dtype: ir.DataType) -> None:
     """Each quantised tensor counts once, at its QuantizeLinear or at the node that reads the constant."""
     old = DT.INT8 if dtype == DT.UINT8 else DT.UINT8
     dequantizers = [
@@ -98,7 +98,7 @@ def _type(dequantizer: ir.Node, edit: Edit) -> ir.DataType | None:
     return edit.facts.dtype(source) or (None if points is None else edit.facts.dtype(points))
 
 
-def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
+def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> QuantizedTensor | str:
     constant = None
     if not is_quantize(head):
         source = walk.required_input(head, 0)
@@ -130,7 +130,7 @@ def _region(head: ir.Node, dtype: ir.DataType, edit: Edit) -> Region | str:
                     pending.append(reader)
                 elif not walk.is_op(reader, "Shape", "Size"):
                     return f"{reader.name} ({reader.op_type}) reads the integers, so their type must stay."
-    return Region(values, zero_points, constant)
+    return QuantizedTensor(values, zero_points, constant)
 
 
 def _meets_uint8(weights: ir.Node, edit: Edit) -> bool:

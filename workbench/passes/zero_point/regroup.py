@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.graph import nbits
 from workbench.graph.nbits import Array
-from workbench.passes.zero_point.layer import Layer
+from workbench.passes.zero_point.layer import NBitsLayer
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Columns:
     real: Array  # false at a filler, which pads a group to whole blocks and must read as zero
 
 
-def regroup(layer: Layer) -> tuple[Layer, Columns | None]:
+def regroup(layer: NBitsLayer) -> tuple[NBitsLayer, Columns | None]:
     """The same layer without g_idx, and its columns, unless those stay as they were."""
     if layer.g_idx is None:
         return layer, None

@@ -14,13 +14,13 @@ from workbench.graph import nbits, walk
 from workbench.graph.builder import Builder
 from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
-from workbench.passes.zero_point.layer import DT, FLOATS, Layer
+from workbench.passes.zero_point.layer import DT, FLOATS, NBitsLayer
 
 _ON_THE_WAY = ("Cast", "Add", "Concat", "Reshape", "MatMul")
 
 
 def stored_form(value: ir.Value) -> ir.Value:
-    """The tensor from which `Store.zero_points` made `value`; `value` itself if it is no such thing."""
+    """The tensor from which `TensorStore.zero_points` made `value`; `value` itself if it is no such thing."""
     source = value
     while (node := source.producer()) and walk.is_op(node, *_ON_THE_WAY):
         source = walk.required_input(node, 0)
@@ -28,12 +28,12 @@ def stored_form(value: ir.Value) -> ir.Value:
     return source if stored and walk.is_op(value.producer(), "Cast") else value
 
 
-def fits_bits(layer: Layer) -> bool:
+def fits_bits(layer: NBitsLayer) -> bool:
     """Whether the zero points are whole, and in the weights' range."""
     return np.array_equal(layer.points, np.clip(np.rint(layer.points), 0, layer.top))
 
 
-class Store:
+class TensorStore:
     """Puts tensors in the main graph, where every subgraph sees them, and equal ones only once."""
 
     def __init__(self, edit: Edit) -> None:
@@ -51,7 +51,7 @@ class Store:
             self._made[key] = make()
         return self._made[key]
 
-    def zero_points(self, layer: Layer, dtype: ir.DataType, as_floats: bool) -> ir.Value:
+    def zero_points(self, layer: NBitsLayer, dtype: ir.DataType, as_floats: bool) -> ir.Value:
         """The layer's zero points, stored as `dtype`, and given in the layer's type or else packed."""
         if dtype == DT.UINT8:  # ONNX Runtime reads one dimension or two, but MIGraphX only one
             return self.tensor(layer.node, "zero_points", nbits.pack(layer.points, layer.bits).reshape(-1))
@@ -68,7 +68,7 @@ class Store:
         return self._edit.builder(self._edit.model.graph, node.name or "", self._first)
 
 
-def _packed(build: Builder, points: ir.Value, layer: Layer, shift: int) -> ir.Value:
+def _packed(build: Builder, points: ir.Value, layer: NBitsLayer, shift: int) -> ir.Value:
     """`nbits.pack` in operators that every opset has. Floats hold these small numbers exactly."""
     per_byte = 8 // layer.bits
     if (shift or per_byte > 1) and points.dtype not in FLOATS:

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Shape, exact_quotient
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding.operators import FLOATS, Declined, shape_of
+from workbench.passes.flash_decoding.operators import FLOATS, shape_of
 from workbench.passes.flash_decoding.sharing import Built, SharingBuilder
+from workbench.passes.record import Declined
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 
 
-class Fused(ABC):
+class FusedAttention(ABC):
     """Making one checks the node and may decline. `rewrite` cannot."""
 
     INPUTS: ClassVar[tuple[str, ...]]  # those that are understood, in order

@@ -7,14 +7,14 @@ import onnx_ir as ir
 
 from workbench.graph.padding import pad_end
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding.calls import Settings, write_call
+from workbench.passes.flash_decoding.calls import CallOptions, write_call
 from workbench.passes.flash_decoding.fused import common
-from workbench.passes.flash_decoding.fused.common import INT32, INT64, Fused
-from workbench.passes.flash_decoding.operators import Declined
+from workbench.passes.flash_decoding.fused.common import INT32, INT64, FusedAttention
 from workbench.passes.flash_decoding.sharing import SharingBuilder
+from workbench.passes.record import Declined
 
 
-class GroupQueryAttention(Fused):
+class GroupQueryAttention(FusedAttention):
     INPUTS = (
         *("query", "key", "value", "past_key", "past_value", "last_positions", "total_length"),
         *("cos_cache", "sin_cache", "position_ids", "attention_bias"),
@@ -95,7 +95,7 @@ class GroupQueryAttention(Fused):
             terms.append(common.within_window(b, key, ends, self.window))
         terms.append(b.op("Min", ends, lengths) if self.causal else lengths)
         scale = attributes.get_float("scale") or self.size**-0.5
-        settings = Settings(
+        settings = CallOptions(
             scale, max(attributes.get_float("softcap", 0.0), 0.0), zero_masked_rows=self.window > 0
         )
         call = write_call(b, [query, key, value, *terms], settings)

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding.calls import Settings, write_call
+from workbench.passes.flash_decoding.calls import CallOptions, write_call
 from workbench.passes.flash_decoding.fused import common
-from workbench.passes.flash_decoding.fused.common import INT32, Fused
-from workbench.passes.flash_decoding.operators import Declined
+from workbench.passes.flash_decoding.fused.common import INT32, FusedAttention
+from workbench.passes.flash_decoding.narrowing import narrowed
 from workbench.passes.flash_decoding.rewriting import as_bias
 from workbench.passes.flash_decoding.sharing import SharingBuilder
+from workbench.passes.record import Declined
 
 DEFAULT_FILTER_VALUE = -10000.0
 
 
-class _WithPaddingMask(Fused):
+class _WithPaddingMask(FusedAttention):
     heads: int
     size: int
     value_size: int
@@ -33,14 +34,14 @@ class _WithPaddingMask(Fused):
         self, b: SharingBuilder, query: ir.Value, key: ir.Value, value: ir.Value, past: ir.Value | None
     ) -> tuple[ir.Node, ir.Value]:
         attributes = self.node.attributes
-        terms = [b.narrowed(self.given["attention_bias"])] if "attention_bias" in self.given else []
+        terms = [narrowed(b, self.given["attention_bias"])] if "attention_bias" in self.given else []
         if "mask" in self.given:  # it is added, so a row of padding alone still has a softmax
             hidden = attributes.get_float("mask_filter_value", DEFAULT_FILTER_VALUE)
             terms.append(as_bias(b, self._kept(b, key), hidden, self.dtype))
         if self.causal:
             terms.append(common.causal_limits(b, query, past))
         call = write_call(
-            b, [query, key, value, *terms], Settings(attributes.get_float("scale") or self.size**-0.5)
+            b, [query, key, value, *terms], CallOptions(attributes.get_float("scale") or self.size**-0.5)
         )
         return call, common.merge_heads(b, call.outputs[0], self.heads * self.value_size)
 

@@ -7,20 +7,22 @@ import onnx_ir as ir
 
 from workbench.graph.padding import pad_end
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding.calls import Settings, write_call
+from workbench.passes.flash_decoding.calls import CallOptions, write_call
 from workbench.passes.flash_decoding.fused import common
-from workbench.passes.flash_decoding.fused.common import INT32, Fused
+from workbench.passes.flash_decoding.fused.common import INT32, FusedAttention
 from workbench.passes.flash_decoding.masks import changes_nothing
 from workbench.passes.flash_decoding.moving import write_moves
-from workbench.passes.flash_decoding.operators import FLOATS, Declined
+from workbench.passes.flash_decoding.narrowing import narrowed
+from workbench.passes.flash_decoding.operators import FLOATS
 from workbench.passes.flash_decoding.planning import without_repeated_heads
 from workbench.passes.flash_decoding.rewriting import release_bypassed
 from workbench.passes.flash_decoding.sharing import SharingBuilder
+from workbench.passes.record import Declined
 
 BOOL = ir.DataType.BOOL
 
 
-class StandardAttention(Fused):
+class StandardAttention(FusedAttention):
     INPUTS = ("query", "key", "value", "mask", "past_key", "past_value", "lengths")
     OUTPUTS = 3
     ATTRIBUTES = frozenset(
@@ -61,7 +63,7 @@ class StandardAttention(Fused):
             for route in routes:
                 release_bypassed(route, b, edit)
         attributes, mask = self.node.attributes, self._mask(b, key)
-        settings = Settings(
+        settings = CallOptions(
             scale=attributes.get_float("scale", 0.0) if "scale" in attributes else self.size**-0.5,
             softcap=max(attributes.get_float("softcap", 0.0), 0.0),
             zero_masked_rows=bool(mask) or "lengths" in self.given or "left_window_size" in attributes,
@@ -85,7 +87,7 @@ class StandardAttention(Fused):
             missing = b.unsqueeze(b.op("Sub", b.size(key, 2), b.size(mask, len(shape) - 1)), [0])
             hidden = b.constant(False if dtype == BOOL else -math.inf, dtype)
             mask = pad_end(b, b.as_type(mask, dtype), len(shape), len(shape) - 1, missing, hidden)
-        mask = b.as_type(b.narrowed(mask), dtype)
+        mask = b.as_type(narrowed(b, mask), dtype)
         if changes_nothing(mask, self.facts):
             return []
         if dtype == BOOL or self.opset > 24:

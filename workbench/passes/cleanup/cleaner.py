@@ -20,10 +20,10 @@ SMALL_BYTES = 4096
 Array = npt.NDArray[Any]
 
 
-class Scope:
+class InReach:
     """What the nodes visited so far offer to the next, in its own graph and in those around it."""
 
-    def __init__(self, graph: ir.Graph, outer: "Scope | None" = None) -> None:
+    def __init__(self, graph: ir.Graph, outer: "InReach | None" = None) -> None:
         self.graph = graph
         self.constants: ChainMap[Hashable, ir.Value] = outer.constants.new_child() if outer else ChainMap()
         self.nodes: ChainMap[Hashable, ir.Node] = outer.nodes.new_child() if outer else ChainMap()
@@ -33,10 +33,10 @@ class Scope:
         self.listed: ChainMap[Dim, tuple[ir.Value, int]] = outer.listed.new_child() if outer else ChainMap()
 
 
-class Sweep:
+class Cleaner:
     def __init__(self, edit: Edit) -> None:
         self.edit, self.facts = edit, edit.facts
-        self.scope = Scope(edit.model.graph)
+        self.in_reach = InReach(edit.model.graph)
         self.changed = False
         self.learnt = False  # whether inferring the facts anew would now find more
         self.room = SMALL_BYTES  # by how many bytes folding may still grow the weights
@@ -57,16 +57,16 @@ class Sweep:
     def constant(self, array: Array, name: str = "constant") -> ir.Value:
         """A stored tensor that holds `array`: one that is there already, if it is small."""
         key = contents(array) if array.nbytes <= SMALL_BYTES else None
-        if key in self.scope.constants:
-            return self.scope.constants[key]
-        graph = self.scope.graph
+        if key in self.in_reach.constants:
+            return self.in_reach.constants[key]
+        graph = self.in_reach.graph
         if self.keeps_constant_nodes:
             value = self.edit.before(graph[0]).op("Constant", value=ir.Tensor(array))
         else:
             value = ir.Value(name=self.edit.names.fresh(name), const_value=ir.Tensor(array))
             graph.register_initializer(value)
         if key is not None:
-            self.scope.constants[key] = value
+            self.in_reach.constants[key] = value
         return value
 
     def int_list(self, numbers: Sequence[int]) -> ir.Value:
