@@ -43,7 +43,7 @@ class Edit:
             wiring.prepare(node)
             if self.skip_list.selecting(node):
                 self.skipped[node] = SKIPPED
-            elif node.name in self._also_skipped:
+            elif node.name and node.name in self._also_skipped:
                 self.skipped[node] = self._also_skipped[node.name]
         name_values(model.graph, self.names)
         self.redirect = wiring.Redirector()

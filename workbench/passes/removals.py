@@ -31,7 +31,7 @@ class Before:
             if node in alive or walk.is_op(node, "Constant"):
                 continue
             heir = successors.get(node)
-            while heir in successors and heir not in alive and heir not in self.names:
+            while heir and heir in successors and heir not in alive and heir not in self.names:
                 heir = successors[heir]
             heir = heir or next(filter(None, map(heirs.get, self._readers[node])), None)
             if heir is not None and heir in alive and heir not in self.names:

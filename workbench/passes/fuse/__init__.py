@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from workbench.graph import walk
 from workbench.graph.editing import remove_dead
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit

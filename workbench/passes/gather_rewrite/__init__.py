@@ -15,7 +15,6 @@ from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
 from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Operation, View, steps_for
 from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
-from workbench.passes.record import SKIPPED
 
 _COPIES_TWICE = (
     "Slices and a Concat copy each element twice, and on CUDA that is often slower than the Gather was. "
