@@ -52,6 +52,11 @@ def test_bad_requests(decoder):
         wb.generate(decoder, [[1, 2]], attention_mask=[[1, 0]])
 
 
+def test_a_token_outside_the_vocabulary_is_named():
+    with pytest.raises(wb.WorkbenchError, match="has the token ids 0 to 1023, and no token 5000"):
+        wb.generate("sample:decoder", [1, 5000])
+
+
 def test_prompts_of_different_lengths():
     with pytest.raises(wb.WorkbenchError, match="Pad them on the left"):
         wb.generate("sample:decoder", [[1], [1, 2]])

@@ -10,6 +10,9 @@ import numpy.typing as npt
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.graph import tables
+from workbench.graph.facts import Facts
+from workbench.interface import Role
 from workbench.jobs import decoders
 from workbench.jobs.bench import Bench
 from workbench.jobs.real_input import pairs
@@ -143,6 +146,7 @@ class Generator:
             batch = self._start(given)
         assert batch
         ids, mask = batch
+        _check_in_vocabulary(self._model, ids)
         dimensions = self._model.interface.dimensions
         rooms = (
             limit - ids.shape[1] + 1
@@ -177,6 +181,14 @@ class Generator:
         )
         self.running_seconds += sum(seconds)
         return tokens, seconds, target.replays_graph
+
+
+def _check_in_vocabulary(model: Model, ids: Ids) -> None:
+    """On the CPU such an id gives ONNX Runtime's own words, and on a GPU it gives zeros and no error."""
+    for item in model.interface.inputs:
+        rows = item.role is Role.TOKENS and tables.rows_indexed_by(item.value, Facts(model.ir), model.ir)
+        if rows and (wrong := ids[(ids < 0) | (ids >= rows)]).size:
+            raise WorkbenchError(f"{model.name} has the token ids 0 to {rows - 1}, and no token {wrong[0]}.")
 
 
 def _is_text(prompt: object) -> bool:
