@@ -1,5 +1,7 @@
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +42,17 @@ def test_the_model_reaches_the_widget_and_the_rest_reaches_jupyter(launch, layer
     monkeypatch.chdir("workbench-notebooks")
     monkeypatch.setenv("WORKBENCH_MODEL", environment["WORKBENCH_MODEL"])
     assert wb.Workbench().model.name == "m"
+
+
+def test_in_colab_the_widget_asks_for_the_manager_of_custom_widgets(ui, monkeypatch):
+    """Against a stand-in for Colab's module, with the two names that anywidget reads there."""
+    manager = SimpleNamespace(_installed_url="manager.js")
+    colab = SimpleNamespace(enable_custom_widget_manager=lambda: None, _widgets=manager)
+    monkeypatch.setitem(sys.modules, "google.colab.output", colab)
+    data, metadata = ui._repr_mimebundle_()
+    kind = "application/vnd.jupyter.widget-view+json"
+    assert data[kind]["model_id"] == ui.model_id
+    assert metadata[kind]["colab"] == {"custom_widget_manager": {"url": "manager.js"}}
 
 
 def test_an_options_value_is_not_taken_for_the_model(launch):

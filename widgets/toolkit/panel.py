@@ -65,6 +65,13 @@ class Panel(ipywidgets.VBox):
     def arrange(self, *children: ipywidgets.Widget) -> None:
         self.children = (PageScript(channel=self.page.model_id), *children)
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """Colab shows custom widgets only where the outermost one asks for them, as anywidget's own do."""
+        bundle = super()._repr_mimebundle_(**options)
+        script = next((part for part in tree(self) if isinstance(part, Script)), None)
+        shown = script and script._repr_mimebundle_()
+        return (bundle, shown[1]) if shown and shown[1] else bundle
+
     def _heard(self, _: PageChannel, message: dict[str, Any], buffers: object) -> None:
         self.act(*message["call"])
 
