@@ -72,8 +72,9 @@ class StaticCache(Pass):
         pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
         if cache.static_length:
             return f"The cache is static already, at {cache.static_length}. Resize it from the original."
-        if self.keep_in_place and any(map(fused.writes_in_place, walk.nodes(edit.model.graph))):
-            return "Its attention already writes the cache in place, so the model keeps its contract."
+        scatters = any(walk.is_op(node, "ScatterElements", "ScatterND", "TensorScatter") for node in writers)
+        if self.keep_in_place and (scatters or any(map(fused.writes_in_place, walk.nodes(edit.model.graph)))):
+            return "It already writes the cache in place, so the model keeps its contract."
         if any(map(edit.skips, writers)):
             return "A cache is listed in skip, and all must have one length."
         if cache.mask is None:
