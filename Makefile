@@ -3,10 +3,9 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-# onnxruntime and onnxruntime-gpu overwrite each other's files, so a GPU machine gets only the latter.
+# On a GPU machine, `doctor --fix` puts the build of ONNX Runtime that suits the driver over the CPU's.
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1)
 BUILD := $(if $(filter 1,$(GPU)),gpu,cpu)
-SYNC_gpu := --extra gpu --no-install-package onnxruntime
 
 .PHONY: lab test pytest lint setup
 
@@ -30,7 +29,8 @@ setup: .venv/$(BUILD).ready
 
 .venv/%.ready: pyproject.toml uv.lock | $(UV)
 	$(if $(wildcard .venv/$(if $(filter gpu,$*),cpu,gpu).ready),rm -rf .venv)
-	$(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON) $(SYNC_$*)
+	$(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
+	$(if $(filter gpu,$*),$(BIN)/workbench doctor --fix --provider cuda || echo "Going on without CUDA.")
 	touch $@
 
 $(UV):

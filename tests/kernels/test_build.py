@@ -124,7 +124,7 @@ def test_without_a_working_c_compiler(compiled, cache, monkeypatch, compiler, me
 @pytest.mark.parametrize("architectures", [[80], None])
 def test_without_the_cuda_bindings(monkeypatch, architectures):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(kernels.KernelUnavailable, match=r"pip install '\.\[gpu\]'"):
+    with pytest.raises(kernels.KernelUnavailable, match="doctor --fix"):
         kernels.library(architectures, variants=SMALL)
 
 

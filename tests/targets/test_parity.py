@@ -9,8 +9,10 @@ import onnxruntime as ort
 import pytest
 
 import workbench as wb
+from tests.helpers import parse
 from workbench.cli import main
 from workbench.jobs import parity as job
+from workbench.jobs.bench import Bench
 from workbench.runtime import host, providers
 from workbench.runtime.worker import Worker
 from workbench.targets.parity_cases import cases
@@ -83,7 +85,7 @@ def machine(monkeypatch, few_cases):
     monkeypatch.setattr(providers, "trouble", providers.trouble.__wrapped__)
     monkeypatch.setattr(host, "_sessions", {})
     monkeypatch.setattr(job, "cases", lambda: few_cases)
-    monkeypatch.setattr(job.os, "environ", dict(job.os.environ))
+    monkeypatch.setattr(providers.os, "environ", dict(providers.os.environ))
     monkeypatch.setattr(Worker, "call", lambda _, function, *arguments: function(*arguments))
     return state
 
@@ -190,6 +192,23 @@ def test_attention_that_ignored_its_padding_would_fail():
         unmasked = replace(case, inputs=case.inputs | {"mask": np.ones_like(case.inputs["mask"])})
         got = wb.session(case.model, "cpu").run(["y"], unmasked.inputs)[0]
         assert np.abs(got - case.expected["y"]).max() > 0.1
+
+
+def test_tensorrt_runs_without_tf32_and_what_it_leaves_to_cuda_is_counted(machine):
+    machine.provider, machine.leaves = "tensorrt", ("Neg",)
+    model = parse("g (float[2] x) => (float[2] y) { n = Neg(x)  y = Exp(n) }")
+    with Bench("tensorrt", None, wb.Progress()) as bench:
+        assert host._placement(bench.stage(model, wb.Progress()).stock) == (2, 1)
+    assert providers.os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+
+
+def test_auto_passes_over_a_provider_that_starts_but_cannot_run(machine):
+    def no_code(output):
+        raise RuntimeError("no kernel image is available for execution on the device")
+
+    machine.provider, machine.spoils = "migraphx", no_code
+    assert providers.resolve("auto") == "cpu"
+    assert "cannot run a model (no kernel image" in providers.trouble("migraphx")
 
 
 @pytest.mark.gpu

@@ -118,9 +118,10 @@ def _inputs_file(typed: str) -> str | None:
 def _provider_choices(scheduler: str | None, chosen: str) -> tuple[tuple[str, str], ...]:
     """What is installed here says nothing of a cluster's workers."""
     lacking = set() if scheduler else providers.PROVIDERS.keys() - providers.installed()
+    others = providers.others_installed()
     labelled = (
         (label + " (not installed)" * (key in lacking), key)
         for key, label in providers.LABELS.items()
-        if key in providers.PROVIDERS or key == chosen
+        if key in (*providers.PROVIDERS, *others, chosen)
     )
     return ("Best that works", "auto"), *labelled

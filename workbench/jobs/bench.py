@@ -72,10 +72,8 @@ class Bench:
             self.note(f"The CPU provider takes no options, and ignored {', '.join(dict(self._options))}.")
         if stranded:
             self.note(stranded)
-        elif self.provider not in ("cpu", "cuda"):
-            self.note(
-                f"ONNX Workbench has never been tested on hardware with {providers.LABELS[self.provider]}."
-            )
+        for remark in providers.remarks(self.provider):
+            self.note(remark)
 
     def __enter__(self) -> Self:
         return self

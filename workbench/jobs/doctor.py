@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 from workbench.errors import RunError, WorkbenchError
 from workbench.jobs.compare import compare
 from workbench.model import load
 from workbench.progress import Progress
-from workbench.runtime import host, providers
+from workbench.runtime import host, plugins, providers
 from workbench.runtime.worker import Worker
 
 _PROBE = """<ir_version: 8, opset_import: ["": 17]>
@@ -28,8 +27,10 @@ class Finding:
 def doctor(progress: Progress) -> list[Finding]:
     findings = []
     with Worker() as worker:
-        for position, name in enumerate(providers.PROVIDERS):
-            progress.report(f"Trying {providers.LABELS[name]}", position / (len(providers.PROVIDERS) + 1))
+        others, broken = worker.call(_find_others, progress)
+        names = [*providers.PROVIDERS, *others]
+        for position, name in enumerate(names):
+            progress.report(f"Trying {providers.LABELS[name]}", position / (len(names) + 1))
             try:
                 findings.append(Finding(name, True, worker.call(_try_provider, progress, name)))
             except WorkbenchError as error:
@@ -37,8 +38,17 @@ def doctor(progress: Progress) -> list[Finding]:
     cuda_works = any(finding.works for finding in findings if finding.name == "cuda")
     return [
         *findings,
+        *(Finding(source, False, f"This plugin does not work: {why}.") for source, why in broken.items()),
         _try_kernel(progress) if cuda_works else Finding("fused kernel", False, "It needs CUDA."),
     ]
+
+
+def _find_others(progress: Progress) -> tuple[list[str], dict[str, str]]:
+    """The further providers, and the plugins that do not load. Loading one may crash the process."""
+    others = [
+        name for name in providers.others_installed() if plugins.DEVICES.get(providers.FULL_NAMES[name]) != []
+    ]
+    return others, {source: providers.runtime_message(why) for source, why in plugins.FAILURES.items()}
 
 
 def _try_provider(progress: Progress, name: str) -> str:
@@ -46,12 +56,7 @@ def _try_provider(progress: Progress, name: str) -> str:
     where, _ = host.start(progress, name, 0)
     ones = np.ones((1, 1, 4, 4), np.float32)
     try:
-        session = ort.InferenceSession(
-            onnx.parser.parse_model(_PROBE).SerializeToString(),
-            None,
-            providers.chain(name),
-            enable_fallback=0,
-        )
+        session = providers.open_session(onnx.parser.parse_model(_PROBE).SerializeToString(), name, {})
         (result,) = session.run(None, {"x": ones, "kernel": ones[..., :2, :2]})
         fault = None if np.allclose(result, 48) else "gets a convolution and a product wrong"
     except Exception as error:  # its exceptions share no base class

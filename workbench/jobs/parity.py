@@ -1,7 +1,6 @@
 """Whether a provider computes GELU, LayerNorm and attention as float64 NumPy does."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -105,8 +104,6 @@ def parity(
         rows = (ParityRow(c.operation, c.form, c.dtype, "missing", reason=str(error)) for c in cases())
         return Parity(named, None, tuple(rows), (str(error),))
     with bench:
-        if bench.provider == "tensorrt":
-            bench.worker.call(_forbid_tf32, progress)
         runs, measured = list(_runs(bench, progress)), []
         for position, (case, target) in enumerate(runs):
             progress.report(f"{case.operation} in {case.dtype}", position / len(runs))
@@ -187,8 +184,3 @@ def _run(progress: Progress, target: Target, inputs: Arrays) -> tuple[Arrays, li
         return tensors.run(session, inputs), placement(session)
     finally:
         host.close(progress, [target.path])
-
-
-def _forbid_tf32(progress: Progress) -> None:
-    """TensorRT's provider has no option for it."""
-    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")

@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 
-INSTALL_ADVICE = "In the project's folder, run: pip install '.[gpu]'"
+INSTALL_ADVICE = "Install it with `workbench doctor --fix --provider cuda`."
 
 
 class KernelUnavailable(WorkbenchError):

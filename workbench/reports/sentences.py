@@ -105,7 +105,8 @@ def method_sentence(comparison: Comparison) -> str:
         sentence += f" Median of {latency.rounds} interleaved rounds; {latency.method}."
         if comparison.provider != "cpu":
             before = "" if latency.before_cpu_nodes is None else f"{latency.before_cpu_nodes} before, "
-            sentence += f" Nodes that fell back to the CPU: {before}{latency.after_cpu_nodes} after."
+            others = "CUDA or the CPU" if comparison.provider == "tensorrt" else "the CPU"
+            sentence += f" Nodes that fell back to {others}: {before}{latency.after_cpu_nodes} after."
     return sentence
 
 

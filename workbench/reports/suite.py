@@ -115,7 +115,7 @@ def _facts(comparison: Comparison) -> list[str]:
     if (latency := comparison.latency) and comparison.provider != "cpu":
         facts.append(f"Timing: {latency.method}.")
         facts += ["The new rate is with the fused kernel."] * latency.fused
-        facts += ["Some nodes fell back to the CPU."] * bool(latency.after_cpu_nodes)
+        facts += ["Some nodes fell back to another provider."] * bool(latency.after_cpu_nodes)
     return [*facts, *comparison.notes]
 
 

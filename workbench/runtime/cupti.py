@@ -69,7 +69,9 @@ class _Recorder:
         try:
             self.library = ctypes.CDLL(next((str(file) for file in wheels if file.exists()), LIBRARY))
         except OSError as error:
-            raise Unavailable('CUPTI is missing: pip install "nvidia-cuda-cupti>=13,<14"') from error
+            raise Unavailable(
+                "CUPTI 13 is missing; with driver 580 or later, `workbench doctor --fix` installs it"
+            ) from error
         self._buffers: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
         self._calls: dict[int, int] = {}
         self._work: list[tuple[str, int, int, int]] = []

@@ -32,11 +32,12 @@ class Timing:
 
     rounds_ms: tuple[float, ...]
     nodes: int
-    cpu_nodes: int
+    cpu_nodes: int  # those that the provider left to another: the CPU's or, behind TensorRT, CUDA
 
 
 def start(progress: Progress, provider: str, device: int) -> tuple[environment.Environment, str | None]:
     """Choose the provider. Returns where runs will happen and, if "auto" found no GPU, why not."""
+    providers.prepare_worker(providers.short_name(provider))
     chosen = providers.resolve(provider)
     found_no_gpu = chosen == "cpu" and providers.short_name(provider) == "auto"
     return environment.describe(chosen, device), providers.why_only_cpu() if found_no_gpu else None
@@ -181,8 +182,8 @@ def _placement(target: Target) -> tuple[int, int]:
     parts = [
         (part.ep_name, len(part.get_nodes())) for part in opened(target).get_provider_graph_assignment_info()
     ]
-    on_cpu = sum(count for name, count in parts if name == providers.PROVIDERS["cpu"])
-    return sum(count for _, count in parts), 0 if target.provider == "cpu" else on_cpu
+    elsewhere = sum(count for name, count in parts if name != providers.FULL_NAMES[target.provider])
+    return sum(count for _, count in parts), elsewhere
 
 
 @contextlib.contextmanager

@@ -52,17 +52,15 @@ class Target:
         options = options or ort.SessionOptions()
         if not self.optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        chain = providers.chain(providers.resolve(self.provider))
+        provider = providers.resolve(self.provider)
         shared = dict(self.provider_options)
         try:
             if self.library:
                 options.register_custom_ops_library(str(self.library))
-            session = ort.InferenceSession(
-                self.path, options, chain, providers.chain_options(self.provider, shared), enable_fallback=0
-            )
+            session = providers.open_session(self.path, provider, shared, options)
         except Exception as error:  # its exceptions share no base class
             raise LoadError(f"ONNX Runtime cannot load it: {_refusal(error)}.") from error
-        if chain[0] not in session.get_providers():
+        if providers.FULL_NAMES[provider] not in session.get_providers():
             raise RunError(
                 f"The {providers.LABELS[self.provider]} provider did not start with options {shared}."
             )

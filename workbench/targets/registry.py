@@ -17,6 +17,7 @@ import onnxruntime as ort
 
 from workbench.graph import runtime_tables
 from workbench.runtime import providers
+from workbench.runtime.builds import release
 
 FOLDER = Path(__file__).parent
 OPEN_END = 2**31 - 1
@@ -46,8 +47,8 @@ def registry(provider: str) -> Registry:
     """The installed runtime's, or that of the newest stored release which is no newer."""
     if provider == "cpu" and providers.installed() == ["cpu"]:
         return _decoded(ask_runtime())
-    stored = sorted((_release(path.stem), path) for path in FOLDER.glob("kernels-*.json"))
-    fitting = [path for release, path in stored if release <= _release(ort.__version__)]
+    stored = sorted((release(path.stem), path) for path in FOLDER.glob("kernels-*.json"))
+    fitting = [path for stored_for, path in stored if stored_for <= release(ort.__version__)]
     return _decoded(json.loads((fitting[-1] if fitting else stored[0][1]).read_text()))
 
 
@@ -143,7 +144,3 @@ def _schemas() -> dict[tuple[str, str], list[Any]]:
     for one in runtime_tables.all_schemas():
         found.setdefault((one.domain, one.name), []).append(one)
     return found
-
-
-def _release(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:2]))

@@ -49,7 +49,9 @@ class Link:
         try:
             import distributed
         except ImportError as error:
-            raise WorkbenchError('A scheduler needs Dask: pip install "onnx-workbench[cluster]"') from error
+            raise WorkbenchError(
+                "A scheduler needs Dask. In the project's folder, run: pip install '.[cluster]'"
+            ) from error
         self.address = address
         try:
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has an event loop already
