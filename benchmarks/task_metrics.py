@@ -19,7 +19,7 @@ from workbench.reports import scores
 QUESTIONS = Path(__file__).parent / "task_data/questions.json"
 PARAGRAPHS = [one for article in json.loads(QUESTIONS.read_text())["data"] for one in article["paragraphs"]]
 TEXTS = [paragraph["context"] for paragraph in PARAGRAPHS]
-RECIPE = "quantize:bits=4"
+RECIPE = "quantize:bits=4,accuracy_level=0,embeddings=false"
 
 
 def answers_in_pytorch(name):

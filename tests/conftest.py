@@ -11,6 +11,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 @pytest.fixture(autouse=True, scope="session")
 def _trials_of_shared_fixtures(tmp_path_factory):
     os.environ["WORKBENCH_TRIALS"] = str(tmp_path_factory.mktemp("trials"))
+    os.environ["WORKBENCH_CALIBRATIONS"] = str(tmp_path_factory.mktemp("calibrations"))
 
 
 @pytest.fixture(autouse=True)

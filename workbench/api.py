@@ -3,6 +3,7 @@
 from workbench.checkpoints import export
 from workbench.errors import Cancelled, RunError, WorkbenchError
 from workbench.graph.walk import is_op
+from workbench.jobs.calibrate import Calibration, calibrate
 from workbench.jobs.check import check
 from workbench.jobs.compare import compare
 from workbench.jobs.diagnose import diagnose
@@ -40,6 +41,7 @@ from workbench.runtime.replay import GraphSession
 from workbench.runtime.sessions import session
 
 __all__ = [
+    "Calibration",
     "Cancelled",
     "Comparison",
     "Diagnosis",
@@ -60,6 +62,7 @@ __all__ = [
     "Tuning",
     "Waterfall",
     "WorkbenchError",
+    "calibrate",
     "check",
     "compare",
     "diagnose",

@@ -23,8 +23,10 @@ METADATA_KEY = "workbench.recipe"
 PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
     "llm-decode": ("flash-decoding", "static-cache", "gather-rewrite", "zero-point", "cleanup", "fuse"),
+    "llm-4bit": ("flash-decoding", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
 }
-_LATER_OPTIONS = {  # by a pass and the options that an earlier release wrote for it
+# By a pass and the options that an earlier release wrote for it.
+_LATER_OPTIONS: dict[tuple[str, ...], dict[str, str]] = {
     ("quantize", "bits", "block_size", "symmetric"): {"accuracy_level": "0", "embeddings": "false"},
 }
 

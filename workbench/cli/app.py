@@ -3,6 +3,7 @@
 import typer
 
 from workbench.cli import (
+    calibrate,
     compare,
     diagnose,
     doctor,
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.command(context_settings={"ignore_unknown_options": True})(lab.lab)
 app.command()(inspect.inspect)
 app.command()(optimize.optimize)
+app.command()(calibrate.calibrate)
 app.command()(compare.compare)
 app.command()(diagnose.diagnose)
 app.command()(profile.profile)

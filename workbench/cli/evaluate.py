@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments
+from workbench.cli import arguments, task_options
 
 
 def evaluate(
@@ -12,16 +12,8 @@ def evaluate(
     data: Annotated[
         Path, typer.Option(metavar="FILE", help="Your examples: text, JSON, JSON lines, CSV or .npz.")
     ],
-    task: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="squad, perplexity, top-1 or cosine; auto goes by the outputs."),
-    ] = "auto",
-    tokenizer: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="A tokenizer.json or hf://OWNER/REPO, if none is beside the model."
-        ),
-    ] = None,
+    task: task_options.Task = "auto",
+    tokenizer: task_options.Tokenizer = None,
     output: Annotated[
         str | None, typer.Option("--output-name", metavar="NAME", help="The model's output to score.")
     ] = None,
@@ -29,9 +21,7 @@ def evaluate(
     stride: Annotated[
         int | None, typer.Option(help="The tokens from one window's start to the next.")
     ] = None,
-    limit: Annotated[
-        int | None, typer.Option(help="Only the first examples; for perplexity, tokens.")
-    ] = None,
+    limit: task_options.Limit = None,
     max_drop: Annotated[
         float, typer.Option(help="How much worse the first score may get, as a share of BEFORE's.")
     ] = 0.01,

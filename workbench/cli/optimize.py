@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs
+from workbench.cli import arguments, pairs, task_options
 
 
 def optimize(
@@ -14,6 +14,11 @@ def optimize(
     export_folder: Annotated[
         bool, typer.Option("--export-folder", help="Also write OUT-export: the recipe, plots and scripts.")
     ] = False,
+    data: task_options.Data = None,
+    max_drop: task_options.MaxDrop = None,
+    task: task_options.Task = "auto",
+    tokenizer: task_options.Tokenizer = None,
+    limit: task_options.Limit = None,
     provider: arguments.Provider = "auto",
     provider_options: arguments.ProviderOptions = None,
     dims: arguments.Dims = None,
@@ -27,19 +32,24 @@ def optimize(
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import sentences
+    from workbench.reports import scores, sentences
 
     chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
+    judging = task_options.judging(data, max_drop, task, tokenizer, limit)
     with terminal.progress_bar() as progress:
-        result = wb.optimize(model, output, chosen or None, verify=verify, progress=progress, **settings)
+        result = wb.optimize(
+            model, output, chosen or None, verify=verify, progress=progress, **settings, **judging
+        )
     if export_folder and result.saved:
         wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
     if as_json:
         terminal.print_json(result.to_dict())
     else:
         terminal.print_steps(result.model.steps)
-        if result.verification:
+        if result.evaluation:
+            terminal.print_account(scores.account(result.evaluation))
+        elif result.verification:
             terminal.print_comparison(result.verification)
         if result.saved:
             terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
@@ -50,5 +60,7 @@ def optimize(
             advice = (
                 "use --tolerance or --no-verify" if failed else "give --inputs or --dim, or use --no-verify"
             )
+            if result.evaluation:
+                advice = "use more bits or method=gptq, skip sensitive layers, or raise --max-drop"
             terminal.say(("Nothing was saved. ", "bold"), f"To go on, {advice}.")
     return 0 if result.saved else arguments.CHECK_FAILED

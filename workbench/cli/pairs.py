@@ -26,6 +26,7 @@ def chosen_passes(recipe: str | None, passes: list[str] | None) -> "list[str | R
 def load_pair(
     before: str, after: str | None, recipe: str | None, passes: list[str] | None, progress: Progress
 ) -> "tuple[Model, Model | None]":
+    from workbench.jobs.calibrate import calibrate
     from workbench.model import load
 
     chosen = chosen_passes(recipe, passes)
@@ -34,5 +35,5 @@ def load_pair(
     progress.report("Loading")
     first = load(before)
     if chosen:
-        return first, first.apply(*chosen, progress=progress.part(0, 0))
+        return first, calibrate(first, chosen, progress=progress.part(0, 0)).model
     return first, None if after is None else load(after)

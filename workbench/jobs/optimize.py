@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench.files import PathLike, output_path, protecting_inputs
-from workbench.jobs.compare import compare_with
-from workbench.jobs.trials import Settings
+from workbench.jobs.calibrate import apply_calibrated, needs_calibration
+from workbench.jobs.tasks.judge import UserData
+from workbench.jobs.tasks.own import Metric
+from workbench.jobs.tasks.verdict import check_max_drop, verified
+from workbench.jobs.trials import Request
 from workbench.measure.results import FORMAT_VERSION, Comparison
+from workbench.measure.scores import Evaluation
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
@@ -21,6 +25,7 @@ class Optimization:
     model: Model
     verification: Comparison | None  # None where it was not asked for
     saved: Path | None  # None where the verification did not pass
+    evaluation: Evaluation | None = None  # on the user's data, or a lossy decoder's on its own text
 
     def to_dict(self) -> dict[str, Any]:
         verification = self.verification.to_dict() if self.verification else {}
@@ -29,15 +34,18 @@ class Optimization:
             "output": self.saved and str(self.saved),
             "steps": [step.to_dict() for step in self.model.steps],
             **{key: verification.get(key) for key in ("provider", "environment", "accuracy", "notes")},
+            "evaluation": self.evaluation and self.evaluation.to_dict(),
         }
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, filter(None, (*self.model.steps, self.verification, self._outcome))))
+        parts = (*self.model.steps, self.evaluation or self.verification, self._outcome)
+        return "\n".join(map(str, filter(None, parts)))
 
     def _repr_html_(self) -> str:
         from workbench.reports.html import optimization_html
 
-        return optimization_html(self.model.steps, self.verification, self._outcome)
+        page = optimization_html(self.model.steps, self.verification, self._outcome)
+        return page + self.evaluation._repr_html_() if self.evaluation else page
 
     @property
     def _outcome(self) -> str:
@@ -58,19 +66,42 @@ def optimize(
     inputs: UserInputs | None = None,
     provider_options: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
+    data: Any = None,
+    max_drop: float | None = None,
+    task: str | Metric = "auto",
+    tokenizer: PathLike | None = None,
+    limit: int | None = None,
     progress: Progress | None = None,
 ) -> Optimization:
-    """Without `passes`, the preset "default" is applied. The other arguments are `compare`'s."""
+    """Without `passes`, the preset "default" is applied. Passes that need a calibration get one.
+
+    With `data`, the result is judged as by `evaluate`, on the examples that no calibration saw.
+    Without, a lossy decoder is judged on text of its own, unless there is a `tolerance`.
+    The other arguments are `evaluate`'s and `compare`'s.
+    """
     progress, chosen = progress or Progress(), flatten("default" if passes is None else passes)
-    settings = Settings(provider, provider_options, None, dims, inputs, tolerance, seconds=0)
+    request = Request(
+        provider=provider,
+        provider_options=provider_options,
+        dims=dims,
+        inputs=inputs,
+        tolerance=tolerance,
+        seconds=0,
+    )
     output_path(output)
     progress.report("Loading")
     original = load(model)
-    tuned = original.apply(*chosen, progress=progress.part(0.1, 0.4))
-    verification = None
+    check_max_drop(max_drop, original, has_data=data is not None)
+    user = None if data is None else UserData(data, task, tokenizer, limit=limit, is_for_a_recipe=True)
+    calibrates = any(map(needs_calibration, chosen))
+    samples = user.samples(original, hold_out=verify) if user and calibrates else None
+    middle = 0.85 if calibrates else 0.4
+    tuned = apply_calibrated(original, chosen, samples, progress.part(0.05, middle)).model
+    verification = evaluation = None
     if verify:
-        verification = compare_with(settings, original, tuned, progress.part(0.4, 0.95))
+        stage = progress.part(middle, 0.95)
+        verification, evaluation = verified(request, original, tuned, user, max_drop, calibrates, stage)
         if verification.accuracy.verdict != "pass":
-            return Optimization(tuned, verification, None)
+            return Optimization(tuned, verification, None, evaluation)
     progress.report("Saving", 0.95)
-    return Optimization(tuned, verification, tuned.save(output))
+    return Optimization(tuned, verification, tuned.save(output), evaluation)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CURVE_POINTS = 120
+DIVERGENCE = "KL divergence"
+NO_LIMIT = 1e9  # as a tolerance or a drop that is allowed; JSON has no infinity
 _Z_95 = 1.96
 
 
@@ -33,6 +35,8 @@ class Score:
     @property
     def drop(self) -> float:
         """How much worse the second model is, as a share of the original's score."""
+        if self.name == DIVERGENCE:  # by which the perplexity on the original's own text rises
+            return math.expm1(min(self.after, 100))
         worse_by = (self.after - self.before) * (1 if self.lower_is_better else -1)
         if not self.before:
             return math.copysign(math.inf, worse_by) if worse_by else 0.0
@@ -82,6 +86,13 @@ class Evaluation:
     @property
     def verdict(self) -> Literal["pass", "fail"]:
         return "pass" if round(self.scores[0].drop, 12) <= self.max_drop else "fail"
+
+    @property
+    def reason(self) -> str:
+        """For the verdict, in words."""
+        from workbench.reports.scores import verdict_sentence
+
+        return verdict_sentence(self)
 
     def score(self, name: str) -> Score:
         """The score of this name, in any letter case."""

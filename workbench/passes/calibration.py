@@ -5,6 +5,7 @@ The file is an .npz. Its entry `header` is JSON, and the others are the arrays o
 
 import hashlib
 import json
+import re
 import zipfile
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.files import staged, user_path
+from workbench.files import note_input, staged, user_path
 from workbench.graph.nbits import Array
 from workbench.passes.base import Pass
 from workbench.passes.options import OptionValue, as_text
@@ -39,6 +40,11 @@ class Measurements:
     def _header(self) -> bytes:
         content = {"made_for": self.made_for, "source": self.source, "numbers": self.numbers}
         return json.dumps({"version": VERSION, **content}, sort_keys=True).encode()
+
+    def reference(self, path: Path) -> str:
+        """How a recipe names the file. A saved model holds this text, so it leaves out the user's name."""
+        short = Path("~", path.relative_to(Path.home())) if path.is_relative_to(Path.home()) else path
+        return f"{short.as_posix()}@{self.digest}"
 
     def save(self, path: Path) -> None:
         with staged(path) as draft, draft.open("wb") as file:
@@ -82,10 +88,11 @@ class CalibratedPass(Pass):
                 f"With these options, {self.name} needs a calibration, and apply runs nothing. "
                 "Use optimize or calibrate, which make one."
             )
-        path, at, digest = named.rpartition(".npz@")
-        found = Measurements.load(file := user_path(f"{path}.npz" if at else named))
-        if at and digest != found.digest:
+        parts = re.fullmatch(r"(.*)@([0-9a-f]{8})", named)
+        found = Measurements.load(file := user_path(parts[1] if parts else named))
+        if parts and parts[2] != found.digest:
             raise WorkbenchError(f"{file} has changed since the recipe was made, so it cannot be replayed.")
+        note_input(file)
         for key, wanted in self.measures.items():
             if (has := found.made_for.get(key)) != wanted:
                 raise WorkbenchError(

@@ -1,6 +1,6 @@
 """An evaluation as tables and sentences."""
 
-from workbench.measure.scores import Evaluation, Score
+from workbench.measure.scores import DIVERGENCE, NO_LIMIT, Evaluation, Score
 from workbench.reports import sentences
 from workbench.reports.account import Account, Point
 from workbench.reports.tables import Table
@@ -43,13 +43,17 @@ def changes_table(evaluation: Evaluation, most: int = SHOWN_CHANGES) -> Table:
 def verdict_sentence(evaluation: Evaluation) -> str:
     score = evaluation.scores[0]
     name = score.name[:1].upper() + score.name[1:]
+    limit = f", and {100 * evaluation.max_drop:g}% is allowed" * (evaluation.max_drop < NO_LIMIT)
+    if score.name == DIVERGENCE:
+        return (
+            f"On the original's own text, the KL divergence is {score.after:.2g}, and the next token is "
+            f"the same at {evaluation.scores[1].after:.1f}% of the places. That means {_share(score.drop)} "
+            f"more perplexity{limit}."
+        )
     if score.before == score.after:
         return f"{name} is unchanged."
     by = "" if not score.before else f"{_share(abs(score.drop))} "
-    if score.drop < 0:
-        sentence = f"{name} is {by}better."
-    else:
-        sentence = f"{name} is {by}worse, and {100 * evaluation.max_drop:g}% is allowed."
+    sentence = f"{name} is {by}better." if score.drop < 0 else f"{name} is {by}worse{limit}."
     if score.interval and abs(score.drop) > evaluation.max_drop and score.interval[0] < 0 < score.interval[1]:
         sentence += f" With so few {evaluation.counted}s that may be chance."
     return sentence

@@ -1,5 +1,6 @@
 """Extractive question answering: the best span of a context that is read in overlapping windows."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from workbench.errors import WorkbenchError
 from workbench.jobs.prompts import load_tokenizer, pad_id
 from workbench.jobs.tasks.data import Array, Data
 from workbench.jobs.tasks.subject import Ports, Subject
-from workbench.jobs.tasks.task import Findings, Settings
+from workbench.jobs.tasks.task import MOST_SAMPLES, Findings, Samples, Settings, parted
 from workbench.measure import squad
 from workbench.measure.scores import Change, Paired
 
@@ -39,11 +40,21 @@ class Answering:
             raise WorkbenchError("SQuAD needs a model with the outputs start_logits and end_logits.")
         for name in self._outputs:
             settings.after.output(name)
+        self._ports = settings.before
         read = squad.question_set(data.content, data.label)
         self._questions, self._may_abstain = read.questions[: settings.limit], read.may_abstain
         self._tokenizer = load_tokenizer(settings.tokenizer, settings.before.model, settings.after.model)
         self._window = settings.window_or(WINDOW)
         self._stride = settings.stride_or(self._window // 3, self._window)
+
+    def set_aside(self, hold_out: bool) -> Samples:
+        chosen, judged = parted(len(self._questions), MOST_SAMPLES, hold_out)
+        windows = [
+            window for at in chosen for window in itertools.islice(self._windows(self._questions[at]), 1)
+        ]
+        self._questions = tuple(self._questions[at] for at in judged)
+        inputs = [self._ports.for_tokens(one.ids, one.types, pad_id(self._tokenizer)) for one in windows]
+        return Samples(inputs, f"{len(inputs):,} of your questions")
 
     def predict(self, subject: Subject) -> list[str]:
         return [self._answer(subject, question) for question in subject.through(self._questions, "Answering")]

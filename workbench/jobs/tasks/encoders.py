@@ -12,12 +12,14 @@ from workbench.errors import RunError, WorkbenchError, unknown
 from workbench.files import read_text
 from workbench.jobs.prompts import companion, load_tokenizer, pad_id
 from workbench.jobs.tasks.data import Array, Arrays, Data
-from workbench.jobs.tasks.subject import Subject
-from workbench.jobs.tasks.task import Findings, Settings
+from workbench.jobs.tasks.subject import Ports, Subject
+from workbench.jobs.tasks.task import MOST_SAMPLES, Findings, Samples, Settings, parted
+from workbench.measure.accuracy import difference
 from workbench.measure.scores import Change, Paired, Score
 from workbench.model import Model
 
 WINDOW, BATCH = 512, 8
+SAMPLE_BYTES = 40_000_000  # of the inputs to calibrate on, which is 66 images of 224 × 224
 IGNORED = -100  # PyTorch's label for a position that does not count
 CHANGED_COSINE = 0.9999
 _NO_BETTER_THAN_CHANCE = (
@@ -32,6 +34,7 @@ class Examples:
     def __init__(self, data: Data, settings: Settings) -> None:
         self.notes: tuple[str, ...] = ()
         self.labels: Any
+        self._ports = settings.before
         self._arrays: Arrays = {}
         self._texts: list[Any] = []
         if data.arrays is not None:
@@ -56,14 +59,30 @@ class Examples:
         if cut := sum(bool(text.overflowing) for text in self._texts):
             self.notes = (f"{cut:,} of the texts were cut to {window} tokens.",)
 
+    def set_aside(self, hold_out: bool) -> Samples:
+        each = sum(rows[0].nbytes for rows in self._arrays.values())
+        most = min(MOST_SAMPLES, max(BATCH, SAMPLE_BYTES // max(each, 1)))
+        chosen, judged = parted(len(self.names), most, hold_out)
+        inputs = [self._inputs(self._ports, at, 1) for at in chosen]
+        self.names = [self.names[at] for at in judged]
+        self.labels = None if self.labels is None else [self.labels[at] for at in judged]
+        self._texts = self._texts and [self._texts[at] for at in judged]
+        self._arrays = {name: rows[judged] for name, rows in self._arrays.items()}
+        return Samples(inputs, f"{len(inputs):,} of your examples")
+
+    def _inputs(self, ports: Ports, start: int, count: int) -> Arrays:
+        if self._texts:
+            return ports.for_tokens(self._texts[start].ids, self._texts[start].type_ids, self._pad_id)
+        return {name: rows[start : start + count] for name, rows in self._arrays.items()}
+
+    def batches(self, subject: Subject) -> Iterator[Arrays]:
+        for start in subject.through(range(0, len(self.names), 1 if self._texts else BATCH), "Running"):
+            yield self._inputs(subject.ports, start, BATCH)
+
     def results(self, subject: Subject, output: str) -> Iterator[tuple[Array, Array | None]]:
         """Each example's output and, if that has a row for each token, which of these are no padding."""
         ports = subject.ports
-        for start in subject.through(range(0, len(self.names), 1 if self._texts else BATCH), "Running"):
-            if self._texts:
-                inputs = ports.for_tokens(self._texts[start].ids, self._texts[start].type_ids, self._pad_id)
-            else:
-                inputs = {name: rows[start : start + BATCH] for name, rows in self._arrays.items()}
+        for inputs in self.batches(subject):
             (values,) = subject.rows(inputs, [output])
             mask = inputs.get(ports.mask.name) if ports.mask else None
             by_token = mask is not None and values.ndim == 3 and values.shape[:2] == mask.shape
@@ -76,9 +95,18 @@ class Classifying:
         self._output = settings.output_like("logit|prob|score")
         self._examples = Examples(data, settings)
         self._classes = _class_names(settings.before.model)
-        labels = self._examples.labels
         self._class_count: int | None = None
-        self._labels = None if labels is None else [self._numbers(label, data.label) for label in labels]
+        self._source = data.label
+        self._read_labels()
+
+    def set_aside(self, hold_out: bool) -> Samples:
+        samples = self._examples.set_aside(hold_out)
+        self._read_labels()
+        return samples
+
+    def _read_labels(self) -> None:
+        labels = self._examples.labels
+        self._labels = None if labels is None else [self._numbers(label, self._source) for label in labels]
 
     def predict(self, subject: Subject) -> list[tuple[Array, Array]]:
         """For each example its class, or that of each of its tokens or pixels, beside the true ones."""
@@ -156,6 +184,9 @@ class Embedding:
         self._output = settings.output_like("sentence_emb", "^(?!token).*embed", "last_hidden")
         self._examples, self._pooled = Examples(data, settings), False
 
+    def set_aside(self, hold_out: bool) -> Samples:
+        return self._examples.set_aside(hold_out)
+
     def predict(self, subject: Subject) -> list[Array]:
         vectors = []
         for value, real in self._examples.results(subject, self._output):
@@ -177,6 +208,34 @@ class Embedding:
         pooling = ", averaged over the tokens that are no padding" * self._pooled
         method, notes = f"The cosine between the two models' {self._output}{pooling}.", self._examples.notes
         return Findings(scores, len(cosines), "example", method, changes, paired.curve(), notes)
+
+
+class Closeness:
+    """For a model of any other kind: one minus the relative L2 error of its worst output."""
+
+    def __init__(self, data: Data, settings: Settings) -> None:
+        floats = (
+            name for name, v in settings.before.outputs.items() if v.dtype and v.dtype.is_floating_point()
+        )
+        self._outputs = (
+            [settings.output_like()] if settings.output else list(floats) or [settings.output_like()]
+        )
+        self._examples = Examples(data, settings)
+
+    def set_aside(self, hold_out: bool) -> Samples:
+        return self._examples.set_aside(hold_out)
+
+    def predict(self, subject: Subject) -> list[tuple[Array, ...]]:
+        batches = (subject.rows(inputs, self._outputs) for inputs in self._examples.batches(subject))
+        return [example for outputs in batches for example in zip(*outputs, strict=True)]
+
+    def judge(self, before: list[tuple[Array, ...]], after: list[tuple[Array, ...]]) -> Findings:
+        pairs = zip(after, before, strict=True)
+        errors = np.array([min(1.0, max(one.rel_l2 for one in map(difference, *pair))) for pair in pairs])
+        paired = Paired(np.ones_like(errors), 1 - errors)
+        scores = paired.mean("mean closeness"), Score("lowest closeness", 1.0, float(1 - errors.max()))
+        method = f"One minus the relative L2 error of the worst of {', '.join(self._outputs)}."
+        return Findings(scores, len(errors), "example", method, (), paired.curve(), self._examples.notes)
 
 
 def _may_be_guesses(right: Array, classes: int | None) -> bool:

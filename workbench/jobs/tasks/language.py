@@ -12,11 +12,12 @@ from workbench.graph.facts import Facts
 from workbench.jobs.prompts import encode_up_to, find_tokenizer, load_tokenizer
 from workbench.jobs.tasks.data import Array, Data
 from workbench.jobs.tasks.subject import Ports, Subject
-from workbench.jobs.tasks.task import Findings, Settings
+from workbench.jobs.tasks.task import Findings, Samples, Settings
 from workbench.measure import decoding
 from workbench.measure.scores import Change, Curve, Paired, Score
 
 WINDOW = 1024
+CALIBRATION_TOKENS, CALIBRATION_LENGTH, JUDGED_TOKENS = 16384, 256, 4096
 PROMPTS, NEW_TOKENS = 4, 32  # a prompt is as long as its continuation
 _LARGEST_LOSS = 700  # whose exponential still is a float
 
@@ -66,13 +67,33 @@ class Language:
             )
         self._window = settings.window_or(WINDOW)
         self._stride = settings.stride_or(self._window // 2, self._window)
+        self._new_tokens, self._sides = min(NEW_TOKENS, self._window // 2), sides
+        self._lay_out()
+
+    def set_aside(self, hold_out: bool) -> Samples:
+        """The start of the text. The rest is judged as a text of its own."""
+        whole, length = sum(len(ids) - 1 for ids in self._documents), min(CALIBRATION_LENGTH, self._window)
+        count = min(CALIBRATION_TOKENS, whole - min(JUDGED_TOKENS, (whole + 1) // 2) * hold_out)
+        if count < 1:
+            raise WorkbenchError("The text is too short to serve both to calibrate and to judge.")
+        taken = _limited(self._documents, count)
+        if hold_out:
+            rest = [self._documents[len(taken) - 1][len(taken[-1]) - 1 :], *self._documents[len(taken) :]]
+            self._documents = _limited(rest, None)
+            self._lay_out()
+        ports = self._original
+        assert ports.tokens
+        parts = [ids[:-1][at : at + length] for ids in taken for at in range(0, len(ids) - 1, length)]
+        parts = [np.resize(ids, ports.fixed_length or len(ids)) for ids in parts]
+        return Samples([{ports.tokens.name: ids[None]} for ids in parts], f"{count:,} tokens of your text")
+
+    def _lay_out(self) -> None:
         self._spans = [
             (ids[start:end], scored)
             for ids in self._documents
             for start, end, scored in windows(len(ids), self._window, self._stride)
         ]
-        self._new_tokens = min(NEW_TOKENS, self._window // 2)
-        self._prompts = self._choose_prompts(sides)
+        self._prompts = self._choose_prompts(self._sides)
 
     def predict(self, subject: Subject) -> Reading:
         plan = self._plan(subject, subject.ports.fixed_batch or 1)

@@ -96,9 +96,9 @@ class Subject:
         self._target = bench.exact(bench.stage(ports.model, progress).best)
         self._step, self._batch = progress, ports.fixed_batch
 
-    def reach(self, activity: str, fraction: float) -> None:
-        """Report progress. Whatever the worker reports from now on stays at this point."""
-        self._step = self._progress.part(fraction, fraction)
+    def reach(self, activity: str, fraction: float, until: float | None = None) -> None:
+        """Report progress. What the worker reports from now on stays at this point, or goes on `until`."""
+        self._step = self._progress.part(fraction, until or fraction)
         self._step.report(activity)
 
     def through(self, items: Sequence[T], activity: str, end: float = 1) -> Iterator[T]:

@@ -5,19 +5,22 @@ from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.jobs.tasks.data import Arrays
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.measure.scores import Change, Curve, Score
+
+MOST_SAMPLES = 128
 
 
 @dataclass(frozen=True)
 class Settings:
     before: Ports
     after: Ports
-    tokenizer: PathLike | None
-    output: str | None
-    window: int | None
-    stride: int | None
-    limit: int | None
+    tokenizer: PathLike | None = None
+    output: str | None = None
+    window: int | None = None
+    stride: int | None = None
+    limit: int | None = None
 
     def window_or(self, usual: int) -> int:
         """One length for both models, or their scores could not be compared."""
@@ -53,3 +56,25 @@ class Task(Protocol):
     def predict(self, subject: Subject) -> Any: ...
 
     def judge(self, before: Any, after: Any) -> Findings: ...
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Examples to calibrate on."""
+
+    inputs: list[Arrays]  # one example each, without what follows from its tokens
+    source: str  # in words
+
+
+class DataTask(Task, Protocol):
+    def set_aside(self, hold_out: bool) -> Samples:
+        """Examples to calibrate on. With `hold_out` they are at most a part, which is then not judged."""
+
+
+def parted(count: int, most: int, hold_out: bool) -> tuple[list[int], list[int]]:
+    """The examples to calibrate on, spread evenly since files are often sorted, and those to judge on."""
+    if hold_out and count < 2:
+        raise WorkbenchError("One example cannot serve both to calibrate and to judge. Give more.")
+    taken = min(most, count // 2 if hold_out else count)
+    chosen = [at * count // taken for at in range(taken)]
+    return chosen, sorted(set(range(count)).difference(chosen if hold_out else ()))

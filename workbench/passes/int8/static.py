@@ -150,7 +150,12 @@ class Static:
         )
         x = self._input(layer.input, self._edit.before(node))
         stored_bias = self._stored_bias(bias, input_scale * made.scales, build)
-        self._finish(node, followers, build.node("Conv", x, weights, stored_bias, **node.attributes), build)
+        self._finish(
+            node,
+            followers,
+            build.node("Conv", x, weights, stored_bias, domain="", outputs=1, **node.attributes),
+            build,
+        )
         return made.description
 
     def _join(self, node: ir.Node) -> str:
@@ -158,7 +163,12 @@ class Static:
         build = self._edit.before([node, *followers][-1], node.name or "")
         if node.op_type == "MaxPool":  # which runs in integers only where both sides have one grid
             self._ranges[node.outputs[0].name] = self._ranges[walk.required_input(node, 0).name]
-        self._finish(node, followers, build.node(node.op_type, *node.inputs, **node.attributes), build)
+        self._finish(
+            node,
+            followers,
+            build.node(node.op_type, *node.inputs, domain="", outputs=1, **node.attributes),
+            build,
+        )
         return "In 8 bits, as its inputs are"
 
     def _followers(self, node: ir.Node) -> list[ir.Node]:

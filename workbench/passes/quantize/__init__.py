@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import onnx_ir as ir
 
@@ -17,7 +17,7 @@ from workbench.passes.options import OptionValue, option
 from workbench.passes.quantize import layers
 from workbench.passes.quantize.formats import choose_formats, read_pins
 from workbench.passes.quantize.layers import Layer
-from workbench.passes.quantize.rounding import Format, Quantized, quantize_rows
+from workbench.passes.quantize.rounding import PARTS, Format, Quantized, quantize_rows
 
 __all__ = ["Quantize", "quantize_rows"]
 
@@ -125,7 +125,7 @@ class _Store:
         if layer.key not in self._stored:
             self._stored[layer.key] = self._store(layer, form)
         quantized, (weights, scales, *points) = self._stored[layer.key]
-        shared = {"domain": nbits.DOMAIN, "outputs": 1, "bits": form.bits, "block_size": form.block_size}
+        shared: dict[str, Any] = {"domain": nbits.DOMAIN, "bits": form.bits, "block_size": form.block_size}
         if layer.is_lookup:
             # Views, so that a tied table is in the file once. ONNX Runtime folds them on loading.
             table, *points = (build.reshape(value, [n, -1]) for value in (weights, *points))
@@ -154,11 +154,18 @@ class _Store:
         if form != self._options.format:
             method = "nearest" if form.bits == 8 or method == "nearest" else "search"
         elif f"{key}/weights" in arrays:
-            parts = arrays[f"{key}/weights"], arrays[f"{key}/scales"], arrays.get(f"{key}/zero_points")
-            return Quantized(*parts, *self._measured.numbers[key]["squares"])
+            return self._from_file(layer, form)
         elif method == "gptq":
             self._edit.note("The calibration did not reach some layers, so they were rounded as by search.")
         return quantize_rows(layer.rows, method=method, **vars(form))
+
+    def _from_file(self, layer: Layer, form: Format) -> Quantized:
+        parts = [self._measured.arrays.get(f"{layer.key}/{part}") for part in PARTS]
+        weights, scales, points = parts
+        size = sum(part.nbytes for part in parts if part is not None)
+        if weights is None or scales is None or size != form.stored_bytes(layer.rows):
+            raise WorkbenchError(f"The calibration {self._options.calibration} is damaged.")
+        return Quantized(weights, scales, points, *self._measured.numbers[layer.key]["squares"])
 
     def summarize(self) -> None:
         note, results = self._edit.note, [quantized for quantized, _ in self._stored.values()]

@@ -11,7 +11,7 @@ from workbench.passes.quantize.rounding import Format
 
 def read_pins(text: str) -> dict[str, int]:
     """`NAME:BITS;NAME:BITS`, where a name may hold * and ?."""
-    pins = {}
+    pins: dict[str, int] = {}
     for item in filter(str.strip, text.split(";")):
         name, _, bits = (part.strip() for part in item.rpartition(":"))
         if not name or bits not in ("2", "4", "8"):
@@ -25,7 +25,7 @@ def read_pins(text: str) -> dict[str, int]:
 
 def pinned_bits(pins: Mapping[str, int], layers: Sequence[Layer]) -> dict[str, int]:
     """By the matrices' keys. A later pin overrules an earlier one."""
-    found = {}
+    found: dict[str, int] = {}
     for pattern, bits in pins.items():
         named = [layer for layer in layers if layer.name == pattern]
         named = named or [layer for layer in layers if fnmatch.fnmatchcase(layer.name, pattern)]

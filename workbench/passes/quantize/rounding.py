@@ -11,13 +11,15 @@ from workbench.graph import nbits
 from workbench.graph.nbits import Array
 
 Method = Literal["nearest", "search", "gptq"]
+PARTS = ("weights", "scales", "zero_points")  # of a quantised matrix
 
 _CHUNK = 1 << 18  # weights quantised at a time, so that the temporaries stay in the cache
 _FEEDBACK_CHUNK = 1 << 22  # error feedback takes a Python step for each column, so it wants more rows
 _PANEL = 32  # columns between two matrix products
 _WIDTHS = np.linspace(1.04, 0.76, 8)  # of the grids that are tried, as shares of a block's range
-DAMPING = 0.01  # the share of the mean input energy that is added to every input
-DOUBT = 0.25
+# Correlations count for less than was measured, since other data will have others. To each input's energy
+# come a share of the mean energy, and a share of its own that grows where the examples are few.
+DAMPING, SHRINKAGE = 0.04, 0.05
 REFINEMENTS = 2
 
 
@@ -193,8 +195,7 @@ class _Feedback:
         self._form, self._dtype, k = form, dtype, len(moments.products)
         h = moments.products / np.diag(moments.products).mean()
         energy = np.diag(h).copy()
-        # Few examples show correlations that are not there, so those count for less.
-        h[np.diag_indices(k)] += DAMPING + energy * DOUBT * k / moments.count
+        h[np.diag_indices(k)] += DAMPING + energy * (SHRINKAGE + k / moments.count)
         self._order = np.argsort(-energy, kind="stable")
         # H = U Uᵀ with U upper triangular. U's diagonal is what no later column can make up for.
         backwards = self._order[::-1]

@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from workbench.cli import arguments, pairs, task_options
+
+
+def calibrate(
+    model: arguments.ModelArgument,
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="FILE.npz", help="By default it goes to your data folder."),
+    ] = None,
+    passes: arguments.Passes = None,
+    recipe: pairs.RecipeOption = None,
+    data: task_options.Data = None,
+    tokenizer: task_options.Tokenizer = None,
+    sensitivities: Annotated[
+        bool, typer.Option("--sensitivities", help="Measure each layer's, even if the recipe needs none.")
+    ] = False,
+    as_json: arguments.Json = False,
+) -> int:
+    """Measure what a quantising recipe must know, and keep that in a file.
+
+    optimize and tune do this by themselves. With neither --pass nor --recipe it takes llm-4bit.
+    """
+    import workbench as wb
+    from workbench.cli import terminal
+    from workbench.reports.calibration import account
+
+    chosen = pairs.chosen_passes(recipe, passes) or ["llm-4bit"]
+    with terminal.progress_bar() as progress:
+        result = wb.calibrate(
+            model,
+            chosen,
+            data,
+            output=output,
+            tokenizer=tokenizer,
+            sensitivities=sensitivities,
+            progress=progress,
+        )
+    if as_json:
+        terminal.print_json(result.to_dict())
+    else:
+        terminal.print_account(account(result))
+    return 0
