@@ -22,8 +22,11 @@ MOST_COMBINATIONS = 10_000  # of a sweep, which takes some seconds for each
 METADATA_KEY = "workbench.recipe"
 PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
-    "llm-decode": ("flash-decoding", "static-cache", "gather-rewrite", "zero-point", "cleanup", "fuse"),
-    "llm-4bit": ("flash-decoding", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
+    "llm-decode": (
+        *("flash-decoding:keep_in_place=true", "static-cache:keep_in_place=true"),
+        *("gather-rewrite", "zero-point", "cleanup", "fuse"),
+    ),
+    "llm-4bit": ("flash-decoding:keep_in_place=true", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
 }
 # By a pass and the options that an earlier release wrote for it.
 _LATER_OPTIONS: dict[tuple[str, ...], dict[str, str]] = {

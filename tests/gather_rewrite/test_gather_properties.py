@@ -7,7 +7,7 @@ from onnx import helper
 
 import workbench as wb
 from tests.zero_point.stock import both_runs
-from workbench.passes.gather_rewrite.lattice import Lattice, Level
+from workbench.passes.gather_rewrite.lattice import IndexLoop, Lattice
 
 
 def strided_view(rng):
@@ -25,7 +25,7 @@ def strided_view(rng):
 
 
 def any_lattice(rng):
-    loops = tuple(Level(rng.integers(1, 5), rng.integers(-7, 8)) for _ in range(rng.integers(4)))
+    loops = tuple(IndexLoop(rng.integers(1, 5), rng.integers(-7, 8)) for _ in range(rng.integers(4)))
     indices = Lattice(0, loops).indices()
     indices = indices - indices.min() + rng.integers(3)
     return indices, indices.max() + rng.integers(1, 4)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from workbench.passes.gather_rewrite import lattice, plan
-from workbench.passes.gather_rewrite.lattice import Lattice, Level, Pieces, analyse, factor, joined
+from workbench.passes.gather_rewrite.lattice import IndexLoop, Lattice, Pieces, analyse, factor, joined
 
 
 @pytest.mark.parametrize("module", [lattice, plan])
@@ -18,7 +18,9 @@ def test_the_examples_in_the_docstrings_hold(module):
 def test_any_loops_are_found_again_and_one_wrong_index_is_noticed():
     rng = np.random.default_rng(0)
     for _ in range(1000):
-        loops = [Level(int(rng.integers(1, 7)), int(rng.integers(-9, 10))) for _ in range(rng.integers(5))]
+        loops = [
+            IndexLoop(int(rng.integers(1, 7)), int(rng.integers(-9, 10))) for _ in range(rng.integers(5))
+        ]
         indices = Lattice(500, tuple(loops)).indices()
         assert factor(indices) == joined(500, loops)
         indices = np.array(indices)
@@ -36,13 +38,13 @@ def test_a_flaw_is_found_at_the_seams_of_the_blocks(position, rows):
 
 
 def test_negative_indices_count_from_the_end_of_a_known_axis():
-    assert factor([2, -2, 4], length=5) == Lattice(2, (Level(3, 1),))
+    assert factor([2, -2, 4], length=5) == Lattice(2, (IndexLoop(3, 1),))
     assert factor([-1, 0, 1], length=5) is None
-    assert analyse([-1, 0, 1]) == Pieces((3,), 0, (Lattice(-1, ()), Lattice(0, (Level(2, 1),))))
+    assert analyse([-1, 0, 1]) == Pieces((3,), 0, (Lattice(-1, ()), Lattice(0, (IndexLoop(2, 1),))))
 
 
 def test_int32_differences_do_not_wrap():
-    assert factor(np.array([-(2**31), 2**31 - 1], np.int32)).loops == (Level(2, 2**32 - 1),)
+    assert factor(np.array([-(2**31), 2**31 - 1], np.int32)).loops == (IndexLoop(2, 2**32 - 1),)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def cpu_seconds(indices):
 def test_sixteen_million_indices_take_under_a_second_and_irregular_ones_no_time():
     indices = np.arange(1 << 24).reshape(4096, 4096).T.copy()
     found, seconds = cpu_seconds(indices)
-    assert found == Lattice(0, (Level(4096, 1), Level(4096, 4096)))
+    assert found == Lattice(0, (IndexLoop(4096, 1), IndexLoop(4096, 4096)))
     assert seconds < 1
     irregular = np.random.default_rng(0).integers(4096, size=1 << 24, dtype=np.int32)
     for shape in [(-1,), (4096, 4096), (-1, 4)]:

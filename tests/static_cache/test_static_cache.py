@@ -232,7 +232,7 @@ def test_llm_decode_leaves_attention_that_already_writes_in_place():
                 <num_heads = 1, kv_num_heads = 1>(x, x, x, "past.0.key", "past.0.value", last, total) }""",
         words=np.ones((20, 8), np.float32),
     )
-    tuned = model.apply("llm-decode:keep_in_place=true")
+    tuned = model.apply("llm-decode")
     assert tuned.ir is model.ir
     assert all("in place" in step.declined[0].reason for step in tuned.steps[:2])
     assert "FlashDecode" in op_types(model.apply("llm-decode:keep_in_place=false"))

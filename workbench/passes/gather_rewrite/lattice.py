@@ -3,7 +3,7 @@
 A lattice is what nested loops produce: index = offset + i * stride_1 + j * stride_2 + ...
 
 >>> factor([0, 3, 1, 4, 2, 5])
-Lattice(offset=0, loops=(Level(count=3, stride=1), Level(count=2, stride=3)))
+Lattice(offset=0, loops=(IndexLoop(count=3, stride=1), IndexLoop(count=2, stride=3)))
 >>> factor([1, 3, 5, 7]).describe("column")
 'every 2nd column from 1'
 
@@ -25,7 +25,7 @@ MAX_PIECES = 4  # a roll has two, a reflected border three, a roll of rows and c
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 8, 1 << 16
 
 
-class Level(NamedTuple):
+class IndexLoop(NamedTuple):
     count: int  # type: ignore[assignment]  # hides tuple.count
     stride: int
 
@@ -35,7 +35,7 @@ class Lattice:
     """Loops are outermost first. Each runs at least twice, and no two neighbours could be one."""
 
     offset: int
-    loops: tuple[Level, ...]
+    loops: tuple[IndexLoop, ...]
 
     @property
     def size(self) -> int:
@@ -81,7 +81,7 @@ class Lattice:
     def _describe_grid(self, noun: str) -> str:
         stored = sorted(self.loops, key=lambda loop: -abs(loop.stride))
         counts, strides = zip(*self.loops, strict=True)
-        whole = joined(self.lowest, [Level(count, abs(stride)) for count, stride in stored])
+        whole = joined(self.lowest, [IndexLoop(count, abs(stride)) for count, stride in stored])
         if len(whole.loops) == 1 and whole.loops[0].stride == 1:
             changes = [
                 *(["transposed"] if stored != list(self.loops) else []),
@@ -133,13 +133,13 @@ class Pieces:
 Pattern = Lattice | Pieces
 
 
-def joined(offset: int, loops: list[Level]) -> Lattice:
+def joined(offset: int, loops: list[IndexLoop]) -> Lattice:
     """The lattice of any loops: those that run once go, and neighbours that continue each other merge."""
-    kept: list[Level] = []
+    kept: list[IndexLoop] = []
     for count, stride in loops:
         if count > 1:
             outer = kept.pop().count if kept and kept[-1].stride == count * stride else 1
-            kept.append(Level(outer * count, stride))
+            kept.append(IndexLoop(outer * count, stride))
     return Lattice(offset, tuple(kept))
 
 
@@ -151,7 +151,7 @@ def factor(indices: npt.ArrayLike, length: int | None = None) -> Lattice | None:
     flat = np.asarray(indices).reshape(-1)
     if not flat.size:
         return None
-    loops: list[Level] = []
+    loops: list[IndexLoop] = []
     while flat.size > 1:
         loop = _first_run(flat, length)
         if flat.size % loop.count or not _rows_step_by(flat.reshape(-1, loop.count), loop.stride, length):
@@ -224,13 +224,13 @@ def _run_ends(line: Indices, length: int | None) -> Iterator[int]:
         yield line.size
 
 
-def _first_run(flat: Indices, length: int | None) -> Level:
+def _first_run(flat: Indices, length: int | None) -> IndexLoop:
     first, second = map(int, _resolved(flat[:2], length))
     for start, stop in _blocks(flat.size - 1):
         uneven = np.diff(_resolved(flat[start : stop + 1], length)) != second - first
         if uneven.any():
-            return Level(start + int(uneven.argmax()) + 1, second - first)
-    return Level(flat.size, second - first)
+            return IndexLoop(start + int(uneven.argmax()) + 1, second - first)
+    return IndexLoop(flat.size, second - first)
 
 
 def _rows_step_by(rows: Indices, stride: int, length: int | None) -> bool:

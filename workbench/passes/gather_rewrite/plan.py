@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.passes.gather_rewrite.lattice import Lattice, Level, Pattern, Pieces, joined
+from workbench.passes.gather_rewrite.lattice import IndexLoop, Lattice, Pattern, Pieces, joined
 
 MAX_SLICES = 16  # the 3 x 3 patches of an image take nine
 
@@ -122,7 +122,7 @@ class _Planner:
         chains, done = [], 0
         for count in found.counts:
             loops = list(pattern.loops)
-            loops[found.loop] = Level(count, loops[found.loop].stride)
+            loops[found.loop] = IndexLoop(count, loops[found.loop].stride)
             part = joined(pattern.offset + done * loops[found.loop].stride, loops)
             part_shape = (part.size,) if flat else tuple(loop.count for loop in loops)
             chains.append(tuple(self.steps(part, part_shape, reach)))
@@ -137,7 +137,7 @@ class _Planner:
                     return _split(position, count, 1)
         smallest = min((abs(loop.stride) for loop in loops if loop.stride), default=0)
         if not loops or (smallest > 1 and not self._stepped):
-            loops.append(Level(1, 1))  # a stride becomes the first column of a grid
+            loops.append(IndexLoop(1, 1))  # a stride becomes the first column of a grid
         elif not smallest:
             index = Lattice(lattice.offset, ())
             return [*self._viewed(self.steps(index, (1,), length), (1,)), Repeat((lattice.size,))]
@@ -171,7 +171,7 @@ class _Planner:
         return steps
 
     def _carve(
-        self, loops: list[Level], stored: list[int], base: int, length: int, origin: int
+        self, loops: list[IndexLoop], stored: list[int], base: int, length: int, origin: int
     ) -> tuple[list[Operation], list[int], list[Bounds]] | _Split:
         """Steps after which the axis is a grid, its sizes, and the cuts that leave the lattice.
 
@@ -211,7 +211,7 @@ class _Planner:
         return kept if shape == (kept[-1].shape if kept else (self._length,)) else [*kept, View(shape)]
 
 
-def _fit(loops: list[Level], base: int, length: int, stepped: bool) -> list[tuple[int, int, int]] | None:
+def _fit(loops: list[IndexLoop], base: int, length: int, stepped: bool) -> list[tuple[int, int, int]] | None:
     """A grid of `length` with one dimension a loop: the size, first index and step of each."""
     grid = []
     for depth, (count, stride) in enumerate(loops, 1):
@@ -224,7 +224,7 @@ def _fit(loops: list[Level], base: int, length: int, stepped: bool) -> list[tupl
     return grid
 
 
-def _overlap(loops: list[Level], stored: list[int]) -> _Split | None:
+def _overlap(loops: list[IndexLoop], stored: list[int]) -> _Split | None:
     """Where the inner loops reach past an outer one's stride, the cheaper way to part them."""
 
     def span(positions: list[int]) -> int:
