@@ -69,6 +69,8 @@ class Workbench(Panel):
     A cell that is run again, unchanged, gets the widget that it made before, until that is closed.
     """
 
+    _state: State
+
     def __new__(
         cls,
         model: ModelSource | None = None,
@@ -79,7 +81,7 @@ class Workbench(Panel):
         scheduler: str | None = None,
     ) -> Self:
         call = call_identity(model, repr((provider, dims, inputs, scheduler)))
-        made: Self | None = _of_cells.get(call)
+        made: Self = _of_cells.get(call)  # type: ignore[assignment]
         if made is None or not (made.comm and made.children):
             made = super().__new__(cls)
             made._given = model if call else None  # it may be known by its id, so it must stay alive
@@ -239,6 +241,7 @@ class Workbench(Panel):
         tabs, pages = zip(*(self._tabs.add(label, "quiet", p) for label, p in panels.items()), strict=True)
         by_label = dict(zip(panels, tabs, strict=True))
         by_label["History"].on_click(lambda _: self.history.refresh())
+        by_label["Roles"].on_click(lambda _: self.roles.fill())
         self._text_tab = by_label["Text"]
         self._tabs.show(self.changes)
         main = column("main", self.graph, row("tabs", *tabs), *pages)

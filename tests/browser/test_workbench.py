@@ -46,7 +46,7 @@ def test_the_main_job(ui, tmp_path):
     splits = int(readout.input_value())
     expect(ui.chosen("after")).to_contain_text(f"splits = {splits}")
 
-    ui.root.get_by_label("past_sequence_length").fill("63")
+    ui.root.get_by_label("past_sequence_length", exact=True).fill("63")
     ui.page.keyboard.press("Control+Enter")
     expect(ui.root.locator(".wb-details")).to_contain_text("past_sequence_length=63")
     expect(ui.button("Run")).to_be_visible()

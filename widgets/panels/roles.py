@@ -1,5 +1,7 @@
 """The Roles tab: what the model's inputs, dimensions and outputs are taken for, and a way to correct that."""
 
+from typing import Any
+
 from workbench.errors import WorkbenchError
 from workbench.interface import Entry
 from workbench.interface.corrections import AUTO
@@ -19,7 +21,7 @@ HINT = (
 class RolesPanel(Panel):
     def __init__(self, state: State) -> None:
         super().__init__("roles")
-        self._state = state
+        self._state, self._is_wanted = state, False
         self.outcome, self.table = text("outcome"), text("scroll")
         self.actions["correct"] = self._chosen
         self.arrange(text("muted", HINT), self.outcome, self.table)
@@ -34,6 +36,17 @@ class RolesPanel(Panel):
             corrected = Rewriter(state.source.with_roles({name: role}))
             state.replace_all(corrected, state.pass_list, state.setup)
 
+    def fill(self) -> None:
+        """A decoder's table has hundreds of menus, so it is made only once the user looks at it."""
+        with self._state.lock:
+            if not self._is_wanted:
+                self._is_wanted = True
+                self._show()
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        self.fill()
+        return super()._repr_mimebundle_(**options)
+
     def _chosen(self, name: str, role: str) -> None:
         try:
             self.correct(name, role)
@@ -42,7 +55,7 @@ class RolesPanel(Panel):
 
     def _show(self) -> None:
         self.outcome.value = ""
-        if source := self._state.source:
+        if self._is_wanted and (source := self._state.source):
             self._state.background.start(
                 "roles",
                 lambda _: _table(source),

@@ -60,8 +60,8 @@ def prepare(run: Run, now: Request, even_if_changed: bool, progress: Progress) -
         pass_list = (
             PassList.from_stored(cards) if cards else PassList.of(Recipe(run.comparison.passes).passes)
         )
-        settings = run.settings | {"curve": details.get("times_splits"), "scheduler": now.setup.scheduler}
-        setup = State.checked(RunSetup(**settings))
+        setup = replace(RunSetup(**run.settings), curve=details.get("times_splits"))
+        setup = State.checked(replace(setup, scheduler=now.setup.scheduler))
         curve = Sweep.from_dict(details["curve"]) if details.get("curve") else None
     except (LookupError, TypeError, AttributeError) as error:
         raise WorkbenchError("Its entry in the history is damaged.") from error

@@ -36,7 +36,7 @@ class State(traitlets.HasTraits):
     loading = traitlets.Unicode()  # what is being loaded
     problem = traitlets.Unicode()
     notice = traitlets.Unicode()  # of something that the widget did by itself
-    invalid = traitlets.Dict()  # an `InvalidField` for each field whose text cannot be used
+    invalid: dict[object, InvalidField] = traitlets.Dict()  # type: ignore[assignment]  # by field
     looks = traitlets.Int()  # rises when it is time to look whether the user's files have changed
 
     def __init__(self, model: ModelSource) -> None:
