@@ -101,6 +101,8 @@ def test_prepacked_weights_are_for_cuda_only():
     model = four_bits("", attributes="bits=4, weight_prepacked=1, ")
     assert [found.effect for found in wb.check(model, "cpu").unsupported] == ["wrong result"]
     assert wb.check(model, "cuda").passed
+    accuracy = wb.compare(model, model, provider="cpu", seconds=0).accuracy
+    assert (accuracy.verdict, "prepacked" in accuracy.reason) == ("error", True)
 
 
 @pytest.mark.parametrize("target", ["migraphx", "cann"])

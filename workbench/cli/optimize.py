@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs, task_options
+from workbench.cli import arguments, pairs, targets, task_options
 
 
 def optimize(
@@ -11,6 +11,10 @@ def optimize(
     passes: arguments.Passes = None,
     recipe: pairs.RecipeOption = None,
     verify: Annotated[bool, typer.Option(help="Check the result against the original before saving.")] = True,
+    target: Annotated[
+        str | None,
+        typer.Option("--for", metavar="NAME", help="migraphx, cann or tensorrt: mend what it does not take."),
+    ] = None,
     export_folder: Annotated[
         bool, typer.Option("--export-folder", help="Also write OUT-export: the recipe, plots and scripts.")
     ] = False,
@@ -28,7 +32,7 @@ def optimize(
 ) -> int:
     """Apply passes, verify the result and save it.
 
-    With neither --pass nor --recipe it applies flash-decoding, gather-rewrite and zero-point.
+    With no --pass, --recipe or --for it applies flash-decoding, gather-rewrite and zero-point.
     """
     import workbench as wb
     from workbench.cli import terminal
@@ -39,7 +43,14 @@ def optimize(
     judging = task_options.judging(data, max_drop, task, tokenizer, limit)
     with terminal.progress_bar() as progress:
         result = wb.optimize(
-            model, output, chosen or None, verify=verify, progress=progress, **settings, **judging
+            model,
+            output,
+            chosen or None,
+            verify=verify,
+            target=target,
+            progress=progress,
+            **settings,
+            **judging,
         )
     if export_folder and result.saved:
         wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
@@ -51,9 +62,13 @@ def optimize(
             terminal.print_account(scores.account(result.evaluation))
         elif result.verification:
             terminal.print_comparison(result.verification)
-        if result.saved:
+        if result.check:
+            targets.print_check(result.check)
+        if result.check and not result.check.passed:
+            terminal.say(("Nothing was saved. ", "bold"), "To save it as it is, leave out --for.")
+        elif result.saved:
             terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
-            if advice := sentences.speed_advice(result.model):
+            if not target and (advice := sentences.speed_advice(result.model)):
                 terminal.say(advice)
         else:
             failed = result.verification and result.verification.accuracy.verdict == "fail"

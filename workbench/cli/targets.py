@@ -9,6 +9,7 @@ import typer
 from workbench.cli import arguments
 
 if TYPE_CHECKING:
+    from workbench.jobs.check import TargetCheck
     from workbench.reports.targets import Part
 
 
@@ -25,13 +26,18 @@ def check(
     """Say what a target will not take, and which pass mends it."""
     from workbench.cli import terminal
     from workbench.jobs import check as job
-    from workbench.reports.targets import check_outline
 
     sizes = arguments.sizes("--dim", dims)
     with terminal.progress_bar() as progress:
         found = job.check(model, target, dims=sizes, soc_version=soc_version, mend=mend, progress=progress)
-    terminal.print_json(found.to_dict()) if as_json else _print(check_outline(found))
+    terminal.print_json(found.to_dict()) if as_json else print_check(found)
     return 0 if found.passed else arguments.CHECK_FAILED
+
+
+def print_check(found: "TargetCheck") -> None:
+    from workbench.reports.targets import check_outline
+
+    _print(check_outline(found))
 
 
 def explain_log(

@@ -27,6 +27,11 @@ def is_nbits(node: ir.Node | None) -> bool:
     return walk.is_op(node, "MatMulNBits", domain=DOMAIN)
 
 
+def is_prepacked(node: ir.Node) -> bool:
+    """Its weights are in the order of one CUDA kernel. The CPU provider ignores that."""
+    return is_nbits(node) and bool(node.attributes.get_int("weight_prepacked"))
+
+
 def default_zero_point(bits: int) -> int:
     return 1 << (bits - 1)
 

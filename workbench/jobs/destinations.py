@@ -21,8 +21,7 @@ def mended(
 ) -> tuple[Model, TargetCheck]:
     """Apply what `check` offers, one mend at a time. None is lossy, and only `dims` allows pinning sizes."""
     for done in range(MOST_MENDS + 1):
-        open_now = {str(size) for value in model.ir.graph.inputs for size in value.shape or ()}
-        sizes = {label: size for label, size in dims.items() if label in open_now}
+        sizes = open_sizes(model, dims)
         found = check(model, target, dims=sizes, progress=progress.part(done / MOST_MENDS, done / MOST_MENDS))
         offered = (flatten(finding.mend) for finding in found.unsupported if finding.mend)
         allowed = (
@@ -34,6 +33,12 @@ def mended(
             break
         model = model.apply(*mend)
     return model, found
+
+
+def open_sizes(model: Model, dims: Mapping[str, int]) -> dict[str, int]:
+    """Those of the user's sizes that no pass has pinned yet."""
+    still_open = {str(size) for value in model.ir.graph.inputs for size in value.shape or ()}
+    return {label: size for label, size in dims.items() if label in still_open}
 
 
 DESTINATIONS: dict[str, Preparation] = {name: functools.partial(mended, name) for name in COMPILERS}

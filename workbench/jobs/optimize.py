@@ -7,6 +7,8 @@ from typing import Any
 
 from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.jobs.calibrate import apply_calibrated, needs_calibration
+from workbench.jobs.check import TargetCheck, check
+from workbench.jobs.destinations import open_sizes, preparation
 from workbench.jobs.tasks.judge import UserData
 from workbench.jobs.tasks.own import Metric
 from workbench.jobs.tasks.verdict import check_max_drop, verified
@@ -26,6 +28,7 @@ class Optimization:
     verification: Comparison | None  # None where it was not asked for
     saved: Path | None  # None where the verification did not pass
     evaluation: Evaluation | None = None  # on the user's data, or a lossy decoder's on its own text
+    check: TargetCheck | None = None  # of the result, by the target's table
 
     def to_dict(self) -> dict[str, Any]:
         verification = self.verification.to_dict() if self.verification else {}
@@ -35,17 +38,18 @@ class Optimization:
             "steps": [step.to_dict() for step in self.model.steps],
             **{key: verification.get(key) for key in ("provider", "environment", "accuracy", "notes")},
             "evaluation": self.evaluation and self.evaluation.to_dict(),
+            "check": self.check and self.check.to_dict(),
         }
 
     def __repr__(self) -> str:
-        parts = (*self.model.steps, self.evaluation or self.verification, self._outcome)
+        parts = (*self.model.steps, self.evaluation or self.verification, self.check, self._outcome)
         return "\n".join(map(str, filter(None, parts)))
 
     def _repr_html_(self) -> str:
         from workbench.reports.html import optimization_html
 
         page = optimization_html(self.model.steps, self.verification, self._outcome)
-        return page + self.evaluation._repr_html_() if self.evaluation else page
+        return page + "".join(part._repr_html_() for part in (self.evaluation, self.check) if part)
 
     @property
     def _outcome(self) -> str:
@@ -61,6 +65,7 @@ def optimize(
     passes: str | Pass | Recipe | Sequence[str | Pass | Recipe] | None = None,
     *,
     verify: bool = True,
+    target: str | None = None,
     provider: str = "auto",
     dims: Mapping[str, int] | None = None,
     inputs: UserInputs | None = None,
@@ -77,9 +82,12 @@ def optimize(
 
     With `data`, the result is judged as by `evaluate`, on the examples that no calibration saw.
     Without, a lossy decoder is judged on text of its own, unless there is a `tolerance`.
+    With a `target`, such as "cann", no preset is applied. The result gets the lossless mends that `check`
+    offers, and is saved only if it then passes that check.
     The other arguments are `evaluate`'s and `compare`'s.
     """
-    progress, chosen = progress or Progress(), flatten("default" if passes is None else passes)
+    progress, prepare = progress or Progress(), None if target is None else preparation(target)
+    chosen = flatten(passes if passes is not None else [] if prepare else "default")
     request = Request(
         provider=provider,
         provider_options=provider_options,
@@ -97,11 +105,18 @@ def optimize(
     samples = user.samples(original, hold_out=verify) if user and calibrates else None
     middle = 0.85 if calibrates else 0.4
     tuned = apply_calibrated(original, chosen, samples, progress.part(0.05, middle)).model
-    verification = evaluation = None
+    verification = evaluation = taken = None
+    if prepare:
+        tuned, taken = prepare(tuned, dims or {}, progress.part(middle, middle))
+        if not taken.passed:
+            return Optimization(tuned, None, None, None, taken)
     if verify:
         stage = progress.part(middle, 0.95)
         verification, evaluation = verified(request, original, tuned, user, max_drop, calibrates, stage)
         if verification.accuracy.verdict != "pass":
             return Optimization(tuned, verification, None, evaluation)
     progress.report("Saving", 0.95)
-    return Optimization(tuned, verification, tuned.save(output), evaluation)
+    saved = tuned.save(output)
+    if taken and taken.command:  # which must name the new file
+        taken = check(saved, taken.target, dims=open_sizes(tuned, dims or {}), mend=False)
+    return Optimization(tuned, verification, saved, evaluation, taken)

@@ -43,6 +43,11 @@ class Reference:
         self.original = bench.stage(self.repeatable(original), progress)
         self.target = Target(self.original.stock.path, optimized=False)
         self.is_misread = any(map(nbits.runtime_misreads, walk.nodes(original.ir.graph)))
+        if any(map(nbits.is_prepacked, walk.nodes(original.ir.graph))):
+            self.failure = (
+                "The original gives no reference: its weights are prepacked, and only CUDA reads those."
+            )
+            return
         for position, inputs in enumerate(input_sets):
             progress.report("Running the reference", position / len(input_sets))
             try:

@@ -60,7 +60,8 @@ def check_outline(check: TargetCheck) -> Iterator[Part]:
 def _finding_groups(findings: Iterable[Finding], prefix: str) -> Iterator[Group]:
     groups: dict[tuple[str, str, tuple[str, ...]], list[Mention]] = {}
     for finding in findings:
-        mentions = groups.setdefault((finding.op_type or finding.kind, finding.reason, finding.mend), [])
+        reason = f"{finding.reason} ({finding.source})" if finding.source else finding.reason
+        mentions = groups.setdefault((finding.op_type or finding.kind, reason, finding.mend), [])
         mentions += [Mention(finding.node, finding.node)] if finding.node else []
     for (title, reason, mend), mentions in groups.items():
         yield Group(prefix + _counted(title, mentions), reason, mentions, mend)
