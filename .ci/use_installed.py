@@ -1,17 +1,27 @@
 """What a new user does first. `check-wheel` runs this in a clean environment, in a folder of its own."""
 
+import contextlib
+import io
 import json
 import os
 import runpy
+import shlex
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
 
 import workbench as wb
+from workbench.cli import main
 
 PACKAGE = Path(wb.__file__).parent
 TESTS = Path(__file__).parents[1] / "tests"
+OTHER_COMMANDS = {  # each with its exit status; 2 is the one line that names a missing extra
+    "passes": 0,
+    "generate tuned.onnx --prompt 'a b' --max-new-tokens 4": 0,
+    "export owner/model -o exported": 2,
+    "kernels -o library": 2,
+}
 
 
 def every_tracked_file_is_installed():
@@ -36,6 +46,19 @@ def the_samples_are_rewritten():
         assert any(step.rewritten for step in wb.load(f"sample:{name}").apply("default", "cleanup").steps), (
             name
         )
+
+
+def every_command_works_and_keeps_the_json_keys_of_the_first_release():
+    surface = runpy.run_path(str(TESTS / "compatibility" / "surface.py"))
+    released = json.loads((TESTS / "compatibility" / "0.1.0" / "keys.json").read_text(encoding="utf-8"))
+    lost = {name: surface["lost_keys"](keys, surface["json_keys"](name)) for name, keys in released.items()}
+    assert not any(lost.values()), lost
+    for line, status in OTHER_COMMANDS.items():
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert main(shlex.split(line)) == status, line
+    used = {*released, *(line.split()[0] for line in OTHER_COMMANDS), "lab"}
+    unused = surface["flags"]().keys() - used
+    assert not unused, f"Add these to OTHER_COMMANDS: {unused}"
 
 
 def the_widget_measures_and_exports():
@@ -70,6 +93,7 @@ for check in (
     every_tracked_file_is_installed,
     optimize_verifies_and_saves,
     the_samples_are_rewritten,
+    every_command_works_and_keeps_the_json_keys_of_the_first_release,
     the_widget_measures_and_exports,
     lab_serves_the_notebook_and_its_extensions,
 ):

@@ -1,11 +1,14 @@
+import importlib.metadata
 import importlib.util
 import os
 import secrets
 import shutil
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+PASSED = os.environ.get("WORKBENCH_PASSED_TESTS")  # a list that `.ci/run` keeps, so that no test runs twice
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -28,9 +31,28 @@ def missing(marker):
         return "no NVIDIA GPU"
     if marker == "browser" and not shutil.which("chromium"):
         return "no chromium on PATH"
+    if marker == "compiles" and not all(map(shutil.which, ("cc", "c++"))):
+        return "no C and C++ compiler on PATH"
+    if marker == "openvino" and not any(importlib.metadata.distributions(name="onnxruntime-openvino")):
+        return "onnxruntime-openvino is not installed"
     if marker == "exports" and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         return "the extra `export` is not installed"
     return None
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent.name == "kernels" and not item.get_closest_marker("gpu"):
+            item.add_marker("compiles")
+    passed = set(Path(PASSED).read_text(encoding="utf-8").splitlines()) if PASSED else set()
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+    items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if PASSED:
+        with Path(PASSED).open("a", encoding="utf-8") as file:
+            file.writelines(f"{report.nodeid}\n" for report in terminalreporter.stats.get("passed", ()))
 
 
 def pytest_runtest_setup(item):
