@@ -200,7 +200,7 @@ class _Job:
             )
         blamed = seen.divergence
         is_blamed = blamed and differing and (blamed.passes_tolerance_at or blamed.name == differing[0].name)
-        if differing and not is_blamed and not (blamed is None and seen.fault):
+        if differing and not is_blamed and not (blamed is None and (seen.fault or seen.contributions)):
             note(
                 f"{differing[0].node} differs {'earlier' if seen.divergence else 'too much'}, but that "
                 "does not make an output fail."

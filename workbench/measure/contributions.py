@@ -49,10 +49,15 @@ def contributions(trace: Trace, lossy: Collection[str]) -> list[Contribution]:
 
 def _source(probe: Probe, earlier: list[Probe], lossy: Collection[str]) -> Probe | None:
     """What quantising loses is put down to the layer that it serves."""
-    layers = [one for one in earlier if one.op_type not in QUANTIZERS]
-    if probe.node in lossy and probe.op_type not in QUANTIZERS:
+    layers = [one for one in earlier if _is_layer(one)]
+    if probe.node in lossy and _is_layer(probe):
         return probe
     return layers[0] if layers else probe if earlier or probe.node in lossy else None
+
+
+def _is_layer(probe: Probe) -> bool:
+    """Whether it does more than quantise, or prepare a weight."""
+    return probe.op_type not in QUANTIZERS and bool(probe.reads)
 
 
 def _error(probe: Probe) -> float | None:

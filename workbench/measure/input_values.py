@@ -89,7 +89,7 @@ class Values:
             self._vary(array.reshape(-1), item)
         return array
 
-    def _hide_keys(self, mask: Array, hidden: float) -> None:
+    def _hide_keys(self, mask: Array, hidden: Any) -> None:
         """Keys of the last row are hidden, on the side that leaves every query something to see."""
         if mask.ndim < 2 or mask.shape[-1] < 4:
             return

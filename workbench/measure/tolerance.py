@@ -131,7 +131,8 @@ def _roundings(model: ir.Model) -> Iterator[tuple[ir.Value, Limit]]:
             if node.op_identifier() in model.functions:
                 for dtype in _ROUNDING.keys() & set(_casts_inside(node, model)):
                     yield from ((value, _ROUNDING[dtype]) for value in node.outputs)
-    yield from ((value, _ROUNDING[dtype]) for value in varying if (dtype := facts.dtype(value)) in _ROUNDING)
+    types = {value: facts.dtype(value) for value in varying}
+    yield from ((value, _ROUNDING[held]) for value, held in types.items() if held and held in _ROUNDING)
 
 
 def _casts_inside(call: ir.Node, model: ir.Model) -> Iterator[int | None]:
