@@ -4,8 +4,8 @@
     python -m benchmarks.planted_faults --seeds 1 hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 
 With no model it takes the samples and three small models with experts, a branch and flags. Each fault is
-planted in the model itself, after fp16, and after 8-bit quantisation. A fault is caught if the verdict is not a
-plain pass. Every miss is printed, and none is left out of the count, even if it changes nothing.
+planted in the model itself, after fp16, and after 8-bit quantisation. A fault is caught if the verdict is not
+a plain pass. Every miss is printed and counted. A fault that keeps the model from running is not counted.
 """
 
 import argparse
@@ -40,12 +40,15 @@ def small_models():
     speech = parse(
         """speech (float[batch, time, 32] x, int64[batch] lengths, float[1] speed, bool loud, bool raw)
         => (float[batch, 32] y) {
-        size = Shape(x)  time = Gather(size, first)  steps = Range(zero, time, first)  row = Unsqueeze(steps, one)
+        size = Shape(x)  time = Gather(size, first)  steps = Range(zero, time, first)
+        row = Unsqueeze(steps, one)
         column = Unsqueeze(lengths, axes)  used = Less(row, column)  h = MatMul(x, w)  t = Tanh(h)
-        chosen = Where(raw, h, t)  kept = Where(used, chosen, nothing)  sum = ReduceSum<keepdims = 0>(kept, one)
+        chosen = Where(raw, h, t)  kept = Where(used, chosen, nothing)
+        sum = ReduceSum<keepdims = 0>(kept, one)
         paced = Mul(sum, speed)  doubled = Add(paced, paced)  out = Where(loud, doubled, paced)
         peak = ReduceMax<keepdims = 0>(out)  clips = Greater(peak, limit)
-        y = If(clips) <then_branch = a () => (float[batch, 32] p) { unit = Div(out, peak)  p = Mul(unit, level) },
+        y = If(clips) <then_branch = a () => (float[batch, 32] p) { unit = Div(out, peak)
+                           p = Mul(unit, level) },
                        else_branch = b () => (float[batch, 32] q) { q = Identity(out) }> }""",
         w=rand(32, 32, scale=0.2), zero=0, first=1, one=[1], axes=[1, 2], nothing=np.float32(0),
         limit=np.float32(900), level=np.float32(700),
@@ -106,7 +109,10 @@ def measure(model, bases, seeds, counts):
                 places = (planted(start, kind, seed) for seed in range(seeds))
                 for place, after in {found[1]: found[0] for found in places if found}.items():
                     is_caught = (accuracy := judge(after)).qualified_verdict != "pass"
-                    labels = (f"faults, {base}", f"faults, {base}, {group}", f"faults, {base}, {model.name}")
+                    if not accuracy.outputs:
+                        continue
+                    counts["faults that get a caveat", bool(accuracy.caveat)] += 1
+                    labels = (f"faults, {base}", f"faults in {group}")
                     counts.update((label, is_caught) for label in ("faults", *labels))
                     if not is_caught:
                         error = f"{accuracy.worst_rel_l2:.1e}"

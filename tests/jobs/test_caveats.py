@@ -116,6 +116,11 @@ def test_a_changed_weight_that_no_input_reached_is_named():
     assert "32 of 40,000" in repr(report)
 
 
+def test_rounding_the_rest_of_a_weight_does_not_hide_its_unreached_rows():
+    (spoilt := rand(5000, 8))[100] = 0
+    assert outcome(lookup(rand(5000, 8)), lookup(spoilt).apply("fp16")) == CaveatKind.UNREACHED_WEIGHTS
+
+
 def test_changed_weights_that_make_up_for_each_other_get_a_plain_pass():
     text = "g (float[2, 8] x) => (float[2, 8] y) { h = MatMul(x, a)  y = MatMul(h, b) }"
     a, b = rand(8, 6), rand(6, 8)

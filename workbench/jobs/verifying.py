@@ -163,7 +163,9 @@ class _Verification:
         """Values may be small because large ones cancel. Then they are also unsteady in the original."""
         name, allowed = whole.output.name, whole.output.allowed
         limit = small_parts.FACTOR * allowed
-        parts = [part for error in errors for part in error.small_parts if part.rel_l2 > min(limit, _LOST)]
+        may_be_large = self._tolerance.is_asked or whole.error.answers  # small chances count through answers
+        doubtful = min(limit, _LOST if may_be_large else WIDEST)
+        parts = [part for error in errors for part in error.small_parts if part.rel_l2 > doubtful]
         if not parts:
             return whole
         nudged = self._reference.nudged_errors(whole.case, min(allowed / 4, 0.01), self._progress)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import pieces, walk
@@ -32,7 +33,9 @@ def changed_weights(before: ir.Model, after: ir.Model) -> list[ChangedWeight]:
         if key in theirs and (value, theirs[key]) not in compared:
             compared.add((value, theirs[key]))
             want, got = walk.stored_tensor(value), walk.stored_tensor(theirs[key])
-            if want is not None and got is not None and (count := _differing(got, want)):
+            if want is None or got is None:
+                continue
+            if count := int(sum(map(np.count_nonzero, _differing(got, want)))):
                 found[value] = ChangedWeight(value, got, count)
     return sorted(
         found.values(), key=lambda one: one.count / one.tensor.size * bool(one.tensor.numpy().any())
@@ -40,13 +43,16 @@ def changed_weights(before: ir.Model, after: ir.Model) -> list[ChangedWeight]:
 
 
 def with_weight(model: ir.Model, change: ChangedWeight) -> ir.Model:
-    """The first model with this one weight of the second."""
+    """The first model with the changed elements of this one weight."""
     edit = Edit(clone(model))
     values = zip(walk.values(model.graph), walk.values(edit.model.graph), strict=True)
     twin = next(twin for value, twin in values if value is change.value)
     stored = walk.stored_tensor(twin)
     assert stored is not None
-    tensor = ir.Tensor(change.tensor.numpy().astype(stored.dtype.numpy()), stored.dtype, name=twin.name)
+    array = stored.numpy().copy()
+    changed = np.concatenate([*_differing(change.tensor, stored)]).reshape(array.shape)
+    np.copyto(array, change.tensor.numpy(), "unsafe", changed)
+    tensor = ir.Tensor(array, stored.dtype, name=twin.name)
     if constant := twin.producer():
         constant.attributes.clear()
         constant.attributes["value"] = ir.AttrTensor("value", tensor)
@@ -75,22 +81,26 @@ def _weights(model: ir.Model) -> dict[Hashable, ir.Value]:
     return {key: value for key, value in keyed if owners[key] == 1}
 
 
-def _differing(got: ir.TensorProtocol, want: ir.TensorProtocol) -> int:
+def _differing(got: ir.TensorProtocol, want: ir.TensorProtocol) -> Iterator[npt.NDArray[np.bool_]]:
+    """Chunk by chunk, which elements differ by more than rounding. Nothing where that cannot be told."""
     if got is want or got.shape != want.shape or want.dtype.is_string():
-        return 0
+        return
     if not (got.dtype.is_floating_point() and want.dtype.is_floating_point()):
-        is_weight = got.dtype == want.dtype and (want.dtype.bitwidth <= 8 or want.size > _SHAPE_ELEMENTS)
-        return int(np.count_nonzero(got.numpy() != want.numpy())) if is_weight else 0
+        if got.dtype == want.dtype and (want.dtype.bitwidth <= 8 or want.size > _SHAPE_ELEMENTS):
+            yield np.ravel(got.numpy() != want.numpy())
+        return
     limits = ml_dtypes.finfo(min(got.dtype, want.dtype, key=lambda dtype: dtype.bitwidth).numpy())
-    relative, absolute, count = max(1e-3, float(limits.eps)), float(limits.smallest_normal), 0
+    relative, absolute = max(1e-3, float(limits.eps)), float(limits.smallest_normal)
     mine, theirs = got.numpy().reshape(-1), want.numpy().reshape(-1)
     for start in range(0, want.size, _CHUNK):
         a, b = mine[start : start + _CHUNK], theirs[start : start + _CHUNK]
-        if a.dtype != b.dtype or not np.array_equal(a, b):
-            with np.errstate(all="ignore"):  # a huge number stands for infinity, however it is spelt
-                a, b = (side.astype(np.float32).clip(FILL, -FILL) for side in (a, b))
-                count += int(np.count_nonzero(np.abs(a - b) > relative * np.abs(b) + absolute))
-    return count
+        if a.dtype == b.dtype and np.array_equal(a, b):
+            yield np.zeros(len(a), bool)
+            continue
+        with np.errstate(all="ignore"):  # a huge number stands for infinity, however it is spelt
+            a, b = (side.astype(np.float32).clip(FILL, -FILL) for side in (a, b))
+            differ = (np.abs(a - b) > relative * np.abs(b) + absolute) | (np.isnan(a) != np.isnan(b))
+        yield differ
 
 
 def choices(model: ir.Model) -> list[ir.Node]:
