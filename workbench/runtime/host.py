@@ -50,6 +50,8 @@ def close(progress: Progress, paths: Collection[Path]) -> None:
 
 def capture_refusal(progress: Progress, target: Target) -> str | None:
     """Why ONNX Runtime will not replay the model as a CUDA graph, if it will not."""
+    if refusal := replay.version_refusal():
+        return refusal
     try:
         opened(target.with_graph())
     except RunError as error:

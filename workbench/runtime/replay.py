@@ -45,6 +45,12 @@ def hazard(model: ir.Model) -> str | None:
     return None
 
 
+def version_refusal() -> str | None:
+    """In older versions, a run with other shapes overwrites host memory that a graph's Concat still reads."""
+    is_old = tuple(map(int, ort.__version__.split(".")[:2])) < (1, 30)
+    return "CUDA graphs need ONNX Runtime 1.30 or later" if is_old else None
+
+
 def refusal_in(error: RunError) -> str:
     """In plain words, why ONNX Runtime would not open a session with CUDA graphs."""
     if "partitioned" in str(error):
@@ -98,7 +104,8 @@ class GraphSession:
         loaded = load(model)
         with target_for(model, provider, provider_options, loaded) as target:
             label = providers.LABELS[target.provider]
-            self.refusal = hazard(loaded.ir) if label == "CUDA" else f"it runs on the {label} provider"
+            elsewhere = None if target.provider == "cuda" else f"it runs on the {label} provider"
+            self.refusal = elsewhere or version_refusal() or hazard(loaded.ir)
             self._target = target if self.refusal else target.with_graph()
             try:
                 self.session = self._target.open(session_options)
