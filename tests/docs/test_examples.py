@@ -31,9 +31,10 @@ TIMING = {
 }  # as written, they time for a while
 ELSEWHERE = {
     "lab",
+    "--fix",
     "--scheduler",
     "--provider",
-}  # a browser, a cluster or a GPU; they have tests of their own
+}  # a browser, a cluster, a GPU or pip; they have tests of their own
 
 
 def commands(page):
