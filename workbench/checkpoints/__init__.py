@@ -39,10 +39,14 @@ def export(model: PathLike, directory: PathLike, *, progress: Progress | None = 
         files = []
         for index, part in enumerate(parts):
             stage = progress.part(0.1 + 0.9 * index / len(parts), 0.1 + 0.9 * (index + 1) / len(parts))
-            stage.report(f"Tracing {part.file}")
-            tracing.write(part, draft.with_name(part.file))
-            stage.report(f"Checking {part.file} against PyTorch", 0.8)
-            files.append(tracing.check(part, draft.with_name(part.file)))
+            for every_layer in (False, True):
+                stage.report(f"Tracing {part.file}")
+                is_whole = tracing.write(part, draft.with_name(part.file), every_layer)
+                stage.report(f"Checking {part.file} against PyTorch", 0.8)
+                checked = tracing.check(part, draft.with_name(part.file))
+                if is_whole or not checked.problem:
+                    break
+            files.append(checked)
         result = Export(source, type(loaded).__name__, folder, tuple(files))
         if result.verdict != "pass":
             for written in draft.parent.iterdir():

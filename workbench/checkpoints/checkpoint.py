@@ -1,6 +1,7 @@
 """Loading a checkpoint without running any code that comes with it."""
 
 import contextlib
+import functools
 import logging
 import warnings
 from collections.abc import Iterator
@@ -10,16 +11,26 @@ from typing import Any
 import torch
 import transformers
 
+from workbench.checkpoints import sentences
 from workbench.errors import WorkbenchError
 from workbench.files import user_path
 
+# They are copied as they are: transformers would write them in a form that its older versions cannot read.
+_COMPANIONS = (
+    *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "normalizer.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model"),
+)
+
 
 def load(source: str) -> Any:
-    """The model in float32, with the task head that it was saved with."""
+    """The model in float32, with the task head that it was saved with, or its sentence-transformers pooling."""
     location = _location(source)
+    head = sentences.load_head(functools.partial(_file, source))
     try:
         config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False)
-        model, found = _model_class(config).from_pretrained(
+        model, found = (transformers.AutoModel if head else _model_class(config)).from_pretrained(
             location,
             dtype=torch.float32,
             attn_implementation="eager",
@@ -33,25 +44,24 @@ def load(source: str) -> Any:
         raise WorkbenchError(f"Cannot load {source}: {first_line(error)}") from error
     if absent := sorted(found["missing_keys"]):
         raise WorkbenchError(f"{source} lacks {len(absent)} of its weights, such as {absent[0]}.")
+    if head:
+        model.sentence_head = head
+        model.config.use_cache = False
     return model.eval().requires_grad_(False)
 
 
 def save_companions(source: str, model: Any, folder: Path) -> None:
     """The config, and whichever of generation config, tokenizer and preprocessor the checkpoint has."""
     model.config.save_pretrained(folder)
-    for name in (
-        "generation_config.json",
-        "preprocessor_config.json",
-        "processor_config.json",
-    ):
-        if found := _file(source, name):
-            (folder / name).write_bytes(Path(found).read_bytes())
-    if any(_file(source, name) for name in ("tokenizer_config.json", "tokenizer.json", "vocab.txt")):
+    found = {name: path for name in _COMPANIONS if (path := _file(source, name))}
+    if "tokenizer.json" not in found and found.keys() & {"tokenizer_config.json", "vocab.txt"}:
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(_location(source), trust_remote_code=False)
         except Exception as error:
             raise WorkbenchError(f"Cannot load the tokenizer of {source}: {first_line(error)}") from error
         tokenizer.save_pretrained(folder, save_jinja_files=False)
+    for name, path in found.items():
+        (folder / name).write_bytes(Path(path).read_bytes())
 
 
 @contextlib.contextmanager

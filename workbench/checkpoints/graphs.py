@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache, EncoderDecoderCache
 
+from workbench.checkpoints import sentences
 from workbench.errors import WorkbenchError
 
 BATCH, NEW, PAST = "batch_size", "sequence_length", "past_sequence_length"
@@ -51,6 +52,8 @@ class Graph:
 
 
 def graphs_of(model: Any) -> list[Graph]:
+    if hasattr(model, "sentence_head"):
+        return [_sentence_encoder(model)]
     if model.config.is_encoder_decoder and model.can_generate():
         return _encoder_and_decoder(model)
     if model.can_generate() and model.main_input_name == "input_ids":
@@ -72,6 +75,15 @@ def _plain_inputs(model: Any) -> dict[str, Dims]:
     if main == "input_values":
         return {main: (BATCH, "num_samples")}
     raise WorkbenchError(f"Cannot export {type(model).__name__}: the shape of its input {main} is not known.")
+
+
+def _sentence_encoder(model: Any) -> Graph:
+    def compute(feed: Tensors) -> Tensors:
+        results = _tensors(model(**feed))
+        embedding = model.sentence_head(results["last_hidden_state"], feed["attention_mask"])
+        return {**results, sentences.OUTPUT: embedding}
+
+    return Graph("model.onnx", model, _plain_inputs(model), compute)
 
 
 def _decoder(model: Any) -> Graph:

@@ -18,7 +18,7 @@ def exported(checkpoint: Path, name: str, progress: Progress | None) -> Path:
     state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     key = repr([LAYOUT_VERSION, importlib.metadata.version("onnx-workbench"), state])
     folder = cache_folder() / "exports" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    if not (folder / MAIN_FILE).is_file():  # which is written last
+    if not all((folder / file).is_file() for file in (MAIN_FILE, "config.json")):
         for file in export(checkpoint, folder, progress=progress).files:
             if file.problem:
                 raise WorkbenchError(f"The export of {name} disagrees with PyTorch: {file.problem}")

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import io
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, InlinePass, RemoveUnusedOpsetsPass
 from onnxscript.optimizer import fold_constants
 
+from workbench.checkpoints import layers
 from workbench.checkpoints.checkpoint import first_line
+from workbench.checkpoints.experts import without_routing
 from workbench.checkpoints.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, Graph
 from workbench.checkpoints.result import TOLERANCE, ExportedFile
 from workbench.errors import WorkbenchError
@@ -39,7 +42,34 @@ class _Positional(torch.nn.Module):  # type: ignore[misc]
         return tuple(self._graph.compute(dict(zip(self._graph.inputs, tensors, strict=True))).values())
 
 
-def write(graph: Graph, path: Path) -> None:
+def write(graph: Graph, path: Path, every_layer: bool = False) -> bool:
+    """Whether every layer was traced. Where the layers are alike, most are copies, unless `every_layer`."""
+    model = None if every_layer else _repeated(graph)
+    is_whole, model = model is None, model or _traced(graph)
+    _name_after_modules(model.graph)
+    fold_constants(model, input_size_limit=2**31, output_size_limit=2**31, should_fold=_folds)
+    remove_dead(model.graph)
+    _name_dimensions(model.graph, graph)
+    RemoveUnusedOpsetsPass()(model)
+    ClearMetadataAndDocStringPass()(model)  # stack traces, with this machine's paths
+    writing.write_file(model, path, external_data=False)
+    return is_whole
+
+
+def _repeated(graph: Graph) -> ir.Model | None:
+    if (stack := layers.find_stack(graph.model)) is None:
+        return None
+    inputs = {name: dims for name, dims in graph.inputs.items() if layers.is_traced(name)}
+    try:
+        with stack.shortened():
+            model = _traced(dataclasses.replace(graph, inputs=inputs))
+        layers.repeat(model.graph, stack, "model")
+    except (layers.Unlike, WorkbenchError):
+        return None
+    return model
+
+
+def _traced(graph: Graph) -> ir.Model:
     feed = graph.feed(TRACED)
     free = torch.export.Dim.DYNAMIC
     dynamic = tuple(
@@ -47,7 +77,11 @@ def write(graph: Graph, path: Path) -> None:
         for dims in graph.inputs.values()
     )
     try:
-        with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()):  # a failure prints its whole graph
+        with (
+            torch.no_grad(),
+            without_routing(graph.model),
+            contextlib.redirect_stderr(io.StringIO()),  # a failure prints its whole graph
+        ):
             program = torch.onnx.export(
                 _Positional(graph).eval(),
                 tuple(feed.values()),
@@ -62,15 +96,7 @@ def write(graph: Graph, path: Path) -> None:
     except Exception as error:  # whatever the architecture's own code raises
         cause = first_line(error.__cause__ or error)
         raise WorkbenchError(f"PyTorch cannot export {type(graph.model).__name__}: {cause}") from error
-    model = program.model
-    InlinePass()(model)
-    _name_after_modules(model.graph)
-    fold_constants(model, input_size_limit=2**31, output_size_limit=2**31, should_fold=_folds)
-    remove_dead(model.graph)
-    _name_dimensions(model.graph, graph)
-    RemoveUnusedOpsetsPass()(model)
-    ClearMetadataAndDocStringPass()(model)  # stack traces, with this machine's paths
-    writing.write_file(model, path, external_data=False)
+    return InlinePass()(program.model).model
 
 
 def _folds(node: ir.Node) -> bool | None:
@@ -85,7 +111,7 @@ def _name_after_modules(graph: ir.Graph) -> None:
     """Names such as `model.layers.0.mlp/MatMul`, which tell a reader of a report where a node is."""
     names, scope = Names(), ""
     for node in walk.nodes(graph):
-        if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
+        if scopes := node.metadata_props.get(layers.SCOPES):
             scope = "".join(ast.literal_eval(scopes)[-2:-1]).removeprefix("model.")
         node.name = names.fresh(f"{scope}/{node.op_type}")
 
