@@ -214,10 +214,10 @@ def load(source: ModelSource, *, progress: Progress | None = None) -> Model:
     text = os.fspath(source)
     if text.lower().startswith("sample:"):
         return _sample(text.lower().removeprefix("sample:"))
-    if whole := model_folder.find(text, progress):
+    if model_folder.is_named(text):
         from workbench.pipeline import of_folder  # which builds on this module
 
-        return of_folder(*whole)
+        return of_folder(*model_folder.find(text, progress))
     if is_remote(text):
         from workbench.graph import hub
 

@@ -1,6 +1,7 @@
 """Finding the parts of a whole model: its graphs, and the tokenizer and configs that go with them."""
 
 import json
+import os
 import posixpath
 import re
 from collections.abc import Collection
@@ -14,6 +15,13 @@ from workbench.progress import Progress
 
 MANIFEST, RECIPE, SUMMARY = "workbench.json", "recipe.toml", "summary.txt"  # in a folder that we wrote
 ENCODER = "encoder_model.onnx"
+TEXT_AND_MEDIA_FILES = (
+    *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "normalizer.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model"),
+)
+COMPANIONS = ("config.json", "genai_config.json", *TEXT_AND_MEDIA_FILES)
 _MAIN = ("decoder_model_merged.onnx", "model.onnx", "decoder_model.onnx")  # the first that is there
 _VARIANT = re.compile(r"[_.-](fp16|u?int[48]|quantized|q4|q4f16|bnb4|O\d|qu?int8\w*)(?=\.onnx$)")
 _CHECKPOINT = re.compile(r".*\.safetensors(\.index\.json)?|pytorch_model.*\.bin(\.index\.json)?")
@@ -31,12 +39,20 @@ class ModelFolder:
     variants: tuple[str, ...] = ()  # other precisions of the same graphs, which are left out
 
 
-def find(source: str, progress: Progress | None = None) -> tuple[ModelFolder, str, str] | None:
-    """The folder, its name and its address; None if `source` names a file. A checkpoint is exported."""
+def is_named(source: str) -> bool:
+    """Whether this is a folder or a repository, and no single file."""
+    if not is_remote(source):
+        return bool(source) and os.path.isdir(user_path(source))  # noqa: PTH112  (it never raises)
+    from workbench.graph import hub  # which is slow to import
+
+    return not PurePosixPath(hub.parse(source).path_in_repo).suffix
+
+
+def find(source: str, progress: Progress | None = None) -> tuple[ModelFolder, str, str]:
+    """The folder, its name and its address. A checkpoint is exported."""
     if is_remote(source):
         return _on_the_hub(source, progress)
-    if not (root := user_path(source).absolute()).is_dir():
-        return None
+    root = user_path(source).absolute()
     name, names = root.resolve().name, _listed(root)
     if any(map(_is_graph, names)):
         return _sorted_out(root, names), name, source
@@ -58,12 +74,10 @@ def read_json(path: Path | None) -> dict[str, Any]:
     return content
 
 
-def _on_the_hub(source: str, progress: Progress | None) -> tuple[ModelFolder, str, str] | None:
-    from workbench.graph import hub  # which is slow to import
+def _on_the_hub(source: str, progress: Progress | None) -> tuple[ModelFolder, str, str]:
+    from workbench.graph import hub
 
     address = hub.parse(source)
-    if PurePosixPath(address.path_in_repo).suffix:
-        return None
     (progress or Progress()).report(f"Downloading {address.id}")
     name, inside = address.id.rpartition("/")[2], posixpath.join(address.path_in_repo, "")
     listed = [file for file in hub.files(address) if "/" not in file or file.startswith(inside)]

@@ -96,20 +96,25 @@ class Pipeline(Model):
         return user_path(path)
 
     @contextlib.contextmanager
-    def writing(self, path: PathLike, recipe: Recipe) -> Iterator[Path]:
+    def writing(self, path: PathLike, recipe: Recipe, flat: bool = False) -> Iterator[Path]:
         """A draft of the folder that has the companions, and moves to `path` once the graphs are added."""
         target = user_path(path)
         if self.folder.root.resolve().is_relative_to(target.resolve()):
             raise WorkbenchError(f"Cannot write {path}: it holds the original. Choose another folder.")
         with staged_folder(target, replaceable=_written_to(target)) as draft:
-            for name in self.folder.companions:
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.folder.root / name, draft / name)
+            for name in sorted(self.folder.companions, key=lambda name: name.count("/")):
+                (place := draft / self.place_of(name, flat)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.folder.root / name, place)
             (draft / RECIPE).write_text(recipe.to_text(), encoding="utf-8")
             yield draft
             files = sorted(file.relative_to(draft).as_posix() for file in draft.rglob("*") if file.is_file())
             manifest = {"version": MANIFEST_VERSION, "files": files}
             (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+    def place_of(self, name: str, flat: bool) -> str:
+        """Where a file goes in a new folder. With `flat`, the main graph's subfolder moves to the top."""
+        inside = posixpath.join(posixpath.dirname(self.folder.graphs[0]), "")
+        return name.removeprefix(inside) if flat else name
 
     def __repr__(self) -> str:
         return f"Pipeline{super().__repr__().removeprefix('Model')} of {', '.join(self.folder.graphs)}"

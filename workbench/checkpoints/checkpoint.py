@@ -14,14 +14,7 @@ import transformers
 from workbench.checkpoints import sentences
 from workbench.errors import WorkbenchError
 from workbench.files import user_path
-
-# They are copied as they are: transformers would write them in a form that its older versions cannot read.
-_COMPANIONS = (
-    *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("chat_template.jinja", "chat_template.json", "normalizer.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model"),
-)
+from workbench.model_folder import TEXT_AND_MEDIA_FILES
 
 
 def load(source: str) -> Any:
@@ -53,14 +46,14 @@ def load(source: str) -> Any:
 def save_companions(source: str, model: Any, folder: Path) -> None:
     """The config, and whichever of generation config, tokenizer and preprocessor the checkpoint has."""
     model.config.save_pretrained(folder)
-    found = {name: path for name in _COMPANIONS if (path := _file(source, name))}
+    found = {name: path for name in TEXT_AND_MEDIA_FILES if (path := _file(source, name))}
     if "tokenizer.json" not in found and found.keys() & {"tokenizer_config.json", "vocab.txt"}:
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(_location(source), trust_remote_code=False)
         except Exception as error:
             raise WorkbenchError(f"Cannot load the tokenizer of {source}: {first_line(error)}") from error
         tokenizer.save_pretrained(folder, save_jinja_files=False)
-    for name, path in found.items():
+    for name, path in found.items():  # as they are: older transformers cannot read what newer ones write
         (folder / name).write_bytes(Path(path).read_bytes())
 
 

@@ -67,8 +67,9 @@ def repeat(graph: ir.Graph, stack: Stack, prefix: str) -> None:
     inside = set(third)
     later_uses = [(value, use) for node in third for value in node.outputs for use in value.uses()]
     later_uses = [(value, use) for value, use in later_uses if use.node not in inside]
-    presents = [value for value in graph.outputs if value.producer() in inside]
-    if not all(_CACHE.match(value.name or "") for value in presents):
+    presents = [value for value in graph.outputs if _layer_of(value) == 2]
+    results = [value for value in graph.outputs if value.producer() in inside and value not in presents]
+    if any(value.producer() not in inside for value in presents):
         raise Unlike
     if any(
         use.node not in {*second, *third} for node in second for value in node.outputs for use in value.uses()
@@ -109,6 +110,9 @@ def repeat(graph: ir.Graph, stack: Stack, prefix: str) -> None:
         latest = made
     for value, (node, position) in later_uses:
         node.replace_input_with(position, latest[value])
+    for value in results:
+        value.name, latest[value].name = latest[value].name, value.name
+        graph.outputs[graph.outputs.index(value)] = latest[value]
     graph.sort()
 
 

@@ -24,12 +24,14 @@ class Configs:
             layers = [section]
         return {key: value for layer in layers for key, value in layer.items() if value is not None}
 
-    def tokens(self, key: str) -> list[int]:
-        """A setting that holds one token id, or several, or is absent."""
+    def integers(self, key: str) -> list[int]:
+        """A setting that holds one whole number, such as a token id, or several, or is absent."""
         given = self.settings.get(key, [])
         ids = given if isinstance(given, list) else [given]
         if not all(type(one) is int for one in ids):
-            raise WorkbenchError(f"In the config of {self._model.name}, {key} is {given!r:.60}: no token id.")
+            raise WorkbenchError(
+                f"In the config of {self._model.name}, {key} is {given!r:.60}: no whole number."
+            )
         return ids
 
     @functools.cached_property

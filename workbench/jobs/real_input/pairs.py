@@ -76,12 +76,12 @@ def encode(
 
 def start_tokens(configs: Configs, language: int | None = None) -> list[int]:
     """What the decoder reads first. Whisper is asked for a transcript without timestamps."""
-    start = configs.tokens("decoder_start_token_id") or configs.tokens("bos_token_id")
+    start = configs.integers("decoder_start_token_id") or configs.integers("bos_token_id")
     if not start:
         raise WorkbenchError("The model's config.json is missing, or gives no decoder_start_token_id.")
     if language is not None:
         start += [language, *_named_tokens(configs, "task_to_id", "transcribe")]
-    return start + configs.tokens("no_timestamps_token_id") + configs.tokens("forced_bos_token_id")
+    return start + configs.integers("no_timestamps_token_id") + configs.integers("forced_bos_token_id")
 
 
 def languages(configs: Configs) -> list[int]:

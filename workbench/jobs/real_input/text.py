@@ -39,7 +39,7 @@ class Text:
         """Those of the configs, and the tokenizer's, which is what ends a turn in some chat models."""
         named = self.configs.special_tokens.get("eos_token")
         own = self.tokenizer.token_to_id(named) if self.tokenizer and named else None
-        return frozenset(self.configs.tokens("eos_token_id") + ([] if own is None else [own]))
+        return frozenset(self.configs.integers("eos_token_id") + ([] if own is None else [own]))
 
     def decode(self, ids: list[int]) -> str:
         if self.tokenizer is None:

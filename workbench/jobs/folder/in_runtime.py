@@ -1,0 +1,75 @@
+"""A script that loads a folder in GenAI or Optimum, and generates greedily on the CPU.
+
+It may run in another Python environment, so it imports nothing of this package.
+"""
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def in_genai(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, Any]:
+    genai = importlib.import_module("onnxruntime_genai")
+    config = genai.Config(folder)
+    config.clear_providers()
+    model, prompt_ids = genai.Model(config), None
+    with contextlib.suppress(RuntimeError):
+        prompt_ids = genai.Tokenizer(model).encode(prompt).tolist()
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(
+        max_length=len(ids) + count, min_length=0, do_sample=False, num_beams=1, repetition_penalty=1.0
+    )
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens(ids)
+    while not generator.is_done():
+        generator.generate_next_token()
+    return {"prompt_ids": prompt_ids, "tokens": generator.get_sequence(0).tolist()[len(ids) :]}
+
+
+def in_optimum(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, Any]:
+    optimum, torch, transformers = map(
+        importlib.import_module, ("optimum.onnxruntime", "torch", "transformers")
+    )
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if count:
+        task = "CausalLM"
+    elif config.is_encoder_decoder:
+        task = "SpeechSeq2Seq" if Path(folder, "preprocessor_config.json").exists() else "Seq2SeqLM"
+    else:
+        task = (config.architectures or [""])[0].rpartition("For")[2]
+    loader = getattr(optimum, f"ORTModelFor{task}", optimum.ORTModelForFeatureExtraction)
+    model, prompt_ids = loader.from_pretrained(folder, config=config, trust_remote_code=False), None
+    if not count:
+        return {}
+    with contextlib.suppress(Exception):  # each kind of tokenizer raises its own
+        prompt_ids = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).encode(
+            prompt
+        )
+    model.generation_config = transformers.GenerationConfig(pad_token_id=0)  # greedy, with no penalty
+    batch = torch.tensor([ids])
+    tokens = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=count)
+    return {"prompt_ids": prompt_ids, "tokens": tokens[0, len(ids) :].tolist()}
+
+
+def main(runtime: str, request: str, reply: str) -> None:
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
+    run, modules = {
+        "genai": (in_genai, ["onnxruntime_genai"]),
+        "optimum": (in_optimum, ["optimum", "optimum.onnxruntime"]),
+    }[runtime]
+    try:
+        result = (
+            run(**json.loads(request)) if all(map(importlib.util.find_spec, modules)) else {"absent": True}
+        )
+    except Exception as error:
+        result = {"error": " ".join(str(error).split())[:400] or type(error).__name__}
+    Path(reply).write_text(json.dumps(result), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
