@@ -18,7 +18,7 @@ from workbench.model_folder import TEXT_AND_MEDIA_FILES
 
 
 def load(source: str) -> Any:
-    """The model in float32, with the task head that it was saved with, or its sentence-transformers pooling."""
+    """The model in float32, with the task head or the sentence pooling that it was saved with."""
     location = _location(source)
     head = sentences.load_head(functools.partial(_file, source))
     try:

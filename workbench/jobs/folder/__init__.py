@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from workbench.jobs.folder.loading import whole, whole_is_named
 from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES, Runtime, left_out
 from workbench.jobs.folder.trying import Outcome, try_in
-from workbench.model import Model, ModelSource, load
+from workbench.model import ModelSource, load
 from workbench.model_folder import SUMMARY
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline, names_a_graph

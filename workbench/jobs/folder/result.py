@@ -12,7 +12,7 @@ from workbench.jobs.optimize import Optimization
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FolderOptimization(Optimization):
-    """`model` and `verification` are those of the main graph or, after a failure, of the graph that failed."""
+    """`model` and `verification` are those of the main graph, or else of the graph that failed."""
 
     graphs: Mapping[str, Optimization]  # by file name
     notes: tuple[str, ...]  # what was left out
