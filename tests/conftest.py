@@ -37,6 +37,10 @@ def missing(marker):
         return "onnxruntime-openvino is not installed"
     if marker == "exports" and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         return "the extra `export` is not installed"
+    if marker == "runtimes" and not (
+        importlib.util.find_spec("onnxruntime_genai") and os.environ.get("WORKBENCH_OPTIMUM_PYTHON")
+    ):
+        return "GenAI is not installed, or WORKBENCH_OPTIMUM_PYTHON is not set (see .ci/install-runtimes)"
     return None
 
 

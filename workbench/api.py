@@ -8,9 +8,9 @@ from workbench.jobs.check import check
 from workbench.jobs.compare import compare
 from workbench.jobs.diagnose import diagnose
 from workbench.jobs.explain_log import explain_log
+from workbench.jobs.folder import optimize
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
-from workbench.jobs.optimize import optimize
 from workbench.jobs.parity import parity
 from workbench.jobs.profile import profile
 from workbench.jobs.suite import suite

@@ -1,8 +1,11 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from workbench.cli import arguments, pairs, targets, task_options
+
+if TYPE_CHECKING:
+    from workbench.jobs.optimize import Optimization
 
 
 def optimize(
@@ -13,7 +16,12 @@ def optimize(
     verify: Annotated[bool, typer.Option(help="Check the result against the original before saving.")] = True,
     target: Annotated[
         str | None,
-        typer.Option("--for", metavar="NAME", help="migraphx, cann or tensorrt: mend what it does not take."),
+        typer.Option(
+            "--for",
+            metavar="NAME",
+            help="genai or optimum: write the folder that it loads. "
+            "migraphx, cann or tensorrt: mend what it does not take.",
+        ),
     ] = None,
     export_folder: Annotated[
         bool, typer.Option("--export-folder", help="Also write OUT-export: the recipe, plots and scripts.")
@@ -32,11 +40,14 @@ def optimize(
 ) -> int:
     """Apply passes, verify the result and save it.
 
-    With no --pass, --recipe or --for it applies flash-decoding, gather-rewrite and zero-point.
+    With no --pass or --recipe it applies flash-decoding, gather-rewrite and zero-point, except for a vendor's
+    compiler. A folder or hf://OWNER/REPO is taken whole, and OUT is then a folder.
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import scores, sentences
+    from workbench.jobs.folder.result import FolderOptimization
+    from workbench.reports import sentences
+    from workbench.reports.folder import where_it_runs
 
     chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
@@ -52,30 +63,46 @@ def optimize(
             **settings,
             **judging,
         )
-    if export_folder and result.saved:
+    folder = result if isinstance(result, FolderOptimization) else None  # which has its own summary
+    if export_folder and result.saved and not folder:
         wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
     if as_json:
         terminal.print_json(result.to_dict())
-    else:
-        terminal.print_steps(result.model.steps)
-        if result.evaluation:
-            terminal.print_account(scores.account(result.evaluation))
-        elif result.verification:
-            terminal.print_comparison(result.verification)
-        if result.check:
-            targets.print_check(result.check)
-        if result.check and not result.check.passed:
-            terminal.say(("Nothing was saved. ", "bold"), "To save it as it is, leave out --for.")
-        elif result.saved:
-            terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
-            if not target and (advice := sentences.speed_advice(result.model)):
-                terminal.say(advice)
-        else:
-            failed = result.verification and result.verification.accuracy.verdict == "fail"
-            advice = (
-                "use --tolerance or --no-verify" if failed else "give --inputs or --dim, or use --no-verify"
-            )
-            if result.evaluation:
-                advice = "use more bits or method=gptq, skip sensitive layers, or raise --max-drop"
-            terminal.say(("Nothing was saved. ", "bold"), f"To go on, {advice}.")
-    return 0 if result.saved else arguments.CHECK_FAILED
+        return 0 if result.saved else arguments.CHECK_FAILED
+    for name, graph in (folder.graphs if folder else {"": result}).items():
+        if folder and len(folder.graphs) > 1:
+            terminal.say(name, style="bold underline")
+        _print_graph(graph)
+    for line in (*folder.notes, *where_it_runs(folder)) if folder else ():
+        terminal.say(line)
+    if not result.saved:
+        terminal.say(("Nothing was saved. ", "bold"), _way_on(result))
+        return arguments.CHECK_FAILED
+    terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
+    if not (folder or target) and (advice := sentences.speed_advice(result.model)):
+        terminal.say(advice)
+    return 0
+
+
+def _print_graph(result: "Optimization") -> None:
+    from workbench.cli import terminal
+    from workbench.reports import scores
+
+    terminal.print_steps(result.model.steps)
+    if result.evaluation:
+        terminal.print_account(scores.account(result.evaluation))
+    elif result.verification:
+        terminal.print_comparison(result.verification)
+    if result.check:
+        targets.print_check(result.check)
+
+
+def _way_on(result: "Optimization") -> str:
+    verdict = result.verification.accuracy.verdict if result.verification else "pass"
+    if verdict == "pass":  # so its compiler or its runtime refused it
+        return "To save it as it is, leave out --for."
+    if result.evaluation:
+        return "To go on, use more bits or method=gptq, skip sensitive layers, or raise --max-drop."
+    if verdict == "fail":
+        return "To go on, use --tolerance or --no-verify."
+    return "To go on, give --inputs or --dim, or use --no-verify."

@@ -46,5 +46,5 @@ DESTINATIONS: dict[str, Preparation] = {name: functools.partial(mended, name) fo
 
 def preparation(name: str) -> Preparation:
     if (key := str(name).strip().lower()) not in DESTINATIONS:
-        raise unknown("destination", name, DESTINATIONS)
+        raise unknown("destination", name, [*DESTINATIONS, "genai", "optimum"])
     return DESTINATIONS[key]

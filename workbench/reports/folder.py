@@ -36,7 +36,7 @@ def where_it_runs(result: FolderOptimization) -> list[str]:
     advice = next(
         filter(None, (sentences.speed_advice(graph.model) for graph in result.graphs.values())), None
     )
-    lines = [f"ONNX Runtime loads each graph. {advice or 'They have one speed, and need nothing else.'}"]
+    lines = [f"ONNX Runtime loads every graph. {advice or 'They have one speed, and need nothing else.'}"]
     for outcome in result.runtimes:
         speed = " at the stock speed, without our kernels" * bool(
             advice and outcome.verdict in ("pass", "untried")

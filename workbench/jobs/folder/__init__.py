@@ -9,6 +9,8 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path
 from workbench.jobs import optimize as one_graph
+from workbench.jobs.check import check
+from workbench.jobs.destinations import open_sizes
 from workbench.jobs.folder.loading import whole, whole_is_named
 from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES, Runtime, left_out
@@ -39,13 +41,15 @@ def optimize(
     """
     inspect.signature(one_graph.optimize).bind(model, output, passes, **options)
     runtime = RUNTIMES.get(str(options.get("target")).strip().lower())
-    chosen, progress = flatten("default" if passes is None else passes), options.get("progress") or Progress()
+    progress = options.get("progress") or Progress()
     if runtime and names_a_graph(output):
         raise WorkbenchError(f"{runtime.title} loads a folder. Name one as the output, in place of {output}.")
     if not (runtime or whole_is_named(model)):
         return one_graph.optimize(model, output, passes, **options)
     pipeline = whole(load(model, progress=progress.part(0, 0.2)))
     if not names_a_graph(output):
+        usual = "default" if runtime or options.get("target") is None else []
+        chosen = flatten(usual if passes is None else passes)
         options |= {"progress": progress.part(0.2, 1), **({"target": None} if runtime else {})}
         return _optimize_folder(pipeline, output, list(chosen), runtime, options)
     if len(pipeline.folder.graphs) > 1:
@@ -88,7 +92,14 @@ def _optimize_folder(
     except _NotVerified:
         assert result
         return result.saved_to(None)
-    return result
+    for name, graph in result.graphs.items():
+        if graph.saved and graph.check and graph.check.command:  # which must name the file in its new place
+            sizes = open_sizes(graph.model, options.get("dims") or {})
+            found = check(graph.saved, graph.check.target, dims=sizes, mend=False)
+            result = dataclasses.replace(
+                result, graphs={**result.graphs, name: dataclasses.replace(graph, check=found)}
+            )
+    return dataclasses.replace(result, check=next(iter(result.graphs.values())).check)
 
 
 def _optimize_graphs(

@@ -1,5 +1,6 @@
 """Trying a written folder in the runtime that it is for, in a process of its own."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -38,11 +39,12 @@ def python_variable(runtime: Runtime) -> str:
 def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
     """A decoder must generate there the tokens that it generates here. Any other model must load."""
     progress.report(f"Trying the folder in {runtime.title}")
-    text = Text(model)
-    generates = model.interface.is_decoder and not any(
-        item.is_encoder_side for item in model.interface.inputs
-    )
-    ids = text.encode(PROMPT) if text.tokenizer and generates else [1, 2, 3]
+    text, interface = Text(model), model.interface
+    generates = interface.is_decoder and not any(item.is_encoder_side for item in interface.inputs)
+    encoded = text.encode(PROMPT) if text.tokenizer and generates else None
+    ends = text.end_tokens()
+    padding = {0, *ends, *text.configs.integers("pad_token_id")}  # GenAI masks it at the start of a prompt
+    ids = list(itertools.dropwhile(padding.__contains__, encoded or [])) or [min({*range(99)} - padding)]
     request = {
         "folder": str(model.folder.root),
         "ids": ids,
@@ -55,25 +57,23 @@ def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
         return Outcome(runtime.name, "untried", f"It was not tried, since it is not installed. {advice}")
     if "error" in reply:
         return Outcome(runtime.name, "fail", f"It failed there: {reply['error']}")
-    remark = ""
-    if text.tokenizer and generates and reply["prompt_ids"] != ids:
-        remark = " Its own tokenizer did not give the same ids for the prompt, so it was given ours."
     if not generates:
-        return Outcome(runtime.name, "pass", "It was loaded there.")
-    theirs = reply["tokens"]
+        return Outcome(runtime.name, "pass", "It was loaded there, and not run.")
     try:
         ours = generate(model, ids, NEW_TOKENS, provider="cpu", progress=progress).tokens[0].tolist()
     finally:
         unload()  # the folder is about to move
-    ends, said = text.end_tokens(), text.decode(theirs)
-    ours, theirs = (_before_the_end(tokens, ends) for tokens in (ours, theirs))
+    ours, theirs = (_before_the_end(tokens, ends or frozenset([0])) for tokens in (ours, reply["tokens"]))
+    said = text.decode(theirs)
     if ours != theirs:
         return Outcome(
             runtime.name, "fail", f"It generated {said!r}, and we generate {text.decode(ours)!r}.", said
         )
-    return Outcome(
-        runtime.name, "pass", f"On the CPU it generated the same {len(ours)} tokens as we do.{remark}", said
-    )
+    reason = f"On the CPU it generated the same {len(ours)} tokens as we do."
+    if encoded and reply["prompt_ids"] != encoded:
+        fault = "gave other ids for the prompt" if reply["prompt_ids"] else "could not be loaded"
+        reason += f" But its tokenizer {fault}, so make the token ids yourself."
+    return Outcome(runtime.name, "pass", reason, said)
 
 
 def _before_the_end(tokens: list[int], ends: frozenset[int]) -> list[int]:
