@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.gather_patterns import build
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.passes.gather_rewrite.lattice import analyse
 from workbench.reports import sentences
 from workbench.reports.tables import Table

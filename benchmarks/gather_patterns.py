@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 import workbench as wb
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.reports import sentences
 from workbench.reports.tables import Table
 

@@ -14,7 +14,7 @@ from onnx import helper
 
 import workbench as wb
 from workbench.graph import nbits, writing
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.jobs.compare import compare_each
 from workbench.reports import sentences
 from workbench.reports.tables import Table

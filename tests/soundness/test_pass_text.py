@@ -34,6 +34,7 @@ def random_text(chance):
     settings = [
         f"{name}={chance.choice([option.default, *option.choices, *option.stops])}"
         for name, option in cls.options().items()
+        if not option.is_text
     ]
     settings += ["skip=/a/b", 'skip="x,\\"y"', *["n=4", '"a b"=2'] * (cls is wb.FixDims)]
     name = chance.choice([cls.name] * 5 + list(PRESETS))

@@ -4,15 +4,12 @@ Each of W's N rows is cut into blocks of `block_size` along K, and each block ha
 `g_idx`, where given, names the block of each of the K columns. Weights are packed into bytes, low bits first.
 """
 
-from typing import Any
-
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import walk
-
-Array = npt.NDArray[Any]
+from workbench.graph.arrays import Array
 
 DOMAIN = "com.microsoft"
 INPUT, WEIGHTS, SCALES, ZERO_POINTS, G_IDX, BIAS = range(6)

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.facts import Facts
-from workbench.graph.nbits import Array
 from workbench.jobs.compare import compare
 from workbench.lessons.grading import Grade, Unmet, judge, require, written
 from workbench.lessons.models import build, run

@@ -4,9 +4,9 @@ import numpy as np
 import numpy.typing as npt
 from IPython.display import HTML
 
+from workbench.graph.arrays import Array
 from workbench.graph.builder import END
 from workbench.graph.facts import Facts
-from workbench.graph.nbits import Array
 from workbench.lessons.page import table
 from workbench.model import Model, load
 from workbench.runtime.sessions import session

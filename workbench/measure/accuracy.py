@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import numpy.typing as npt
 
+from workbench.graph.arrays import Array
 from workbench.measure import answers, small_parts
 from workbench.measure.answers import Answers
 from workbench.measure.caveats import Caveat, CaveatKind
 from workbench.measure.small_parts import SmallPart
 from workbench.measure.tolerance import FLOAT32
-
-Array = npt.NDArray[Any]
 
 OUTLIER_FACTOR = 10  # one element may be off by this many tolerances, relative to the largest
 OWN_ERROR_LIMIT = 0.05  # an original that is further off than this excuses nothing

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 
 _RULED_OUT = -1e4  # as good as -inf, and two of them have a difference
 

@@ -6,12 +6,10 @@ The error of the whole output says nothing about them, so each is measured again
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+from workbench.graph.arrays import Array
 
 FACTOR = 5  # such a part may be off by this many tolerances
 _GAP = 16  # between the size of a part's largest slice and that of the next larger one

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.graph.editing import clone, remove_dead
 from workbench.graph.facts import Facts
@@ -115,7 +116,7 @@ def with_dense_layers(model: ir.Model) -> ir.Model:
     return edit.model
 
 
-def _dense_weights(node: ir.Node, facts: Facts) -> nbits.Array | None:
+def _dense_weights(node: ir.Node, facts: Facts) -> Array | None:
     stored = [
         walk.optional_input(node, index)
         for index in (nbits.WEIGHTS, nbits.SCALES, nbits.ZERO_POINTS, nbits.G_IDX)

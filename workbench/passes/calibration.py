@@ -17,7 +17,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.files import note_input, staged, user_path
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.passes.base import Pass
 from workbench.passes.options import OptionValue, as_text
 

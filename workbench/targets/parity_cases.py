@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx
 
+from workbench.graph.arrays import Array
 from workbench.model import Model, load
 
-Array = npt.NDArray[Any]
 Arrays = dict[str, Array]
 
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3}

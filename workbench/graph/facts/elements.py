@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from workbench.graph.arrays import Array
 from workbench.graph.facts.layout_rules import shape_window, split_sizes
 from workbench.graph.facts.moves import MOVES
 from workbench.graph.facts.scope import Scope
-from workbench.graph.facts.site import COUNTING_TYPES, Array, Site, Unknown, numbers
+from workbench.graph.facts.site import COUNTING_TYPES, Site, Unknown, numbers
 from workbench.graph.facts.sizes import Dim, exact_quotient, product
 
 _BITS = {ir.DataType.INT64: 63, ir.DataType.INT32: 31}

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.facts import sources
 from workbench.graph.facts.inference import Inference
 from workbench.graph.facts.scope import Scope, Symbols
-from workbench.graph.facts.site import Array
 from workbench.graph.facts.sizes import Dim, Shape
 
 

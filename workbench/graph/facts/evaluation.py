@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from workbench.graph.arrays import Array
 from workbench.graph.facts.moves import MOVES
 from workbench.graph.facts.onnx_rules import as_proto
-from workbench.graph.facts.site import NO_ANSWER, Array, Known, Site, Unknown, needed, numbers
+from workbench.graph.facts.site import NO_ANSWER, Known, Site, Unknown, needed, numbers
 
 RANDOM = frozenset(
     [

@@ -9,12 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import calls, walk
+from workbench.graph.arrays import Array
 from workbench.graph.facts import compute_rules, containers, contrib_rules, layout_rules, sources  # noqa: F401
 from workbench.graph.facts.elements import elements_of, from_flat
 from workbench.graph.facts.evaluation import MOST_COMPUTED, RANDOM, evaluate
 from workbench.graph.facts.onnx_rules import infer_with_onnx
 from workbench.graph.facts.scope import Scope
-from workbench.graph.facts.site import COUNTING_TYPES, NO_ANSWER, RULES, Array, Known, Site, is_small, numbers
+from workbench.graph.facts.site import COUNTING_TYPES, NO_ANSWER, RULES, Known, Site, is_small, numbers
 from workbench.graph.facts.sizes import Size
 
 MOST_KEPT = 2**16  # elements; a larger step on the way to a constant is not remembered

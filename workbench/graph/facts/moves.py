@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from workbench.graph.arrays import Array
 from workbench.graph.facts.layout_rules import as_slice, slice_bounds
-from workbench.graph.facts.site import Array, Site, needed, numbers
+from workbench.graph.facts.site import Site, needed, numbers
 
 Read = Callable[[int], Array]  # an input's array, by position
 Move = Callable[[Site, Read, tuple[int, ...]], Array]  # the last argument is the result's shape

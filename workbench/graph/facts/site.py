@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
+from workbench.graph.arrays import Array
 from workbench.graph.facts.scope import Scope
 from workbench.graph.facts.sizes import Dim, Shape
-
-Array = npt.NDArray[Any]
 
 MOST_ELEMENTS = 64
 COUNTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL})

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.jobs.calibrate.stages import cut, first_state
 from workbench.measure.stepping import as_it_runs
 from workbench.passes.edit import Edit

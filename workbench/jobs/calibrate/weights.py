@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.jobs.calibrate.stages import State, cut, first_state
 from workbench.measure.divergence import divergences, log_probabilities
 from workbench.measure.stepping import as_it_runs

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.graph.arrays import Array
 from workbench.jobs.prompts import load_tokenizer, pad_id
-from workbench.jobs.tasks.data import Array, Data
+from workbench.jobs.tasks.data import Data
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import MOST_SAMPLES, Findings, Samples, Settings, parted
 from workbench.measure import squad

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from workbench.errors import WorkbenchError
 from workbench.files import read_text, user_path
+from workbench.graph.arrays import Array
 from workbench.measure.user_inputs import read_npz
 
-Array = npt.NDArray[Any]
 Arrays = dict[str, Array]
 
 TEXT_KEYS = ("text", "sentence", "content", "prompt")

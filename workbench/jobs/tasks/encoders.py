@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.errors import RunError, WorkbenchError, unknown
 from workbench.files import read_text
+from workbench.graph.arrays import Array
 from workbench.jobs.prompts import companion, load_tokenizer, pad_id
-from workbench.jobs.tasks.data import Array, Arrays, Data
+from workbench.jobs.tasks.data import Arrays, Data
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import MOST_SAMPLES, Findings, Samples, Settings, parted
 from workbench.measure.accuracy import difference

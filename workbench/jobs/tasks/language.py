@@ -8,9 +8,10 @@ import numpy as np
 
 from workbench.errors import RunError, WorkbenchError
 from workbench.graph import tables
+from workbench.graph.arrays import Array
 from workbench.graph.facts import Facts
 from workbench.jobs.prompts import encode_up_to, find_tokenizer, load_tokenizer
-from workbench.jobs.tasks.data import Array, Data
+from workbench.jobs.tasks.data import Data
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import Findings, Samples, Settings
 from workbench.measure import decoding

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import RunError, WorkbenchError
-from workbench.jobs.tasks.data import Array
+from workbench.graph.arrays import Array
 from workbench.jobs.tasks.subject import Subject
 from workbench.jobs.tasks.task import Findings
 from workbench.measure.scores import Paired

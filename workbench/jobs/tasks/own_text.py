@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.errors import RunError, WorkbenchError
+from workbench.graph.arrays import Array
 from workbench.jobs.prompts import find_tokenizer
-from workbench.jobs.tasks.data import Array
 from workbench.jobs.tasks.language import vocabulary_size
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import Findings, Settings

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.errors import RunError, WorkbenchError, unknown
+from workbench.graph.arrays import Array
 from workbench.interface import Input, Kind, Role
 from workbench.jobs.bench import Bench
-from workbench.jobs.tasks.data import Array, Arrays
+from workbench.jobs.tasks.data import Arrays
 from workbench.measure import user_inputs
 from workbench.measure.inputs import Draw, InputMaker, InputSet
 from workbench.model import Model

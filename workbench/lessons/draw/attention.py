@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
 from workbench.lessons.gpu import Card
 from workbench.measure.recorded import split_count

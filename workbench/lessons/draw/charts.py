@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.lessons.draw.canvas import THEME, canvas, colour, write
 from workbench.measure.results import Comparison
 from workbench.reports import sentences

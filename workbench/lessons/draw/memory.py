@@ -8,7 +8,7 @@ import numpy.typing as npt
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
 from workbench.passes.gather_rewrite.lattice import Lattice, Pieces, analyse
 

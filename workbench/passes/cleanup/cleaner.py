@@ -2,13 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.editing import remove
 from workbench.graph.facts import Dim
 from workbench.passes.edit import Edit
@@ -16,8 +15,6 @@ from workbench.passes.operands import constant_ints
 from workbench.passes.record import SKIPPED
 
 SMALL_BYTES = 4096
-
-Array = npt.NDArray[Any]
 
 
 class InReach:

@@ -5,8 +5,9 @@ import math
 import onnx_ir as ir
 
 from workbench.graph import walk, wiring
+from workbench.graph.arrays import Array
 from workbench.passes import old_opsets
-from workbench.passes.cleanup.cleaner import SMALL_BYTES, Array, Cleaner
+from workbench.passes.cleanup.cleaner import SMALL_BYTES, Cleaner
 from workbench.passes.operands import is_stored, unpacks
 
 NODE_BYTES = 24  # the least that a node takes in a file

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Facts
 from workbench.graph.walk import made_by
@@ -18,8 +18,6 @@ from workbench.passes.operands import constant_ints, unpacks
 CONTRIB = "com.microsoft"
 KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)  # what the fused kernels take on the CPU and on CUDA
 _DEEPEST_CONSTANT = 16
-
-Array = npt.NDArray[Any]
 
 
 Rule = Callable[[ir.Node, "Fusing"], Fusion | str | None]

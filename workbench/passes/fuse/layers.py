@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.graph.walk import made_by
-from workbench.passes.fuse.fusing import KERNEL_TYPES, Array, Fusing, Rule, is_finite
+from workbench.passes.fuse.fusing import KERNEL_TYPES, Fusing, Rule, is_finite
 from workbench.passes.matching import Fusion, either_way, only_reader
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")

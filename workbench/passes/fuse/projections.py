@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.interface import ModelInterface
-from workbench.passes.fuse.fusing import Array, Fusing
+from workbench.passes.fuse.fusing import Fusing
 from workbench.passes.matching import only_reader, substitute
 from workbench.passes.operands import is_stored
 

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Facts
-from workbench.graph.nbits import Array
 from workbench.passes.calibration import Measurements
 from workbench.passes.edit import Edit
 from workbench.passes.int8.weights import Weights

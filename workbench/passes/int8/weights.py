@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
-from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
 from workbench.passes.quantize.layers import Layer
 

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.graph.facts import Facts
-from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
 
 PRODUCTS = ("MatMul", "Gemm")

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from workbench.graph import nbits
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 
 Method = Literal["nearest", "search", "gptq"]
 PARTS = ("weights", "scales", "zero_points")  # of a quantised matrix

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.facts import Facts
-from workbench.graph.nbits import Array
 
 DT = ir.DataType
 FLOATS = (DT.FLOAT, DT.FLOAT16, DT.BFLOAT16)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
 from workbench.passes.edit import Edit
 from workbench.passes.zero_point.layer import DT, FLOATS, NBitsLayer, type_name
@@ -100,19 +101,19 @@ class Converter:
         dtype = self._edit.facts.dtype(stored) if stored and stored is not given else None
         return type_name(dtype) if dtype else layer.form
 
-    def _nearest(self, layer: NBitsLayer) -> nbits.Array:
+    def _nearest(self, layer: NBitsLayer) -> Array:
         if self._dtype not in FLOATS:
             return np.clip(np.rint(layer.points), 0, layer.top)
         with np.errstate(over="ignore"):
             return layer.points.astype(self._dtype.numpy()).astype(np.float64)
 
-    def _no_form(self, layer: NBitsLayer, nearest: nbits.Array) -> str:
+    def _no_form(self, layer: NBitsLayer, nearest: Array) -> str:
         example = layer.points.flat[np.abs(nearest - layer.points).argmax()]
         kind = "float16" if self._dtype in FLOATS else f"whole number from 0 to {layer.top}"
         rounding = ", or set lossy=true to round them" if np.isfinite(nearest).all() else ""
         return f"Its zero point {example:.7g} is no {kind}. Choose dtype=float32{rounding}."
 
-    def _loss(self, layer: NBitsLayer, nearest: nbits.Array) -> str:
+    def _loss(self, layer: NBitsLayer, nearest: Array) -> str:
         words = f"; rounded by up to {np.abs(nearest - layer.points).max():.3g} of a step"
         weights, scales = (
             self._edit.facts.constant(walk.required_input(layer.node, index)) if own is None else own

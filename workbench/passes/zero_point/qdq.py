@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.passes.edit import Edit
 from workbench.passes.record import SKIPPED
 from workbench.passes.zero_point.layer import DT, type_name

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.graph import nbits
-from workbench.graph.nbits import Array
+from workbench.graph.arrays import Array
 from workbench.passes.zero_point.layer import NBitsLayer
 
 

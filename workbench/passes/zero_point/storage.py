@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
-from workbench.graph.nbits import Array
 from workbench.passes.edit import Edit
 from workbench.passes.zero_point.layer import DT, FLOATS, NBitsLayer
 
