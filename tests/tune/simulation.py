@@ -10,15 +10,16 @@ from tests.helpers import parse
 from workbench.jobs.trials import Request
 from workbench.jobs.tune import run_search
 from workbench.jobs.tune.budget import Budget
+from workbench.jobs.tune.runner import SearchRunner
 from workbench.jobs.tune.space import Space
-from workbench.jobs.tune.track import Track
 from workbench.measure.accuracy import Accuracy, OutputError
 from workbench.measure.latency import summarize
+from workbench.measure.scores import Score
 from workbench.recipes import parse_pass
 from workbench.runtime.environment import Environment
 from workbench.runtime.host import Timing
 
-WHERE = Environment("cpu", "A formula", {"onnxruntime": "0"}, "2026-01-01")
+WHERE = Environment("cuda", "A formula", {"onnxruntime": "0"}, "2026-01-01")
 ATTENTION = """
     kt = Transpose<perm=[0,1,3,2]>(k)
     s = MatMul(q, kt)
@@ -69,7 +70,7 @@ class Machine:
     ):
         self._time, self._error, self._noise, self._own_error = time, error, noise, own_error
         self._random, self._opening, self._offsets = np.random.default_rng(seed), opening, {}
-        self.width = width
+        self.width, self.where = width, WHERE
         self.now, self.raced, self.checks = 0.0, [], []
 
     def rewritten(self, model, passes, progress):
@@ -118,14 +119,47 @@ class Machine:
 
     def _result(self, trial, accuracy, latency):
         notes = () if latency or not trial.seconds else ("The second model has no latency. It was refused.",)
-        return wb.Comparison("g", "", trial.passes, trial.dims, WHERE, accuracy, latency, notes)
+        return wb.Comparison("g", "", trial.passes, trial.dims, self.where, accuracy, latency, notes)
 
 
 def _latency(before, after):
     return summarize(before and Timing(before, 0, 0), Timing(after, 0, 0), None, "made up")
 
 
-def search(model, machine, *, tolerance=None, seconds=600, shapes=({},), passes=(), without=(), watcher=None):
-    space, budget = Space(passes, without, lossy=bool(tolerance)), Budget(seconds, lambda: machine.now)
-    settings = Request(tolerance=tolerance)
-    return run_search(Track(machine, settings, model, space, shapes, False, budget, wb.Progress()), watcher)
+class Task:
+    """Stands for a judge: `drop(passes by name)` is the share of the score that a recipe loses."""
+
+    name = "a formula"
+
+    def __init__(self, drop, max_drop):
+        self._drop, self.max_drop, self.scored = drop, max_drop, []
+
+    def prepare(self, progress):
+        pass
+
+    def evaluate(self, model, progress):
+        self.scored.append(passes := tuple(step.text for step in model.steps))
+        score = Score("score", 1.0, 1 - self._drop(by_name(passes)))
+        return wb.Evaluation(self.name, "g", passes, (score,), self.max_drop, 1, "example", "", WHERE)
+
+
+def search(
+    model,
+    machine,
+    *,
+    tolerance=None,
+    seconds=600,
+    shapes=({},),
+    passes=(),
+    without=(),
+    watcher=None,
+    goal=None,
+):
+    space, budget = (
+        Space(passes, without, lossy=bool(tolerance or goal)),
+        Budget(seconds, lambda: machine.now),
+    )
+    request = Request(tolerance=tolerance)
+    return run_search(
+        SearchRunner(machine, request, model, space, shapes, False, budget, wb.Progress(), goal), watcher
+    )

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli import arguments
+from workbench.cli import arguments, task_options
 
 if TYPE_CHECKING:
     from workbench.jobs.tune import Tuning
@@ -15,10 +15,17 @@ def tune(
     ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(
-            help="The relative L2 error allowed in each output. Without it, nothing lossy is tried."
-        ),
+        typer.Option(help="The relative L2 error allowed in each output."),
     ] = None,
+    data: task_options.Data = None,
+    max_drop: task_options.MaxDrop = None,
+    max_size: Annotated[
+        float | None,
+        typer.Option(metavar="MB", help="The largest file. Alone, it asks for the most accurate."),
+    ] = None,
+    task: task_options.Task = "auto",
+    tokenizer: task_options.Tokenizer = None,
+    limit: task_options.Limit = None,
     time_budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="By default 40, and more for a large model.")
     ] = None,
@@ -47,7 +54,10 @@ def tune(
     plot: arguments.Plot = None,
     as_json: arguments.Json = False,
 ) -> int:
-    """Search for the fastest recipe inside an accuracy budget."""
+    """Search for the fastest recipe inside an accuracy budget.
+
+    Without --data, --max-drop, --max-size or --tolerance, nothing lossy is tried.
+    """
     import workbench as wb
     from workbench.cli import terminal
 
@@ -65,7 +75,9 @@ def tune(
             scheduler=scheduler,
             fresh=fresh,
             progress=progress,
+            max_size=max_size,
             **settings,
+            **task_options.judging(data, max_drop, task, tokenizer, limit),
         )
     terminal.put_out(result, plot, as_json, lambda: _tell(result, output, stock))
     return 0 if result.verified else arguments.CHECK_FAILED

@@ -20,6 +20,8 @@ def headline(tuning: Tuning) -> str:
         )
     if not best.accuracy:
         return "The time ran out before anything was checked. Allow more."
+    if not tuning.fits and best.accuracy.verdict == "pass":
+        return f"No recipe that was tried is both accurate and within {_megabytes(tuning.max_bytes)}."
     if not tuning.verified:
         return f"Nothing could be verified. {best.accuracy.reason}"
     if best.passes:
@@ -90,7 +92,7 @@ def trials_table(trials: Sequence[Candidate], most: int | None = None) -> Table:
     ]
     if hidden := len(trials) - len(rows):
         rows.append([f"and {hidden} more", *[""] * 5])
-    return Table(["change from the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
+    return Table(["recipe, against the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
 
 
 def outcome(trial: Candidate) -> str:
@@ -105,13 +107,20 @@ def method(tuning: Tuning) -> list[str]:
     effort = (
         f"{sentences.count(len(tuning.trials), 'model')}, timed {sentences.count(timings, 'time')} in all"
     )
-    budget = "Nothing lossy was tried, as no tolerance was given."
+    limits = [
+        f"The error could be up to {tuning.tolerance:g}." if tuning.tolerance is not None else "",
+        f"The score on {tuning.task} could drop by {tuning.max_drop:.2%}."
+        if tuning.max_drop is not None
+        else "",
+        f"The file could have up to {_megabytes(tuning.max_bytes)}." if tuning.max_bytes else "",
+    ]
     lines = [
         f"Optimised: {tuning.objective}." * bool(tuning.objective),
         f"Measured on {tuning.environment}, at {'; '.join(map(sentences.dims, tuning.shapes))}."
         * bool(tuning.environment),
         f"{effort}, in {tuning.seconds:.0f} s of {tuning.time_budget:.3g}. "
-        + (budget if tuning.tolerance is None else f"The error could be up to {tuning.tolerance:g}."),
+        + (" ".join(filter(None, limits)) or "Nothing lossy was tried, as there was no accuracy budget."),
+        f"A lossy recipe's error is the {tuning.error_measure}." * bool(tuning.task),
     ]
     return [*filter(None, lines), *tuning.notes]
 
@@ -149,6 +158,10 @@ def _sensitivity_table(tuning: Tuning) -> Table:
         for group in tuning.sensitivities[:MOST_LAYERS]
     ]
     return Table(["layers", "weights", "error with only these quantised"], rows)
+
+
+def _megabytes(size: int | None) -> str:
+    return f"{(size or 0) / 1e6:g} MB"
 
 
 def _change(speedup: float | None, interval: tuple[float, float] | None, briefly: bool = False) -> str:

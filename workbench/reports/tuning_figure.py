@@ -30,18 +30,21 @@ def tuning_figure(tuning: Tuning, theme: str = "light") -> tuple[Figure, list[Ma
         ),
         *_scatter(sizes, timed, lambda trial: trial.size_bytes, colours),
     ]
-    shown = [x for _, axes, (x, _) in marks if axes is errors] + [tuning.tolerance or 1e-4]
+    budget = tuning.max_drop if tuning.task else tuning.tolerance
+    shown = [x for _, axes, (x, _) in marks if axes is errors] + [budget or 1e-4]
     errors.set_xscale("log")
     errors.set_xlim(min(shown) / 5, max(shown) * 5)
     errors.xaxis.set_minor_locator(NullLocator())
     errors.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:.0e}" if x > SMALLEST_ERROR else "0"))
-    if tuning.tolerance:
-        errors.axvline(tuning.tolerance, color=colours.bad, linewidth=1, linestyle=":", label="budget")
+    if tuning.max_bytes:
+        sizes.axvline(tuning.max_bytes, color=colours.bad, linewidth=1, linestyle=":", label="limit")
+    if budget:
+        errors.axvline(budget, color=colours.bad, linewidth=1, linestyle=":", label="budget")
     sizes.set_xlim(0, 1.15 * max(1, *(trial.size_bytes for trial in tuning.trials)))
     sizes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     sizes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: sentences.size(int(x)) if x else "0"))
     times = [trial.latency_ms for trial in timed if trial.latency_ms] or [1.0]
-    for axes, label in ((errors, "relative L2 error, where checked"), (sizes, "weights")):
+    for axes, label in ((errors, f"{tuning.error_measure}, where checked"), (sizes, "weights")):
         time_axis(axes, min(times), max(times), colours)
         legend(axes, colours, label)
     return figure, marks

@@ -41,7 +41,7 @@ def gather(
             raise WorkbenchError(
                 f"To calibrate, this recipe needs examples of the inputs of {model.name}. Give them as data."
             )
-        feeds = _completed(ports, inputs) or [make_inputs(model, seed=seed) for seed in range(PROBES)]
+        feeds = completed(ports, inputs) or [make_inputs(model, seed=seed) for seed in range(PROBES)]
         return Examples(feeds, _spread(feeds), sources[0] if given else "generated inputs", None)
     if ports.fixed_length:
         raise WorkbenchError(
@@ -55,7 +55,7 @@ def gather(
         sources.append(f"{count * length:,} tokens that the model sampled itself")
     probes = [{name: one[name][:, :PROBE_LENGTH]} for one in _spread(inputs)]
     return Examples(
-        _completed(ports, inputs), _completed(ports, probes), " and ".join(sources), model.interface.logits
+        completed(ports, inputs), completed(ports, probes), " and ".join(sources), model.interface.logits
     )
 
 
@@ -70,7 +70,7 @@ def _spread(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return items[:: max(1, len(items) // PROBES)][:PROBES]
 
 
-def _completed(ports: Ports, inputs: list[Arrays]) -> list[dict[str, Any]]:
+def completed(ports: Ports, inputs: list[Arrays]) -> list[dict[str, Any]]:
     """With what follows from the tokens. Texts of one length share that: an empty cache can be large."""
     if batch := ports.fixed_batch:
         inputs = [{name: np.resize(a, (batch, *a.shape[1:])) for name, a in one.items()} for one in inputs]

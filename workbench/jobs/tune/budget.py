@@ -10,8 +10,8 @@ from typing import Literal
 from workbench.errors import Cancelled
 from workbench.progress import Progress
 
-Kind = Literal["rewrite", "check", "entry", "rerun"]
-"""The last two are a recipe's share of a race beyond its timing: the first time, and again."""
+Kind = Literal["rewrite", "check", "task", "entry", "rerun"]
+"""The last two are a recipe's share of a timing beyond its timing: the first time, and again."""
 
 
 class OutOfTime(Exception):
@@ -22,12 +22,13 @@ class Budget:
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.seconds, self._clock, self._began = seconds, clock, clock()
         self.refusals = 0  # how often work was refused or stopped
+        self.uncounted = 0.0
         self.kept = 0.0  # for the stages that are still to come
         self.costs: dict[Kind, float] = defaultdict(float)  # what one more of each is expected to take
 
     @property
     def spent(self) -> float:
-        return self._clock() - self._began
+        return self._clock() - self._began - self.uncounted
 
     @property
     def left(self) -> float:
@@ -45,6 +46,15 @@ class Budget:
             yield
         finally:
             self.kept -= seconds
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The work inside does not count."""
+        began = self._clock()
+        try:
+            yield
+        finally:
+            self.uncounted += self._clock() - began
 
     @contextlib.contextmanager
     def spending(self, kind: Kind, count: int = 1, besides: float = 0.0) -> Iterator[None]:

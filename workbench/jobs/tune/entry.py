@@ -1,7 +1,7 @@
 """What a search knows of one model."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.jobs.tune.space import Passes, Point
@@ -9,6 +9,7 @@ from workbench.measure.accuracy import Accuracy
 from workbench.measure.caveats import CaveatKind
 from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.measure.results import Comparison
+from workbench.measure.scores import NO_LIMIT, Evaluation
 from workbench.measure.stats import Gain, geometric_mean, paired
 from workbench.model import Model
 from workbench.runtime.host import Timing
@@ -20,19 +21,29 @@ class Entry:
 
     passes: Passes
     point: Point
-    used: Collection[str]  # the point's passes that rewrote something
-    size: int
+    used: Sequence[str]  # the point's passes that rewrote something
+    size: int  # of the weights
     is_lossy: bool
+    file_size: int = 0
+    is_too_large: bool = False
+    evaluation: Evaluation | None = None
     accuracy: Accuracy | None = None  # at the shape where it is worst
     is_admitted: bool = False  # it was checked, and is inside the budget
     model: Model | None = None  # kept once it is admitted
     timings: int = 0  # how often it was timed, at all the shapes
-    runs: list[Comparison] = field(default_factory=list)  # its last race, at each shape
+    runs: list[Comparison] = field(default_factory=list)  # its last timing, at each shape
     failure: str | None = None  # why it could not be timed
 
     @property
-    def is_out(self) -> bool:
-        return bool(self.failure or (self.accuracy and not self.is_admitted))
+    def is_rejected(self) -> bool:
+        return bool(self.failure or self.is_too_large or (self.accuracy and not self.is_admitted))
+
+    @property
+    def error(self) -> float | None:
+        """The drop in the task's score, where it was scored, and else the largest error of any output."""
+        if self.evaluation:
+            return min(max(self.evaluation.scores[0].drop, 0.0), NO_LIMIT)
+        return largest_error(self.accuracy) if self.accuracy else None
 
     @property
     def latencies(self) -> list[Latency]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from workbench.jobs.tune.sensitivity import Sensitivity
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import FORMAT_VERSION, Comparison
+from workbench.measure.scores import Evaluation
 from workbench.model import Model
 from workbench.recipes import Recipe
 from workbench.runtime.environment import Environment
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Outcome = Literal[
-    "best", "no faster", "slower", "slower at one shape", "inaccurate", "does not run", "untimed"
+    "best", "no faster", "slower", "slower at one shape", "inaccurate", "too large", "does not run", "untimed"
 ]
 UNCHECKED = {"verdict": "unchecked", "reason": "It was dropped before its accuracy mattered.", "outputs": []}
 
@@ -28,16 +29,17 @@ class Candidate:
     passes: tuple[str, ...]
     label: str  # how it differs from the best
     outcome: Outcome
-    latency_ms: float | None  # at the pace of the race by which the best is reported
+    latency_ms: float | None  # at the pace of the timing by which the best is reported
     speedup: float | None
     interval: tuple[float, float] | None
     accuracy: Accuracy | None  # None where it was not checked
-    error: float | None  # the largest relative L2 error of any output
+    error: float | None  # the drop in the task's score if it was scored, or else the largest of any output
     size_bytes: int  # of the weights
     lossy: bool
-    timings: int  # the races that it ran in
+    timings: int  # the timings that it ran in
     failure: str | None = None  # why it could not be timed
     on_front: bool = False
+    file_bytes: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         plain = dataclasses.asdict(self)
@@ -74,6 +76,19 @@ class Tuning:
     notes: tuple[str, ...]
     finished: bool = True
     saved: Path | None = None
+    max_drop: float | None = None
+    max_bytes: int | None = None
+    task: str | None = None  # on which lossy recipes were scored
+    evaluation: Evaluation | None = None  # of the best, if it is lossy
+
+    @property
+    def error_measure(self) -> str:
+        """What a trial's `error` is."""
+        return "drop in the task's score" if self.task else "relative L2 error"
+
+    @property
+    def fits(self) -> bool:
+        return self.max_bytes is None or self.best.file_bytes <= self.max_bytes
 
     @property
     def recipe(self) -> Recipe:
@@ -86,7 +101,7 @@ class Tuning:
 
     @property
     def verified(self) -> bool:
-        return bool(self.best.accuracy and self.best.accuracy.verdict == "pass")
+        return bool(self.best.accuracy and self.best.accuracy.verdict == "pass" and self.fits)
 
     def plot(self, theme: str = "light") -> "Figure":
         """Latency against error, and against size."""
@@ -102,6 +117,8 @@ class Tuning:
             "provider": self.environment and self.environment.provider,
             "environment": self.environment and dataclasses.asdict(self.environment),
             **{key: getattr(self, key) for key in ("objective", "tolerance", "time_budget", "seconds")},
+            **{key: getattr(self, key) for key in ("max_drop", "max_bytes", "task")},
+            "evaluation": self.evaluation and self.evaluation.to_dict(),
             "shapes": list(self.shapes),
             "best": self.best.to_dict(),
             "trials": [trial.to_dict() for trial in self.trials],

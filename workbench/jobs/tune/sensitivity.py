@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.graph import walk
+from workbench.jobs.calibrate.result import prepared
 from workbench.model import Model
+from workbench.passes import Int8, Quantize
+from workbench.passes.quantize.layers import Layer, matches
 
 FIRST_GROUPS, MOST_PROBES = 4, 16
 
@@ -26,14 +28,13 @@ class Sensitivity:
 
 def quantised_layers(model: Model) -> dict[str, int]:
     """The layers of the model's last step, with their counts of weights. Those of one role are neighbours."""
-    nodes = {node.name: node for node in walk.nodes(model.ir.graph)}
-
-    def weights(name: str | None) -> int:
-        sizes = nodes[name].attributes if name else None
-        return (sizes.get_int("K", 1) or 1) * (sizes.get_int("N", 1) or 1) if sizes else 1
-
-    items = sorted(model.steps[-1].rewritten, key=lambda item: re.sub(r"\d+", "", item.node))
-    return {item.node: weights(item.replacement) for item in items}
+    step = model.steps[-1]
+    assert model.parent
+    assert isinstance(step.applied, Quantize | Int8)
+    found = matches(prepared(model.parent, step.applied.looks_for), step.applied.match).values()
+    weights = {layer.name: layer.rows.size for layer in found if isinstance(layer, Layer)}
+    names = sorted((item.node for item in step.rewritten), key=lambda name: re.sub(r"\d+", "", name))
+    return {name: weights[name] for name in names if name in weights}
 
 
 def probe(

@@ -1,12 +1,14 @@
 """What there is to choose in one model. A point gives each knob that is on its value."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from workbench.errors import WorkbenchError
+from workbench.graph import walk
+from workbench.jobs.tune.goal import Goal
 from workbench.model import Model
+from workbench.passes import PASSES, Fuse, Quantize
 from workbench.passes.base import Pass
 from workbench.passes.options import as_text
 from workbench.recipes import expand_sweep, parse_pass, pass_class
@@ -15,23 +17,10 @@ Passes = tuple[str, ...]
 Point = Mapping[str, str]
 Move = tuple[str, str]  # a knob and its new value, which is empty for off
 
-SPLITS, GATHERS, FP16, QUANTIZE = "flash-decoding", "gather-rewrite", "fp16", "quantize"
-PROVIDER_OPTIONS = "provider-options"
+SPLITS, GATHERS, ZERO_POINTS = "flash-decoding", "gather-rewrite", "zero-point"
+FP16, QUANTIZE, INT8, PROVIDER_OPTIONS = "fp16", "quantize", "int8", "provider-options"
 NEW_ZERO_POINTS = "zero-point of the new layers"
 MOST_SPLITS = 128
-
-_OWN_VALUES = {  # the search starts from the first of each
-    SPLITS: "flash-decoding:splits=auto/4/16/64",
-    GATHERS: "gather-rewrite",
-    "zero-point": "zero-point:dtype=uint8/float16/int8/float32/int32",
-    "cleanup": "cleanup",
-    "fuse": "fuse",
-    PROVIDER_OPTIONS: "provider-options:prefer_nhwc=true/false,fuse_conv_bias=true/false",
-    FP16: "fp16",
-    QUANTIZE: "quantize:bits=4/8",
-}
-_ORDER = ("fix-dims", SPLITS, "static-cache", GATHERS, "zero-point", "cleanup", "fuse", PROVIDER_OPTIONS)
-_LAST = (QUANTIZE, FP16, NEW_ZERO_POINTS)  # after the fusions, which decide what the layers are
 
 
 class Space:
@@ -45,21 +34,46 @@ class Space:
         for name in asked.keys() & banned:
             raise WorkbenchError(f"{name} is both among the passes to try and among those to go without.")
         for text in (text for texts in asked.values() for text in texts):
-            if not lossy and _is_lossy(parse_pass(text)):
-                raise WorkbenchError(f"{text} is lossy, so it needs an accuracy budget. Give a tolerance.")
+            if not lossy and parse_pass(text).may_lose_accuracy():
+                raise WorkbenchError(
+                    f"{brief(text)} is lossy, so it needs an accuracy budget. Give data or a tolerance."
+                )
         own = {
-            name: _values_by_name(text)[name]
-            for name, text in _OWN_VALUES.items()
-            if name not in banned and (lossy or name not in _LAST)
+            cls.name: values
+            for cls in sorted(PASSES, key=lambda cls: cls.recipe_order)
+            if cls.name not in banned
+            if (values := [str(one) for one in cls.tune_candidates() if lossy or not one.may_lose_accuracy()])
         }
-        self.values = own | asked
+        self.values = own | asked  # the search starts from the first of each
         self._free = own.keys() - asked.keys()  # knobs whose values the search may refine
+        self._lossy = [
+            knob
+            for knob, values in self.values.items()
+            if knob != ZERO_POINTS and parse_pass(values[0]).may_lose_accuracy()
+        ]
         self._families: dict[str, list[str]] = {}
+        self._is_cpu = False
 
-    def narrow_to(self, provider: str | None) -> None:
-        """Only CUDA has options to try."""
-        if provider != "cuda" and PROVIDER_OPTIONS in self._free:
-            del self.values[PROVIDER_OPTIONS]
+    def narrow_to(self, provider: str | None, model: Model, goal: Goal) -> None:
+        """Drop the values that cannot matter for this model on this provider."""
+        self._is_cpu = provider == "cpu"
+        convolves = any(node.op_type == "Conv" for root in walk.roots(model.ir) for node in walk.nodes(root))
+
+        def matters(applied: Pass) -> bool:
+            if applied.name == PROVIDER_OPTIONS:
+                return provider == "cuda"
+            if applied.name == FP16:  # the CPU computes most of it in float32
+                return not self._is_cpu or goal.max_bytes is not None
+            if applied.name == INT8:  # other providers leave its operators to the CPU
+                is_static = applied.settings()["mode"] == "static"
+                return self._is_cpu and (not is_static or (convolves and goal.samples is not None))
+            return True
+
+        for knob in self._free:
+            self.values[knob] = [text for text in self.values[knob] if matters(parse_pass(text))]
+        if self._is_cpu and SPLITS in self._free and not model.interface.is_decoder:
+            del self.values[SPLITS][1:]  # splits only share out the few rows of a decode step
+        self.values = {knob: values for knob, values in self.values.items() if values}
 
     def find_families(self, model: Model) -> None:
         """Gathers that become the same operators tend to win or lose together. One knob keeps them."""
@@ -67,18 +81,17 @@ class Space:
             return
         families = defaultdict(list)
         for item in model.apply(GATHERS).steps[-1].rewritten:
-            how = re.sub(r"one of \d+ outputs of a | of \d+ such", "", item.description.rpartition(": ")[2])
-            families[f"gathers to {'nothing' if how == 'dropped' else how}"].append(item.node)
+            families[f"gathers to {item.kind}"].append(item.node)
         self._families = dict(families) if len(families) > 1 else {}
 
     @property
     def start(self) -> Point:
         """Every exact pass, with its usual options."""
-        return {knob: values[0] for knob, values in self.values.items() if knob not in _LAST}
+        return {knob: values[0] for knob, values in self.values.items() if knob not in self._lossy}
 
     def steps(self, point: Point) -> list[tuple[str, str]]:
         """The knobs that are passes, and their text forms, in the order of their use."""
-        texts = {knob: point[knob] for knob in self._knobs if knob in point}
+        texts = {knob: point[knob] for knob in self._ordered(point) if knob in point}
         kept = [node for family, nodes in self._families.items() if family in point for node in nodes]
         if kept and GATHERS in texts:
             texts[GATHERS] = varied(texts[GATHERS], skip=kept)
@@ -86,7 +99,7 @@ class Space:
 
     def exact_moves(self, point: Point) -> list[Move]:
         """Every change of one knob. Those most likely to matter come first, in case time runs short."""
-        knobs = [knob for knob in self.values if knob not in _LAST]
+        knobs = [knob for knob in self.values if knob not in self._lossy]
         usual = [(knob, value) for knob in knobs for value in self.values[knob][:2]]
         rest = [(knob, value) for knob in knobs for value in self.values[knob][2:]]
         families = [(family, "" if family in point else "kept") for family in self._families]
@@ -106,19 +119,31 @@ class Space:
         return [moved(point, *moves), *(moved(point, move) for move in moves)] if moves else []
 
     def lossy_points(self, base: Point) -> list[Point]:
-        weights = list(self.values.get(QUANTIZE, ()))
+        """Each lossy value alone, and those of `quantize` with `fp16` too."""
+        moves = [(knob, text) for knob in self._lossy if knob != FP16 for text in self.values.get(knob, ())]
         if QUANTIZE in self._free:
-            weights.append(varied(weights[0], block_size=128))
+            moves.append((QUANTIZE, varied(self.values[QUANTIZE][0], block_size=128)))
         return [
-            moved(base, (FP16, half), (QUANTIZE, bits))
-            for bits in ("", *weights)
+            moved(base, (FP16, half), (knob, text))
+            for knob, text in [(QUANTIZE, ""), *moves]
             for half in ("", *self.values.get(FP16, ()))
-            if bits or half
+            if (text or half) and not (half and knob == INT8)
         ]
 
+    def fine_points(self, base: Point) -> list[Point]:
+        """Those that lose little: eight bits or more, or what the user asked for."""
+        points = [moved(base, (knob, text)) for knob in self._lossy for text in self.values.get(knob, ())]
+        if QUANTIZE not in self._free:
+            return points
+        eight = [moved(base, (QUANTIZE, str(Quantize(bits=8, block_size=size)))) for size in (32, 64)]
+        return [*(point for point in points if QUANTIZE not in point), *eight]
+
+    def exact_part(self, point: Point) -> Point:
+        return {knob: value for knob, value in point.items() if knob not in (*self._lossy, NEW_ZERO_POINTS)}
+
     def quantize_moves(self, point: Point) -> list[Move]:
-        """For a point that quantises: other blocks, fewer bits and other zero points."""
-        if QUANTIZE not in point or QUANTIZE not in self._free:
+        """For a point that quantises: other blocks, bits and zero points, unless it calibrates."""
+        if QUANTIZE not in point or QUANTIZE not in self._free or _is_calibrated(point[QUANTIZE]):
             return []
         changes = [
             *(("block_size", size) for size in (64, 128, 256, 32, 16)),
@@ -126,7 +151,7 @@ class Space:
             ("bits", 2),
         ]
         moves = [(QUANTIZE, varied(point[QUANTIZE], **{option: value})) for option, value in changes]
-        if "zero-point" in self._free:
+        if ZERO_POINTS in self._free and not self._is_cpu:  # whose integer kernel takes only packed ones
             dtype = "float16" if FP16 in point else "float32"
             moves.append((NEW_ZERO_POINTS, str(parse_pass(f"zero-point:dtype={dtype}"))))
         return moves
@@ -134,9 +159,12 @@ class Space:
     def is_free(self, knob: str) -> bool:
         return knob in self._free
 
+    def refines_splits(self) -> bool:
+        return SPLITS in self._free and len(self.values[SPLITS]) > 1
+
     def difference(self, point: Point, used: Collection[str], other: Point, theirs: Collection[str]) -> str:
         """In a few words, how `point` differs from `other`. Of each, only some passes rewrote anything."""
-        changed = [knob for knob in self._knobs if point.get(knob) != other.get(knob)]
+        changed = [knob for knob in self._ordered({**other, **point}) if point.get(knob) != other.get(knob)]
         added = [_brief(knob, point[knob]) for knob in changed if knob in used]
         missing = [knob for knob in changed if knob in theirs and knob not in used]
         if GATHERS in used:
@@ -146,9 +174,13 @@ class Space:
         parts = (" + ".join(added), f"without {' or '.join(missing)}" * bool(missing))
         return "; ".join(filter(None, parts))
 
-    @property
-    def _knobs(self) -> list[str]:
-        return [*_ORDER, *(knob for knob in self.values if knob not in (*_ORDER, *_LAST)), *_LAST]
+    def _ordered(self, point: Point) -> list[str]:
+        def order(knob: str) -> float:
+            if knob == QUANTIZE and _is_calibrated(point.get(knob, QUANTIZE)):
+                return Fuse.recipe_order - 0.5  # stacked layers could not differ in bits
+            return pass_class(knob).recipe_order
+
+        return [*sorted(self.values, key=order), NEW_ZERO_POINTS]
 
 
 def moved(point: Point, *moves: Move) -> Point:
@@ -171,7 +203,10 @@ def brief(text: str) -> str:
     shown = [
         f"{name}={as_text(value)}"
         for name, value in applied.settings().items()
-        if name in ("splits", "dtype", "bits") or name not in options or value != options[name].default
+        if name in ("splits", "dtype", "bits", "mode")
+        or name not in options
+        or value != options[name].default
+        if name != "calibration"
     ]
     left = f" (skips {len(applied.skip)})" if applied.skip else ""
     return f"{applied.name}{':' * bool(shown)}{','.join(shown)}{left}"
@@ -181,8 +216,8 @@ def _brief(knob: str, text: str) -> str:
     return brief(text) + " afterwards" * (knob == NEW_ZERO_POINTS)
 
 
-def _is_lossy(applied: Pass) -> bool:
-    return applied.name == FP16 or applied.expected_loss() is not None
+def _is_calibrated(text: str) -> bool:
+    return isinstance(applied := parse_pass(text), Quantize) and bool(applied.measures)
 
 
 def _values_by_name(texts: str | Pass | Iterable[str | Pass]) -> dict[str, list[str]]:
