@@ -27,6 +27,10 @@ PRESETS = {
         *("gather-rewrite", "zero-point", "cleanup", "fuse"),
     ),
     "llm-4bit": ("flash-decoding:keep_in_place=true", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
+    "fast": (
+        *("flash-decoding:keep_in_place=true", "gather-rewrite", "zero-point", "cleanup", "fuse"),
+        *("provider-options", "compile"),
+    ),
 }
 # By a pass and the options that an earlier release wrote for it.
 _LATER_OPTIONS: dict[tuple[str, ...], dict[str, str]] = {

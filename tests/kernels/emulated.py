@@ -32,6 +32,7 @@ class Emulated(Backend):
             "-U_FORTIFY_SOURCE",
             "-fno-strict-aliasing",
             "-fno-gnu-unique",
+            "-fwrapv",
             "-w",
         ]
         command += ["-shared", "-fPIC", "-Wl,-Bsymbolic", *flags]
@@ -49,7 +50,7 @@ class Emulated(Backend):
                 )
             cubins[image] = compiled[key].with_suffix(".cubin")
             cubins[image].write_text(str(compiled[key]))
-        defines = [f'-DPROVIDER="{self.provider}"', f'-DDRIVER="{driver}"']
+        defines = [f'-DPROVIDER="{self.provider}"', f'-DDRIVER="{driver}"', f'-DBLAS="{driver}"']
         build.link(registered, cubins, Path(self.library), [*defines, "-Wall", "-Werror", *flags])
         self.driver = ctypes.CDLL(driver)
 

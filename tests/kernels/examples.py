@@ -8,11 +8,14 @@ from workbench import ops
 from workbench.graph.calls import DOMAIN
 from workbench.graph.facts import Facts
 from workbench.ops.emit import Binder
+from workbench.ops.spec import WrittenOp
+
+WRITTEN = [op for op in ops.OPERATORS if isinstance(op, WrittenOp)]
 
 
 def every_example():
     """ONNX Runtime's CPU provider cannot run a body in bfloat16."""
-    return [(op, dtype) for op in ops.OPERATORS for dtype in op.types if dtype != ir.DataType.BFLOAT16]
+    return [(op, dtype) for op in WRITTEN for dtype in op.types if dtype != ir.DataType.BFLOAT16]
 
 
 def called(op, dtype):

@@ -10,7 +10,7 @@ import pytest
 import workbench as wb
 from tests.helpers import run
 from tests.kernels.emulated import CARDS, Emulated
-from tests.kernels.examples import assert_agrees, called, every_example
+from tests.kernels.examples import WRITTEN, assert_agrees, called, every_example
 from workbench import ops
 from workbench.graph.facts import Facts
 from workbench.kernels import build
@@ -39,7 +39,7 @@ def test_c_and_python_agree_on_the_shapes(emulator, op, dtype):
     assert [facts.shape(output) for output in model.ir.graph.outputs] == real
 
 
-@pytest.mark.parametrize("op", ops.OPERATORS, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", WRITTEN, ids=lambda op: op.name)
 def test_fp16_keeps_the_call(op):
     model, feed = called(op, FLOAT)
     half = model.apply("fp16")
@@ -63,9 +63,9 @@ TOY = {
         import numpy as np
         import onnx_ir as ir
         from workbench.ops.emit import Body
-        from workbench.ops.spec import Example, FusedOp, Slot
+        from workbench.ops.spec import Example, WrittenOp, Slot
 
-        class Square(FusedOp):
+        class Square(WrittenOp):
             name, types, entries = "Square", (ir.DataType.FLOAT16, ir.DataType.FLOAT), ("square",)
             inputs, outputs = (Slot("x"),), (Slot("y"),)
 

@@ -5,7 +5,7 @@ as PyTorch's are.
 """
 
 import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -29,9 +29,15 @@ def inline_holders(model: ir.Model, op_types: Collection[str]) -> list[str]:
 
 
 def inline_calls(
-    model: ir.Model, chosen: Collection[ir.OperatorIdentifier], but: Collection[ir.Node] = ()
+    model: ir.Model,
+    chosen: Collection[ir.OperatorIdentifier],
+    but: Collection[ir.Node] = (),
+    visit: Callable[[ir.Node, Sequence[ir.Node]], None] = lambda call, nodes: None,
 ) -> list[str]:
-    """Inline the calls of these functions where that keeps their meaning, and name the functions."""
+    """Inline the calls of these functions where that keeps their meaning, and name the functions.
+
+    `visit` gets each call, and the nodes that took its place.
+    """
     chosen = {identifier for identifier in chosen if _means_the_same_in(model, model.functions[identifier])}
     if not chosen:
         return []
@@ -41,7 +47,8 @@ def inline_calls(
         call = pending.pop()
         if call.op_identifier() in chosen and call not in but and not any(True for _ in walk.subgraphs(call)):
             inlined.add(call.op_type)
-            pending += inliner.inline(call)[::-1]
+            visit(call, nodes := inliner.inline(call))
+            pending += nodes[::-1]
     return sorted(inlined)
 
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from workbench.graph.calls import operator_name
 from workbench.ops.append_heads import APPEND_HEADS
 from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.ops.region import REGION
 from workbench.ops.spec import FusedOp, Slot, Use
 from workbench.ops.swiglu import SWIGLU
 
@@ -12,6 +13,7 @@ OPERATORS: list[FusedOp] = [
     FLASH_DECODE,
     APPEND_HEADS,
     SWIGLU,
+    REGION,
 ]
 
 

@@ -10,7 +10,7 @@ from workbench.graph.builder import Builder
 from workbench.graph.calls import DOMAIN, PORTABLE
 from workbench.graph.editing import Names
 from workbench.graph.facts import Facts
-from workbench.ops.spec import FusedOp
+from workbench.ops.spec import WrittenOp
 
 FUNCTIONS_SINCE = 8  # the IR version
 
@@ -24,7 +24,7 @@ class Binder:
         self._taken = {node.op_type for node in others if node.domain == DOMAIN}
         self._names: dict[Hashable, str] = {}
 
-    def bind(self, call: ir.Node, op: FusedOp, signature: Hashable = None) -> str | None:
+    def bind(self, call: ir.Node, op: WrittenOp, signature: Hashable = None) -> str | None:
         """Gives a sentence for the user where the call cannot have the kernel."""
         obstacle = op.obstacle(call, self._facts)
         key = op.name, signature, obstacle

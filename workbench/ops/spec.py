@@ -86,9 +86,39 @@ class FusedOp(ABC):
     """
 
     name: ClassVar[str]
+    inputs: ClassVar[tuple[Slot, ...]] = ()
+    outputs: ClassVar[tuple[Slot, ...]] = ()
+    joins_regions: ClassVar[bool] = False
+    """Whether `compile` writes its body out, since a generated kernel does as well."""
+
+    @abstractmethod
+    def answers_to(self, op_type: str) -> bool:
+        """Whether a kernel can be registered under this name."""
+
+    @abstractmethod
+    def variants(self, call: ir.Node, facts: Facts, model: ir.Model) -> Iterable[Variant]: ...
+
+    @abstractmethod
+    def registrations(
+        self, variants: Sequence[Variant], architectures: Sequence[int]
+    ) -> list[Registration]: ...
+
+    def usual_variants(self) -> Iterable[Variant]:
+        """Those of a library that is built for no model in particular."""
+        return []
+
+    @property
+    def folder(self) -> Path:
+        return Path(inspect.getfile(type(self))).parent
+
+    def is_call(self, node: ir.Node) -> bool:
+        return node.domain == DOMAIN and operator_name(node) == self.name
+
+
+class WrittenOp(FusedOp):
+    """One whose kernel is written by hand, for fixed inputs and outputs."""
+
     types: ClassVar[tuple[ir.DataType, ...]]  # those of the kernel
-    inputs: ClassVar[tuple[Slot, ...]]
-    outputs: ClassVar[tuple[Slot, ...]]
     entries: ClassVar[tuple[str, ...]]  # the kernels of `kernel.cu`, as the C numbers them
     most_bodies: ClassVar[int] = 1
     """Calls with different bodies need different names. The kernel answers to this many."""
@@ -114,7 +144,6 @@ class FusedOp(ABC):
         return [Variant(self.name, candidate) for candidate in ([dtype] if dtype else self.types)]
 
     def usual_variants(self) -> Iterable[Variant]:
-        """Those of a library that is built for no model in particular."""
         return [Variant(self.name, dtype) for dtype in self.types]
 
     def images(self, variants: Sequence[Variant], architecture: int) -> Iterable[Image]:
@@ -130,15 +159,8 @@ class FusedOp(ABC):
         ]
 
     @property
-    def folder(self) -> Path:
-        return Path(inspect.getfile(type(self))).parent
-
-    @property
     def kernel_names(self) -> list[str]:
         return [self.name, *(f"{self.name}_{number}" for number in range(2, self.most_bodies + 1))]
 
     def answers_to(self, op_type: str) -> bool:
         return op_type in self.kernel_names
-
-    def is_call(self, node: ir.Node) -> bool:
-        return node.domain == DOMAIN and operator_name(node) == self.name

@@ -2,6 +2,7 @@
 
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup as Cleanup
+from workbench.passes.compile import Compile as Compile
 from workbench.passes.fix_dims import FixDims as FixDims
 from workbench.passes.flash_decoding import FlashDecoding as FlashDecoding
 from workbench.passes.fp16 import Float16 as Float16
@@ -28,5 +29,6 @@ PASSES: list[type[Pass]] = [
     Quantize,
     Int8,
     Lower,
+    Compile,
 ]
 BUILT_IN = tuple(PASSES)  # `register` adds a user's own passes to the list

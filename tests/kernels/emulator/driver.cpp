@@ -9,8 +9,9 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <numeric>
 
-#include "threads.h"
+#include "ptx.cuh"
 
 namespace {
 
@@ -43,6 +44,7 @@ Barrier cluster_barrier;
 jmp_buf scheduler;
 std::function<void()> kernel;
 const char *failure;
+bool overlaps;
 
 Fiber &self() { return *static_cast<Fiber *>(running); }
 
@@ -66,6 +68,7 @@ void wait(Barrier &barrier, int phase) {
 void thread_main() {
   kernel();
   if (!running->copies.empty()) fault("a thread ended with copies under way");
+  if (overlaps && !running->has_waited) fault("a kernel that starts early did not wait for the one before");
   self().finished = true;
   _longjmp(scheduler, 1);
 }
@@ -134,7 +137,7 @@ extern "C" {
 
 // The tests set the first four, and read the rest.
 int architecture = 90, multiprocessors = 6, shared_bytes = 227 << 10, capturing;
-int launches, memsets, memcpys, attend_blocks;
+int launches, gemms, memsets, memcpys, attend_blocks;
 long long copied_bytes;
 
 struct LaunchConfig {
@@ -165,6 +168,21 @@ int cuDeviceGetAttribute(int *value, int which, int) {
   return 0;
 }
 
+// Only as the launcher calls it: the first operand is transposed, and all are float16 (2) or bfloat16.
+int cublasGemmEx(void *, int, int, int m, int n, int k, const float *, const unsigned short *a, int type, int,
+                 const unsigned short *b, int, int, const float *, unsigned short *c) {
+  auto widen = [&](unsigned short bits) { return type == 2 ? widen_float16(bits) : __uint_as_float(bits << 16); };
+  std::vector<float> left(size_t(m) * k), right(size_t(n) * k);
+  std::transform(a, a + left.size(), left.begin(), widen);
+  std::transform(b, b + right.size(), right.begin(), widen);
+  for (size_t j = 0; j < n; j++)
+    for (size_t i = 0; i < m; i++) {
+      float sum = std::inner_product(&left[i * k], &left[i * k] + k, &right[j * k], 0.f);
+      c[j * m + i] = type == 2 ? pack_float16(sum, 0) : pack_bfloat16(sum, 0);
+    }
+  return gemms++, 0;
+}
+
 int cuLaunchKernelEx(const LaunchConfig *config, void *function, void **parameters, void **) {
   unsigned grid = config->grid[0];
   unsigned cluster = config->attribute_count && config->attributes->id == 4 ? config->attributes->value[0] : 1;
@@ -172,6 +190,7 @@ int cuLaunchKernelEx(const LaunchConfig *config, void *function, void **paramete
   if (config->attribute_count && architecture < 90) fault("a launch attribute that needs Hopper");
   if (!grid || grid % cluster || config->shared_bytes > unsigned(shared_bytes)) fault("a launch that the card refuses");
   launches++;
+  overlaps = config->attribute_count && config->attributes[config->attribute_count - 1].id == 6;
   if (config->shared_bytes) attend_blocks = grid;
   kernel = [=] { reinterpret_cast<void (*)(void *)>(function)(parameters[0]); };
   for (unsigned first = 0; first < grid && !failure; first += cluster)

@@ -9,6 +9,8 @@
 
 #define DEVICE inline
 #define KERNEL(threads) extern "C"
+#define SHARING_KERNEL(threads) extern "C"
+#define UNROLLED
 #define PARAMETER(Type) const Type &
 #define threadIdx running->thread_index
 #define blockIdx running->block_index
@@ -34,13 +36,19 @@ inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
 inline unsigned __float_as_uint(float value) { return bits_as<unsigned>(value); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(int value) { return __builtin_ffs(value); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  unsigned long long bytes = (unsigned long long)high << 32 | low, result = 0;
+  for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
+  return result;
+}
 inline int own_lane() { return threadIdx.x % 32; }
 
 inline void __syncwarp() { exchange("", 0); }
 inline void __syncthreads() { block_barrier(false); }
 inline bool __syncthreads_or(bool vote) { return block_barrier(vote); }
-inline float __shfl_xor_sync(unsigned, float value, int mask) {
-  return bits_as<float>(exchange(&value, 4)[own_lane() ^ mask]);
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int mask) {
+  return bits_as<T>(exchange(&value, sizeof value)[own_lane() ^ mask]);
 }
 inline int __shfl_sync(unsigned, int value, int lane) { return bits_as<int>(exchange(&value, 4)[lane]); }
 inline int __reduce_max_sync(unsigned, int value) {
@@ -61,6 +69,7 @@ inline void copy_start_of_chunk(char *to, const char *from, int bytes) {
   running->copies.push_back({to, from, bytes, running->committed_groups});
 }
 inline void copy_chunk(char *to, const char *from, bool wanted) { copy_start_of_chunk(to, from, wanted ? 16 : 0); }
+inline void stream_chunk(char *to, const char *from, bool wanted) { copy_chunk(to, from, wanted); }
 inline void commit_copies() { running->committed_groups++; }
 template <int PENDING>
 void await_copies() {
@@ -99,6 +108,12 @@ inline unsigned pack_bfloat16(float low, float high) {
     return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   };
   return narrow(low) | narrow(high) << 16;
+}
+inline unsigned subtract_float16s(unsigned a, unsigned b) {
+  return pack_float16(widen_float16(a) - widen_float16(b), widen_float16(a >> 16) - widen_float16(b >> 16));
+}
+inline unsigned multiply_float16s(unsigned a, unsigned b) {
+  return pack_float16(widen_float16(a) * widen_float16(b), widen_float16(a >> 16) * widen_float16(b >> 16));
 }
 inline unsigned round_to_tf32(float value) {
   return std::isnan(value) ? 0x7fffe000 : (__float_as_uint(value) + 0x1000) & ~0x1fff;
@@ -151,4 +166,4 @@ inline void await_inbox(char *inbox) {
   if (*(int *)inbox) fault("an inbox got more or fewer bytes than it expected");
 }
 inline void start_next_kernel() {}
-inline void await_previous_kernel() {}
+inline void await_previous_kernel() { running->has_waited = true; }

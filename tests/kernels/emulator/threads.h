@@ -17,6 +17,7 @@ struct Thread {
   char *shared;
   std::vector<Copy> copies;  // started and not yet awaited
   int committed_groups;
+  bool has_waited;  // for the kernel before
 };
 
 extern Thread *running;

@@ -3,6 +3,8 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)  // 1: take the registers needed
+#define SHARING_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2)  // leave room for the next
+#define UNROLLED _Pragma("unroll")
 #define PARAMETER(Type) const __grid_constant__ Type                     // a kernel has just one
 
 DEVICE char *shared_memory() {
@@ -20,6 +22,14 @@ DEVICE void copy_chunk(char *to, const char *from, bool wanted) {
   asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip; }"
                :
                : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted));
+}
+
+// The same for weights, which are read once and in order. It may overwrite what the thread has just read.
+DEVICE void stream_chunk(char *to, const char *from, bool wanted) {
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip; }"
+               :
+               : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted)
+               : "memory");
 }
 
 // Reads `bytes` bytes, from 0 to 16, and writes zeros after them.
@@ -80,6 +90,16 @@ DEVICE float widen_float16(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
+}
+
+DEVICE unsigned subtract_float16s(unsigned a, unsigned b) {
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+DEVICE unsigned multiply_float16s(unsigned a, unsigned b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
 }
 
 DEVICE unsigned round_to_tf32(float value) {

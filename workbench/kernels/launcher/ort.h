@@ -8,7 +8,7 @@ enum { ORT_VERSION = 18 };  // the first with everything below
 enum { ORT_FAIL = 1, ORT_INVALID_ARGUMENT = 2 };
 enum { ORT_REQUIRED = 0, ORT_OPTIONAL = 1 };
 enum { ORT_ANY_TYPE = 0, ORT_DEFAULT_MEMORY = 0 };
-enum { CUDA_RESOURCE_VERSION = 3, CUDA_RESOURCE_USE_TF32 = 10011 };
+enum { CUDA_RESOURCE_VERSION = 3, CUDA_RESOURCE_BLAS = 10002, CUDA_RESOURCE_USE_TF32 = 10011 };
 
 typedef struct OrtAllocator OrtAllocator;
 typedef struct OrtCustomOp OrtCustomOp;
@@ -51,6 +51,7 @@ typedef struct OrtValue OrtValue;
   X(99, void, ReleaseTensorTypeAndShapeInfo, OrtTensorTypeAndShapeInfo *)                                          \
   X(132, void, ReleaseAllocator, OrtAllocator *)                                                                   \
   X(193, OrtStatus *, KernelContext_GetGPUComputeStream, const OrtKernelContext *, void **)                        \
+  X(249, OrtStatus *, KernelInfoGetConstantInput_tensor, const OrtKernelInfo *, size_t, int *, const OrtValue **)  \
   X(265, OrtStatus *, KernelContext_GetResource, const OrtKernelContext *, int, int, void **)                      \
   X(268, OrtStatus *, ShapeInferContext_GetInputTypeShape, const OrtShapeInferContext *, size_t,                   \
     OrtTensorTypeAndShapeInfo **)                                                                                  \

@@ -30,7 +30,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.ops.emit import Body
-from workbench.ops.spec import Example, FusedOp, Slot
+from workbench.ops.spec import Example, Slot, WrittenOp
 
 HEADS_FIRST = (0, 2, 1, 3)
 INT64 = ir.DataType.INT64
@@ -48,7 +48,7 @@ class Signature:
     tables: int
 
 
-class AppendHeads(FusedOp):
+class AppendHeads(WrittenOp):
     name = "AppendHeads"
     types = (ir.DataType.FLOAT16, ir.DataType.FLOAT)
     inputs = (
@@ -62,6 +62,7 @@ class AppendHeads(FusedOp):
     )
     outputs = (Slot("Q"), Slot("present_key"), Slot("present_value"))
     entries = ("append_heads",)
+    joins_regions = True
     most_bodies = 8
 
     def body(self, name: str, signature: Signature, opset: int) -> ir.Function:

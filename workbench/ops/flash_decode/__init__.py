@@ -45,7 +45,7 @@ from workbench.ops.flash_decode.images import (
     compiled_sizes,
     tilings,
 )
-from workbench.ops.spec import Example, FusedOp, Image, Slot, Use, Variant
+from workbench.ops.spec import Example, Image, Slot, Use, Variant, WrittenOp
 
 MAX_TERMS = 3
 UPCAST = "upcast_scores"  # an attribute for the body alone: the kernel's scores are always float32
@@ -58,7 +58,7 @@ ATTRIBUTES = {
 }
 
 
-class FlashDecode(FusedOp):
+class FlashDecode(WrittenOp):
     name = "FlashDecode"
     types = KERNEL_TYPES
     inputs = (

@@ -29,6 +29,9 @@ DEVICE void attend_block(const Arguments &a) {
   const int first_key = (block.split * a.teams + team) * TILE_KEYS, stride = a.splits.value * a.teams * TILE_KEYS;
   char *const stages = shared + a.stages_offset + team * a.stages * a.stage_bytes;
 
+  start_next_kernel();
+  await_previous_kernel();
+
   // The first tile sets off before anything else is worked out.
   if (first_key < a.keys) source.copy(a, stages, first_key, true, true);
   const int query_bytes = PLAIN ? KEY_BYTES : a.key_size * ELEMENT_BYTES;
@@ -49,7 +52,6 @@ DEVICE void attend_block(const Arguments &a) {
   for (int slot = 0; slot < a.stages; slot++) fetch(slot, first_key + slot * stride, slot ? EVERYTHING : TERMS_ONLY);
   unsigned queue = 0xaaaaaaaa & ((1 << 2 * a.stages) - 1);  // two bits of Fetch for each stage, oldest lowest
   if (LONE_WARPS && a.clustered) join_cluster(a, shared);
-  if (a.records && !a.arrivals) start_next_kernel();
 
   Softmax softmax;
   await_oldest_stage(a.stages);
@@ -105,6 +107,7 @@ KERNEL(MAX_THREADS) void attend_plain(PARAMETER(Arguments) a) { attend_block<tru
 
 // Merges the splits where they are too many for the last block to do it alone.
 KERNEL(MERGE_THREADS) void merge_all(PARAMETER(Arguments) a) {
+  start_next_kernel();
   await_previous_kernel();
   merge_splits(a, 0, a.output_rows, blockIdx.x * MERGE_THREADS + threadIdx.x, gridDim.x * MERGE_THREADS);
 }

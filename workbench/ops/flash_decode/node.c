@@ -105,7 +105,7 @@ static OrtStatus *attend(Run *run) {
   if (plan.last_block_merges) a->arrivals = counters_of(run);
   TRY(take_scratch(run, plan.record_bytes, (void **)&a->records));
   Launch parts = {plan.image, plan.plain ? ATTEND_PLAIN : ATTEND, plan.blocks, plan.threads, plan.shared_bytes,
-                  .cluster = a->clustered ? a->splits.value : 0};
+                  .cluster = a->clustered ? a->splits.value : 0, .overlaps = true};
   Launch merge = {plan.image, MERGE_ALL, a->arrivals ? 0 : plan.merge_blocks, MERGE_THREADS, .overlaps = true};
   return launch(run, parts, a) && launch(run, merge, a) ? NULL : failed(run);
 }

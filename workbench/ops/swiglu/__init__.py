@@ -8,15 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.ops.emit import Body
-from workbench.ops.spec import Example, FusedOp, Slot
+from workbench.ops.spec import Example, Slot, WrittenOp
 
 
-class SwiGLU(FusedOp):
+class SwiGLU(WrittenOp):
     name = "SwiGLU"
     types = (ir.DataType.FLOAT16, ir.DataType.FLOAT)
     inputs = (Slot("gate_and_up"),)
     outputs = (Slot("gated"),)
     entries = ("swiglu",)
+    joins_regions = True
 
     def body(self, name: str, signature: None, opset: int) -> ir.Function:
         body = Body(name, [self.inputs[0].name], opset, "SiLU of the first half, times the second.")

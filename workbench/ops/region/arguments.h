@@ -1,0 +1,37 @@
+// What the launcher (C) hands to a region's kernels (CUDA C++), and the arithmetic and layout that both rely on.
+#pragma once
+#ifdef __cplusplus
+#include "ptx.cuh"
+#define BOTH DEVICE
+#else
+#define BOTH static inline
+#endif
+
+enum { REGION_THREADS = 256, REGION_WARPS = 8, REGION_TENSORS = 32, REGION_SIZES = 16 };
+enum { REDUCTION_BYTES = 128 };  // at the start of shared memory
+
+typedef struct {
+  char *tensors[REGION_TENSORS];  // the inputs, the outputs, and then a product's left operand and its result
+  long long sizes[REGION_SIZES];
+
+  // For the product of a few rows.
+  int rows, block_rows;  // in all, and for one block
+  int inner_blocks;      // of the work before it, where each block does that for itself
+  int constant_weights;  // so they may be read while the kernel before this one still runs
+} RegionArguments;
+
+BOTH long long floor_quotient(long long a, long long b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+BOTH long long floor_modulo(long long a, long long b) { return b == 0 || b == -1 ? 0 : a - b * floor_quotient(a, b); }
+#define blocks_for(rows, each) (((rows) + (each) - 1) / (each))
+
+// Shared memory of the product: each warp's weights on their way, then the scales, then the rows of the left
+// operand. In one step, a warp takes 64 bytes of each of its tile's 16 columns.
+enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYTES, MOST_STAGES = 8, ROW_PADDING = 64 };
+#define WARP_STEPS(depth, bits, tile_warps) blocks_for((depth) * (bits) / 8, STEP_BYTES * (tile_warps))
+#define STAGES(depth, bits, tile_warps) \
+  (WARP_STEPS(depth, bits, tile_warps) < MOST_STAGES ? WARP_STEPS(depth, bits, tile_warps) : MOST_STAGES)
+#define SCALES_OFFSET(depth, bits, tile_warps) (REDUCTION_BYTES + REGION_WARPS * STAGES(depth, bits, tile_warps) * STAGE_BYTES)
+#define SCALE_PITCH(depth, block_size) (((depth) / (block_size) + 3) / 8 * 8 + 4)  // words; 4 mod 8 spreads the banks
+#define LEFT_OFFSET(depth, bits, block_size, tile_warps) \
+  (SCALES_OFFSET(depth, bits, tile_warps) +              \
+   ((bits) < 16 ? REGION_WARPS / (tile_warps) * TILE_COLUMNS * SCALE_PITCH(depth, block_size) * 4 : 0))

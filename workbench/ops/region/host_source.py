@@ -1,0 +1,84 @@
+"""The C that tells `node.c` about one region: its tensors, and the shapes and blocks for given inputs."""
+
+from collections.abc import Iterable
+
+from workbench.graph.facts import Dim
+from workbench.ops.region.device_source import warps_per_tile
+from workbench.ops.region.expressions import Element
+from workbench.ops.region.program import Program
+from workbench.ops.region.schedule import BLOCK_THREADS, Part, needed_by
+from workbench.ops.region.signature import bound_by
+
+
+def host_source(name: str, program: Program) -> str:
+    low, product, whole = program.low, program.product, program.low.product
+
+    def text(size: Dim) -> str:
+        return low.text(size, {})
+
+    def blocks(parts: Iterable[Part]) -> str:
+        return " + ".join(f"blocks_for({text(p.rows)}, {BLOCK_THREADS // p.threads})" for p in parts) or "0"
+
+    axes = {size: (slot, axis) for slot, x in enumerate(program.inputs) for axis, size in enumerate(x.shape)}
+    lines, read = [], set()
+    for size, (slot, axis) in axes.items():
+        if (found := bound_by(size)) and found[0] not in read:
+            read.add(found[0])
+            lines.append(f"{low.spell(low.named[found[0]], {})} = in[{slot}].sizes[{axis}] / {found[1]};")
+    shapes = [x.stored_shape for x in program.outputs]
+    parts = [*program.before, *(product.after if product else ())]
+    sizes: list[Element] = [
+        *axes,
+        *low.zeros,
+        *low.counts,
+        *(s for shape in shapes for s in shape),
+        *(p.rows for p in parts),
+    ]
+    lines += [f"const Index {e.name} = {low.spell(e, {})};" for e in needed_by(low, sizes)]
+    for slot, x in enumerate(program.inputs):
+        lines += [
+            f"if (in[{slot}].sizes[{axis}] != {text(size)}) return false;"
+            for axis, size in enumerate(x.shape)
+        ]
+    lines += [f"if ({text(zero)}) return false;" for zero in low.zeros]
+    for index, shape in enumerate(shapes):
+        lines += [f"plan->shapes[{index}][{axis}] = {text(size)};" for axis, size in enumerate(shape)]
+    lines += [f"plan->is_large |= {text(count)} > LARGEST_SMALL;" for count in low.counts if count != 1]
+    lines.append(f"plan->blocks_before = {blocks(program.before)};")
+    if product and whole:
+        lines += [f"plan->blocks_after = {blocks(product.after)};", f"plan->rows = {text(whole.rows)};"]
+
+    outputs = []
+    for x in program.outputs:
+        known = [(-1, size) if isinstance(size, int) else axes.get(size, (-1, -1)) for size in x.stored_shape]
+        target = x.write.target.slot if x.write else -1
+        outputs.append(_braced([len(known), target, _braced(map(_braced, known or [(0, 0)]))]))
+    described = "0"
+    if product and whole:
+        packed = whole.quantisation
+        constants = [whole.weights, *([packed.scales, packed.zero_points] if packed else [])]
+        mask = sum({1 << slot for x in constants if x and (slot := x.source.slot) is not None})
+        slots = [product.left, whole.weights.source.slot, product.result, mask]
+        layout = [packed.bits, packed.block_size] if packed else [16, whole.depth]
+        described = ", ".join(
+            map(
+                str,
+                [whole.columns, whole.depth, *layout, warps_per_tile(whole), int(whole.left.dtype), *slots],
+            )
+        )
+    ranks = _braced(len(x.shape) for x in program.inputs)
+    fields = [f"{name}_plan", ranks, _braced(outputs), _braced([described])]
+    return "\n".join(
+        [
+            '#include "region.h"',
+            f"static bool {name}_plan(const Tensor *in, RegionPlan *plan) {{",
+            *(f"  {line.replace('a.sizes', 'plan->arguments.sizes')}" for line in lines),
+            "  return true;",
+            "}",
+            f"static const Region {name}_data = {_braced(fields)};",
+        ]
+    )
+
+
+def _braced(items: Iterable[object]) -> str:
+    return f"{{{', '.join(map(str, items))}}}"

@@ -1,0 +1,125 @@
+// One region of a session. Its state says whether its product's weights are constants.
+#include <stdio.h>
+
+#include "region.h"
+
+enum { BEFORE_SMALL, BEFORE_ANY, AFTER_SMALL, AFTER_ANY, MULTIPLY, DEQUANTISE };
+enum {
+  MOST_BLOCK_ROWS = 16,
+  MOST_QUANTISED_ROWS = 64,  // up to here, reading 4 bits several times beats writing out 16
+  MOST_INNER_BLOCKS = 1,     // more would take longer, one after another, than a launch of their own
+};
+
+static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
+  const Region *region = op->data;
+  for (int index = 0; index < op->output_count; index++) {
+    const RegionOutput *output = &region->outputs[index];
+    Shape shape = {.type = op->outputs[index].type}, source;
+    for (int axis = 0; axis < output->rank; axis++) {
+      int input = output->axes[axis].input;
+      int64_t which = output->axes[axis].which;
+      if (input >= 0) TRY(input_shape(context, input, region->ranks[input], &source));
+      shape.sizes[axis] = input >= 0 ? source.sizes[which] : which;
+      shape.names[axis] = input >= 0 ? source.names[which] : "";
+    }
+    TRY(set_output_shape(context, index, output->rank, shape));
+  }
+  return NULL;
+}
+
+static OrtStatus *create(Node *node, const OrtKernelInfo *info) {
+  const Region *region = node->op->data;
+  int constant = 1;
+  const OrtValue *value;
+  for (int slot = 0; slot < node->op->input_count && constant; slot++)
+    if (region->product.constants >> slot & 1) TRY(ort.KernelInfoGetConstantInput_tensor(info, slot, &constant, &value));
+  *(int *)node->state = constant;
+  return NULL;
+}
+
+static OrtStatus *refuse_shapes(Run *run) {
+  char text[300] = "", *end = text + sizeof text - 32, *next = text;
+  for (const Tensor *input = run->inputs; input < run->inputs + run->node->op->input_count && next < end; input++) {
+    next += sprintf(next, next == text ? "[" : ", [");
+    for (int axis = 0; axis < input->rank && axis < MAX_RANK && next < end; axis++)
+      next += sprintf(next, axis ? ", %lld" : "%lld", (long long)input->sizes[axis]);
+    next += sprintf(next, "]");
+  }
+  fail(&run->error, "its inputs have the shapes %s, which do not fit its operators.", text);
+  return refused(run);
+}
+
+static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const RegionArguments *arguments) {
+  Image *const *image = run->node->op->images;
+  while (*image && !runs_on(*image, &run->node->card)) image++;
+  if (blocks > INT32_MAX) return fail(&run->error, "its tensors are too large for one launch.");
+  return launch(run, (Launch){*image, entry, blocks, REGION_THREADS, shared_bytes, .overlaps = true}, arguments);
+}
+
+// A few rows: the weights are read once, at the memory's rate, and all else happens on the way.
+// Gives the rows that one block can take, or 0 where this is not the way.
+static int rows_for_a_block(const Run *run, const RegionProduct *p, int64_t rows) {
+  int room = run->node->card.shared_bytes - LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps);
+  int fit = room / (2 * p->depth + ROW_PADDING), most = fit < MOST_BLOCK_ROWS ? fit : MOST_BLOCK_ROWS;
+  if (most < 1 || rows > (p->bits < 16 ? MOST_QUANTISED_ROWS : most)) return 0;
+  return blocks_for(rows, blocks_for(rows, most));
+}
+
+static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
+  const RegionProduct *p = &((const Region *)run->node->op->data)->product;
+  RegionArguments *a = &plan->arguments;
+  int scratch = run->node->op->input_count + run->node->op->output_count, any = !is_small;
+  a->rows = plan->rows;
+  a->block_rows = is_small && plan->rows ? rows_for_a_block(run, p, plan->rows) : 0;
+  a->constant_weights = *(int *)run->node->state;
+  if (a->block_rows && a->block_rows == a->rows && plan->blocks_before <= MOST_INNER_BLOCKS) {
+    a->inner_blocks = plan->blocks_before;
+  } else {
+    if (p->left == scratch) TRY(take_scratch(run, 2 * plan->rows * p->depth, (void **)&a->tensors[p->left]));
+    if (!start(run, BEFORE_SMALL + any, plan->blocks_before, REDUCTION_BYTES, a)) return failed(run);
+  }
+  if (a->block_rows) {
+    int64_t blocks = blocks_for(p->columns, REGION_WARPS / p->tile_warps * TILE_COLUMNS) * blocks_for(a->rows, a->block_rows);
+    int bytes = LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps) + a->block_rows * (2 * p->depth + ROW_PADDING);
+    return start(run, MULTIPLY, blocks, bytes, a) ? NULL : failed(run);
+  }
+  if (!plan->rows) return NULL;
+
+  char *weights = a->tensors[p->weights];
+  if (p->bits < 16) {
+    RegionArguments unpacking = *a;
+    int64_t count = (int64_t)p->columns * p->depth;
+    TRY(take_scratch(run, 2 * count, (void **)&weights));
+    unpacking.tensors[p->left] = weights;
+    if (!start(run, DEQUANTISE, blocks_for(count, 8 * REGION_THREADS), 0, &unpacking)) return failed(run);
+  }
+  if (p->result > scratch) TRY(take_scratch(run, 2 * plan->rows * p->columns, (void **)&a->tensors[p->result]));
+  bool done = multiply_with_blas(run, p, plan->rows, a->tensors[p->left], weights, a->tensors[p->result]) &&
+              start(run, AFTER_SMALL + any, plan->blocks_after, REDUCTION_BYTES, a);
+  return done ? NULL : failed(run);
+}
+
+static OrtStatus *compute(Run *run) {
+  const Operator *op = run->node->op;
+  const Region *region = op->data;
+  RegionPlan plan = {0};
+  char **tensors = plan.arguments.tensors;
+  for (int slot = 0; slot < op->input_count; slot++) {
+    if (run->inputs[slot].rank != region->ranks[slot]) return refuse_shapes(run);
+    tensors[slot] = (char *)run->inputs[slot].data;
+  }
+  if (!region->plan(run->inputs, &plan)) return refuse_shapes(run);
+  for (int index = 0; index < op->output_count; index++) {
+    const RegionOutput *output = &region->outputs[index];
+    char **data = &tensors[op->input_count + index];
+    TRY(make_output(run, index, plan.shapes[index], output->rank, data));
+    if (output->target >= 0 && !carry_over(run, &run->inputs[output->target], *data)) return failed(run);
+  }
+  bool is_small = !plan.is_large;
+  for (int slot = 0; slot < REGION_TENSORS; slot++) is_small &= (uintptr_t)tensors[slot] % 16 == 0;
+  if (region->product.columns) return multiply(run, &plan, is_small);
+  int entry = is_small ? BEFORE_SMALL : BEFORE_ANY;
+  return start(run, entry, plan.blocks_before, REDUCTION_BYTES, &plan.arguments) ? NULL : failed(run);
+}
+
+const Behaviour Region_behaviour = {infer, compute, sizeof(int), create};

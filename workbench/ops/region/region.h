@@ -1,0 +1,41 @@
+// What the generated C says about one region.
+#pragma once
+#include "launcher.h"
+#include "arguments.h"
+
+typedef long long Index;
+enum { LARGEST_SMALL = 1 << 30, REGION_OUTPUTS = 10 };
+
+typedef struct {
+  RegionArguments arguments;
+  int64_t shapes[REGION_OUTPUTS][MAX_RANK];
+  int64_t blocks_before, blocks_after, rows;
+  bool is_large;  // 32 bits are too few for its indices
+} RegionPlan;
+
+typedef struct {
+  int rank;
+  int target;  // the input that a scatter writes into, or -1
+  struct {
+    int input;        // whose axis has the same size, or -1
+    long long which;  // that axis, or else the size, or -1
+  } axes[MAX_RANK];
+} RegionOutput;
+
+typedef struct {
+  int columns;  // 0 where the region has no product
+  int depth, bits, block_size, tile_warps, type;
+  int left, weights, result;  // slots
+  unsigned constants;         // a bit for each slot of the weights, their scales and their zero points
+} RegionProduct;
+
+typedef struct {
+  bool (*plan)(const Tensor *inputs, RegionPlan *plan);  // false where the shapes do not fit
+  int ranks[MAX_INPUTS];
+  RegionOutput outputs[REGION_OUTPUTS];
+  RegionProduct product;
+} Region;
+
+// blas.c: result [rows, columns] = left [rows, depth] times the transpose of weights [columns, depth].
+bool multiply_with_blas(Run *run, const RegionProduct *product, int64_t rows, const void *left, const void *weights,
+                        void *result);

@@ -1,0 +1,65 @@
+"""The `compile` pass."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from workbench import ops
+from workbench.graph import provider_options, walk
+from workbench.graph.editing import remove_dead
+from workbench.graph.inlining import inline_calls
+from workbench.interface import ModelInterface
+from workbench.ops.region.lower import OLDEST_OPSET
+from workbench.ops.region.lower.call import RULES
+from workbench.passes.base import Pass
+from workbench.passes.compile import channels_last, weights
+from workbench.passes.compile.outline import Outliner
+from workbench.passes.compile.partition import Partition
+from workbench.passes.compile.reading import Reading
+from workbench.passes.edit import Edit
+
+LEFT_OUT = "workbench.left_out_of_regions"  # marks a skipped node for when the regions are made again
+
+
+@dataclass(frozen=True)
+class Compile(Pass):
+    """Cut the graph into regions, each of which runs as one generated kernel on CUDA.
+
+    A region becomes the call of a local function, so the file stays plain ONNX and holds no code.
+    """
+
+    name = "compile"
+    looks_for = frozenset(op_type for _, op_type in RULES)
+    recipe_order = 100
+    tune_values: ClassVar = {}
+
+    def run(self, edit: Edit) -> None:
+        model = edit.model
+        if edit.opset < OLDEST_OPSET:
+            edit.note(
+                f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later to compile it."
+            )
+            return
+        for node in edit.skipped:
+            node.metadata_props[LEFT_OUT] = "1"
+        is_decoder = ModelInterface(model).is_decoder
+        joining = [
+            key
+            for key, function in model.functions.items()
+            if (op := ops.op_of(function)) and op.joins_regions
+        ]
+        inline_calls(model, joining, but=edit.skipped)
+        remove_dead(model.graph)
+        edit.facts.forget()
+        edit.facts.survey()
+        reading = Reading(edit)
+        if provider_options.recorded(model, "cuda").get("prefer_nhwc") == "1":
+            channels_last.expose(reading)
+        products = weights.turn(reading) if is_decoder else []
+        remove_dead(model.graph)
+        outliner = Outliner(reading)
+        for graph in list(walk.graphs(model.graph)):
+            outliner.write(
+                graph, Partition(graph, reading).regions([n for n in products if n.graph is graph])
+            )
+        channels_last.cancel(reading)
+        model.graph.sort()
