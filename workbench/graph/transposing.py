@@ -24,7 +24,10 @@ def transposed_weight(weight: ir.Value) -> ir.Value:
     turned = tensor.source if isinstance(tensor, _Transposed) else _Transposed(tensor)
     del graph.initializers[weight.name]
     value = ir.Value(
-        name=weight.name, const_value=turned, type=ir.TensorType(turned.dtype), shape=turned.shape
+        name=weight.name,
+        const_value=turned,
+        type=ir.TensorType(turned.dtype),
+        shape=ir.Shape(turned.shape.numpy()),
     )
     graph.register_initializer(value)
     return value

@@ -17,6 +17,7 @@ from workbench.interface.cache import LENGTH_AXIS, Cache
 from workbench.interface.corrections import AUTO, DATA, ENCODER, OTHER, PRESENT, SCORES, Corrections
 from workbench.interface.dimensions import Dimensions
 from workbench.interface.roles import Input, Role
+from workbench.ops.region import without_regions
 
 _ENCODER_ROLES = (Role.TOKENS, Role.MASK, Role.ADDITIVE_MASK, Role.CACHE, Role.CACHE_SCALE, Role.DATA)
 _INPUT_WORDS = {role.value: (role, False) for role in Role} | {
@@ -42,13 +43,18 @@ class ModelInterface:
     """Each answer is worked out when first asked for. So make a new one after changing the graph."""
 
     def __init__(self, model: ir.Model, corrections: Corrections | None = None) -> None:
-        self._model = model
+        self._given = model
         self.corrections = corrections or Corrections.read(model)
+
+    @functools.cached_property
+    def plain(self) -> ir.Model:
+        """The model with the operators of its regions in sight. All values here are this one's."""
+        return without_regions(self._given)
 
     @functools.cached_property
     def inputs(self) -> tuple[Input, ...]:
         """The inputs that have no default."""
-        guessed = [roles.describe(value) for value in self._model.graph.inputs if not value.is_initializer()]
+        guessed = [roles.describe(value) for value in self.plain.graph.inputs if not value.is_initializer()]
         named = {
             word.removeprefix(f"{PRESENT}:") for word in self.corrections.outputs.values() if ":" in word
         }
@@ -64,12 +70,12 @@ class ModelInterface:
 
     @functools.cached_property
     def cache(self) -> Cache:
-        return cache.find(self.inputs, self._model.graph.outputs, self.corrections.outputs)
+        return cache.find(self.inputs, self.plain.graph.outputs, self.corrections.outputs)
 
     @property
     def is_decoder(self) -> bool:
         """Whether it has a cache. A model whose inputs cannot even be described has none."""
-        return all(value.dtype for value in self._model.graph.inputs) and bool(self.cache.presents)
+        return all(value.dtype for value in self.plain.graph.inputs) and bool(self.cache.presents)
 
     @functools.cached_property
     def growing_inputs(self) -> tuple[Input, ...]:
@@ -91,9 +97,7 @@ class ModelInterface:
     def dimensions(self) -> Dimensions:
         words = self.corrections.dimensions
         kinds = {label: _DIMENSION_WORDS[word] for label, word in words.items() if word in _DIMENSION_WORDS}
-        return Dimensions(
-            self._model, self.growing_inputs, self.cache.static_length, Facts(self._model), kinds
-        )
+        return Dimensions(self.plain, self.growing_inputs, self.cache.static_length, Facts(self.plain), kinds)
 
     @functools.cached_property
     def scores(self) -> tuple[str, ...]:
@@ -101,7 +105,7 @@ class ModelInterface:
         words = self.corrections.outputs
         return tuple(
             name
-            for value in self._model.graph.outputs
+            for value in self.plain.graph.outputs
             if words.get(name := value.name or "", SCORES if roles.holds_scores(value) else DATA) == SCORES
         )
 
@@ -109,7 +113,7 @@ class ModelInterface:
     def logits(self) -> str:
         """The output from which a decoder's next token is chosen."""
         presents = {*self.cache.presents.values(), *self.cache.scales.values()}
-        names = [value.name or "" for value in sorted(self._model.graph.outputs, key=presents.__contains__)]
+        names = [value.name or "" for value in sorted(self.plain.graph.outputs, key=presents.__contains__)]
         words = self.corrections.outputs
         return max(
             names,
@@ -140,7 +144,7 @@ class ModelInterface:
         ]
         choices = (SCORES, DATA, PRESENT, *(f"{PRESENT}:{name}" for name in extended))
         outputs = []
-        for value in self._model.graph.outputs:
+        for value in self.plain.graph.outputs:
             name = value.name or ""
             word = (
                 f"{PRESENT}:{pasts[value].name}"

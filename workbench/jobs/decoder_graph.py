@@ -9,6 +9,8 @@ from workbench.graph.builder import END
 from workbench.graph.editing import clone, remove_dead
 from workbench.model import Model
 from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.passes.compile import compile_again
+from workbench.passes.compile.expanding import expanded
 from workbench.passes.edit import Edit
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
@@ -17,12 +19,14 @@ _AFTER_THE_HEAD = ("Cast", "Identity", "Tanh", "Add", "Sub", "Mul", "Div")  # a 
 
 def for_generation(model: Model, provider: str) -> Model:
     """It takes the same inputs and gives the same tokens, but its logits may hold the last position only."""
-    edit = Edit(clone(model.ir))
+    edit = Edit(clone(plain := expanded(model.ir)))
     logits = next(value for value in edit.model.graph.outputs if value.name == model.interface.logits)
     _score_last_position(edit, logits)
     if provider == "cpu":
         _read_used_keys_only(edit)
     remove_dead(edit.model.graph)
+    if provider == "cuda" and plain is not model.ir:
+        compile_again(edit.model)
     return Model(edit.model, model.origin)
 
 

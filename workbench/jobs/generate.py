@@ -185,8 +185,9 @@ class Generator:
 
 def _check_in_vocabulary(model: Model, ids: Ids) -> None:
     """On the CPU such an id gives ONNX Runtime's own words, and on a GPU it gives zeros and no error."""
+    plain = model.interface.plain
     for item in model.interface.inputs:
-        rows = item.role is Role.TOKENS and tables.rows_indexed_by(item.value, Facts(model.ir), model.ir)
+        rows = item.role is Role.TOKENS and tables.rows_indexed_by(item.value, Facts(plain), plain)
         if rows and (wrong := ids[(ids < 0) | (ids >= rows)]).size:
             raise WorkbenchError(f"{model.name} has the token ids 0 to {rows - 1}, and no token {wrong[0]}.")
 

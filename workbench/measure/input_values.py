@@ -149,7 +149,7 @@ class Values:
             )
             return np.asarray(floats).astype(dtype, copy=False)
         limits = ml_dtypes.iinfo(dtype)
-        rows = tables.rows_indexed_by(item.value, self._facts, self._model.ir)
+        rows = tables.rows_indexed_by(item.value, self._facts, self._model.interface.plain)
         if rows := rows or self._dimensions.indexed_rows(item, self._sizes):
             low, high = 0, min(rows, int(limits.max))
         elif item.dtype.bitwidth <= 8:  # pixels, or quantised values

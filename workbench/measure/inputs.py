@@ -38,7 +38,7 @@ class InputSet:
 
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
-        inputs = [(value.name or "", value) for value in model.ir.graph.inputs]
+        inputs = [(value.name or "", value) for value in model.interface.plain.graph.inputs]
         arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
         cache = model.interface.cache
         if capacity := cache.static_length:
@@ -73,7 +73,7 @@ def make_inputs(model: ModelSource, dims: Mapping[str, int] | None = None, seed:
 
 class InputMaker:
     def __init__(self, model: Model) -> None:
-        self._model, self._facts = model, Facts(model.ir)
+        self._model, self._facts = model, Facts(model.interface.plain)
         self.dimensions = model.interface.dimensions
 
     def sizes(self, given: Mapping[str, int]) -> Sizes:

@@ -51,6 +51,10 @@ class Pass(ABC):
         """For a lossy pass, the relative error of a model's outputs above which something is wrong."""
         return None
 
+    def keeps_regions(self) -> bool:
+        """Whether a compiled model is compiled again after it. The pass itself sees no regions."""
+        return True
+
     def may_lose_accuracy(self) -> bool:
         """Whether it may change results by more than rounding. `Step.lossy` says whether it did."""
         return self.expected_loss() is not None

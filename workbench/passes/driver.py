@@ -11,6 +11,8 @@ from workbench.graph.editing import clone, kept_though_dead, name_nodes, remove_
 from workbench.graph.inlining import inline_holders
 from workbench.passes import old_opsets, skipping
 from workbench.passes.base import Pass
+from workbench.passes.compile import compile_again
+from workbench.passes.compile.expanding import expanded
 from workbench.passes.edit import Edit
 from workbench.passes.record import Step
 from workbench.passes.removals import Before
@@ -24,8 +26,12 @@ def apply_pass(source: ir.Model, applied: Pass, earlier: Iterable[ir.Model] = ()
 
     `earlier` are the models from which `source` was made. The skip list may name their nodes too.
     """
-    edit, unmatched = _run_keeping_skipped(source, applied)
-    _explain_skips(edit, applied, unmatched, source, earlier)
+    plain = expanded(source)
+    edit, unmatched = _run_keeping_skipped(plain, applied)
+    _explain_skips(edit, applied, unmatched, plain, earlier)
+    if edit.rewritten and plain is not source and applied.keeps_regions():
+        compile_again(edit.model)
+        edit.note("The model was compiled before, so its regions were made again.")
     if edit.rewritten and edit.facts.names_relied_on and not applied.may_lose_accuracy():
         names = _listed(sorted(edit.facts.names_relied_on))
         edit.note(f"Input axes that share a name and meet in the graph are taken to be equal: {names}.")

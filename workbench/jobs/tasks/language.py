@@ -42,7 +42,7 @@ def windows(length: int, window: int, stride: int) -> Iterator[tuple[int, int, i
 
 
 def vocabulary_size(ports: Ports) -> int | None:
-    model = ports.model.ir
+    model = ports.model.interface.plain
     return tables.rows_indexed_by(ports.tokens.value, Facts(model), model) if ports.tokens else None
 
 

@@ -57,7 +57,7 @@ def host_source(name: str, program: Program) -> str:
     if product and whole:
         packed = whole.quantisation
         constants = [whole.weights, *([packed.scales, packed.zero_points] if packed else [])]
-        mask = sum({1 << slot for x in constants if x and (slot := x.source.slot) is not None})
+        mask = sum({1 << (x.source.slot or 0) for x in constants if x})
         slots = [product.left, whole.weights.source.slot, product.result, mask]
         layout = [packed.bits, packed.block_size] if packed else [16, whole.depth]
         described = ", ".join(

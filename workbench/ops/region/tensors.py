@@ -41,7 +41,8 @@ def kind_of(dtype: T) -> Kind:
     return Kind.BOOL if dtype == T.BOOL else Kind.FLOAT if dtype.is_floating_point() else Kind.INTEGER
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     count: Dim
     width: Dim
 

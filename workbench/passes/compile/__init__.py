@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import onnx_ir as ir
+
 from workbench import ops
 from workbench.graph import provider_options, walk
-from workbench.graph.editing import remove_dead
+from workbench.graph.editing import name_nodes, remove_dead, remove_dead_functions
 from workbench.graph.inlining import inline_calls
 from workbench.interface import ModelInterface
 from workbench.ops.region.lower import OLDEST_OPSET
@@ -16,6 +18,7 @@ from workbench.passes.compile.outline import Outliner
 from workbench.passes.compile.partition import Partition
 from workbench.passes.compile.reading import Reading
 from workbench.passes.edit import Edit
+from workbench.passes.record import SKIPPED
 
 LEFT_OUT = "workbench.left_out_of_regions"  # marks a skipped node for when the regions are made again
 
@@ -32,6 +35,9 @@ class Compile(Pass):
     recipe_order = 100
     tune_values: ClassVar = {}
 
+    def keeps_regions(self) -> bool:
+        return False
+
     def run(self, edit: Edit) -> None:
         model = edit.model
         if edit.opset < OLDEST_OPSET:
@@ -39,6 +45,8 @@ class Compile(Pass):
                 f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later to compile it."
             )
             return
+        for node in walk.nodes(model.graph):
+            node.metadata_props.pop(LEFT_OUT, None)
         for node in edit.skipped:
             node.metadata_props[LEFT_OUT] = "1"
         is_decoder = ModelInterface(model).is_decoder
@@ -63,3 +71,12 @@ class Compile(Pass):
             )
         channels_last.cancel(reading)
         model.graph.sort()
+
+
+def compile_again(model: ir.Model) -> None:
+    """For a private copy whose regions were written out, so that it could be changed."""
+    left_out = [node for node in walk.nodes(model.graph) if LEFT_OUT in node.metadata_props]
+    Compile().run(Edit(model, also_skipped={node.name or "": SKIPPED for node in left_out}))
+    remove_dead(model.graph)
+    remove_dead_functions(model)
+    name_nodes(model.graph)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from workbench.graph import walk
-from workbench.graph.editing import name_nodes, remove_dead, remove_dead_functions
+from workbench.graph.editing import clone, name_nodes, remove_dead, remove_dead_functions
 from workbench.graph.inlining import inline_calls
 from workbench.graph.transposing import transposed_weight
 from workbench.ops.region import region_functions
@@ -20,14 +20,16 @@ def note_names(call: ir.Node, originals: Sequence[ir.Node | None]) -> None:
     call.metadata_props[NODE_NAMES] = json.dumps(names)
 
 
-def expand_regions(model: ir.Model) -> bool:
-    """The nodes get their old names back, and dense weights their old layout. Says whether there were any."""
-    if not inline_calls(model, region_functions(model), visit=_restore):
-        return False
+def expanded(source: ir.Model) -> ir.Model:
+    """The model itself, or a copy whose nodes have their old names back, and its weights their old layout."""
+    if not (functions := region_functions(source)):
+        return source
+    model = clone(source)
+    inline_calls(model, functions, visit=_restore)
     remove_dead(model.graph)
     remove_dead_functions(model)
     name_nodes(model.graph)
-    return True
+    return model
 
 
 def _restore(call: ir.Node, nodes: Sequence[ir.Node]) -> None:

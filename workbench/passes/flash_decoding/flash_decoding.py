@@ -52,6 +52,9 @@ class FlashDecoding(Pass):
     inline: bool = option(False, "Write plain nodes in place of calls, for compilers that take no functions.")
     keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
 
+    def keeps_regions(self) -> bool:
+        return not self.inline
+
     def run(self, edit: Edit) -> None:
         if not any(map(_may_be_attention, walk.nodes(edit.model.graph))):
             return

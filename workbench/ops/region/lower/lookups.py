@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+import onnx_ir as ir
+
 from workbench.graph.facts import Dim, product
-from workbench.ops.region.expressions import Element, Unsupported
+from workbench.ops.region.expressions import Element, Kind, Unsupported
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.arithmetic import formula
 from workbench.ops.region.lower.call import CONTRIB, Call, replaced, rule
@@ -87,6 +89,34 @@ def _scatter_elements(call: Call) -> Tensor:
     return made
 
 
+@rule("GatherBlockQuantized", CONTRIB)
+def _gather_quantised(call: Call) -> Tensor:
+    low, table, scales, zero_points = call.low, call[0], call[2], call.optional(3)
+    bits, block_size = call.only("bits", 4, 8), int(call.attribute("block_size", 128))
+    call.only("gather_axis", 0), call.only("quantize_axis", 1, -1)
+    if table.dtype != ir.DataType.UINT8 or len(table.shape) != 2 or block_size < 1:
+        raise Unsupported("Generated kernels take a matrix of packed bytes as its table.")
+
+    def unpacked(x: Tensor, row: Dim, column: Dim) -> Element:
+        byte = low.read(x, (row, low.divide(column, 8 // bits)))
+        return low.make(
+            "{0} >> {1} & {2}", Kind.FLOAT, byte, bits * low.remainder(column, 8 // bits), 2**bits - 1
+        )
+
+    def weight(index: Index) -> Element:
+        row, block = index[0], low.divide(index[1], block_size)
+        zero = unpacked(zero_points, row, block) if zero_points else 2 ** (bits - 1)
+        return low.make(
+            "({0} - {1}) * {2}", Kind.FLOAT, unpacked(table, *index), zero, low.value(scales, (row, block))
+        )
+
+    stored = [table, scales, *([zero_points] if zero_points else [])]
+    if any(x.source.compute or len(x.shape) != 2 for x in stored):
+        raise Unsupported("Its table, scales and zero points must be stored matrices.")
+    weights = low.computed(scales.dtype, (table.shape[0], table.shape[1] * (8 // bits)), stored, weight)
+    return _gathered(low, weights, call[1], 0)
+
+
 def _rotated(call: Call, cos: Tensor, sin: Tensor, positions: Tensor | None, heads: int) -> Tensor:
     """The tables are [batch, length, angles], or else [rows, angles] with positions."""
     low, given, interleaved = call.low, call[0], call.only("interleaved", 0, 1)
@@ -98,8 +128,10 @@ def _rotated(call: Call, cos: Tensor, sin: Tensor, positions: Tensor | None, hea
         size = low.divide(width, heads) if heads else 2 * cos.shape[-1]
         x = low.reshaped(given, [batch, length, low.divide(width, size), size])
     batch, length, _, size = x.shape
+    if not isinstance(size, int):
+        raise Unsupported("The size of its heads is not fixed.")
     turned = turned or size
-    if not isinstance(size, int) or turned % 2 or turned > size or cos.shape[-1] != turned // 2:
+    if turned % 2 or turned > size or cos.shape[-1] != turned // 2:
         raise Unsupported("Its tables do not fit the part of a head that it turns.")
     half = turned // 2
     if positions and len(positions.shape) < 2:  # the position of the first token

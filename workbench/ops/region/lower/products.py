@@ -55,7 +55,7 @@ def _matmul(call: Call) -> Tensor:
     index = tuple(call.low.variable(None, Level.ROW) for _ in right.shape)
     if len(index) != 2 or right.locate(index) != index[::-1] or right.source.shape != right.shape[::-1]:
         raise Unsupported("Its weights are not stored with one row for each output column.")
-    return _multiplied(call, right.source, *right.source.shape, None)
+    return _multiplied(call, right.source, right.shape[1], right.shape[0], None)
 
 
 @rule("Gemm")

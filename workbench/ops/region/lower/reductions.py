@@ -69,7 +69,7 @@ def _reduce(call: Call) -> Tensor:
 
 @rule("CumSum")
 def _cumulative_sum(call: Call) -> Tensor:
-    low, x, (given,) = call.low, call[0], call.numbers(1) or ()
+    low, x, (given,) = call.low, call[0], call.numbers(1) or []
     axis, own = range(len(x.shape))[given], 1 - call.only("exclusive", 0, 1)
     call.only("reverse", 0)
     if kind_of(x.dtype) is not Kind.INTEGER or not _is_repeated(low, x, axis):

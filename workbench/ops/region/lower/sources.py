@@ -64,7 +64,7 @@ def _constant_of_shape(call: Call) -> Tensor:
 @rule("Range")
 def _range(call: Call) -> Tensor:
     low = call.low
-    (start,), (limit,), (step,) = low.sizes_in(call[0]), low.sizes_in(call[1]), call.numbers(2) or ()
+    (start,), (limit,), (step,) = low.sizes_in(call[0]), low.sizes_in(call[1]), call.numbers(2) or []
     if not step:
         raise Unsupported("Its step is 0.")
     count = low.divide(low.clamp(limit - start if step > 0 else start - limit) + abs(step) - 1, abs(step))
