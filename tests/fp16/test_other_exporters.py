@@ -125,6 +125,7 @@ def test_a_transposed_batch_before_a_layer_loads_with_all_optimisations(tmp_path
     ways = [
         "t = Transpose<perm = [1, 0, 2]>(rows)",
         "u = Transpose<perm = [1, 2, 0]>(rows)  t = Identity(u)",
+        "u = Transpose<perm = [1, 0, 2]>(rows)  t = Mul(u, half)",
         "u = Transpose<perm = [0, 2, 1]>(rows)  t = Transpose<perm = [2, 0, 1]>(u)",
     ]
     paths = []
@@ -133,10 +134,13 @@ def test_a_transposed_batch_before_a_layer_loads_with_all_optimisations(tmp_path
             f"""g (int64[b, n] ids) => (float[?, ?, 6] y) {{
                 rows = Gather(table, ids)  {way}  [layer] y = MatMul(t, w) }}""",
             table=normal(9, 4),
+            half=np.float32(0.5),
             w=normal(4, 6),
         )
         paths.append(converted(model, "layer").save(tmp_path / f"{number}.onnx"))
-    load = "import sys, onnxruntime as o; [o.InferenceSession(p, providers=['CPUExecutionProvider']) for p in sys.argv[1:]]"  # noqa: E501
+    load = """import sys, onnxruntime
+for path in sys.argv[1:]:
+    onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])"""
     assert subprocess.run([sys.executable, "-c", load, *paths], check=False).returncode == 0
 
 

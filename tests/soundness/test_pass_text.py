@@ -30,14 +30,14 @@ SCRAPS = [
 
 def random_text(chance):
     """Well-formed text, which is then damaged a little, since noise is refused at its first letter."""
-    cls = chance.choice(PASSES)
+    name = chance.choice([*(cls.name for cls in PASSES), *PRESETS])
+    cls = type(chance.choice(wb.Recipe([name]).passes))
     settings = [
         f"{name}={chance.choice([option.default, *option.choices, *option.stops])}"
         for name, option in cls.options().items()
-        if not option.is_text
+        if option.default != ""
     ]
     settings += ["skip=/a/b", 'skip="x,\\"y"', *["n=4", '"a b"=2'] * (cls is wb.FixDims)]
-    name = chance.choice([cls.name] * 5 + list(PRESETS))
     text = f"{name}:{','.join(chance.sample(settings, chance.randint(0, len(settings))))}"
     return damaged(text, chance)
 

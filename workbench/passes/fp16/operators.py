@@ -80,8 +80,8 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
         return "The type of one of its inputs is unknown."
     if node.op_type.startswith("Scatter") and node.attributes.get_string("reduction", "none") != "none":
         return "ONNX Runtime's CPU provider cannot scatter float16 with a reduction."
-    if _moves_batch_for_product(node):
-        return "ONNX Runtime crashes on loading a float16 Transpose of the first axis before a MatMul."
+    if _moves_batch_for_layer(node, facts):
+        return "ONNX Runtime crashes on loading a float16 Transpose of the first axis before a layer."
     if op := ops.op_of(node):
         sides = (op.inputs[: len(node.inputs)], op.outputs[: len(node.outputs)])
         return Slots(*([i for i, slot in enumerate(side) if slot.type == "element"] for side in sides))
@@ -110,9 +110,9 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     return Slots(inputs, outputs) if inputs or outputs else "The operator has no float16 form in this opset."
 
 
-def _moves_batch_for_product(node: ir.Node) -> bool:
+def _moves_batch_for_layer(node: ir.Node, facts: Facts) -> bool:
     """Whether ONNX Runtime would fold this Transpose, with those just before it, into a batched product."""
-    if not walk.is_op(node, "Transpose") or not _feeds_product(node.outputs[0]):
+    if not walk.is_op(node, "Transpose") or not _feeds_layer(node.outputs[0], facts):
         return False
     perm: list[int] | None = None
     step: ir.Node | None = node
@@ -125,13 +125,15 @@ def _moves_batch_for_product(node: ir.Node) -> bool:
     return False
 
 
-def _feeds_product(value: ir.Value) -> bool:
+def _feeds_layer(value: ir.Value, facts: Facts) -> bool:
+    """Whether a product with a weight reads it, perhaps after nodes that ONNX Runtime removes or folds in."""
     pending = [value]
     while pending:
         for reader in pending.pop().consumers():
-            if reader.op_type in ("MatMul", "FusedMatMul"):
+            has_constant = any(facts.is_constant(one) for one in reader.inputs if one is not None)
+            if reader.op_type in ("MatMul", "FusedMatMul") and has_constant:
                 return True
-            if walk.is_op(reader, *_DROPPED):
+            if walk.is_op(reader, *_DROPPED) or (walk.is_op(reader, "Div", "Mul") and has_constant):
                 pending.append(reader.outputs[0])
     return False
 
