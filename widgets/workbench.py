@@ -14,6 +14,7 @@ from workbench.jobs.history import History
 from workbench.measure.results import Comparison
 from workbench.model import Model, ModelSource
 from workbench.notebooks import MODEL_VARIABLE
+from workbench.passes import Quantize
 from workbench.passes.base import Pass
 from workbench.recipes import Recipe
 from workbench.reports.export_folder import Export
@@ -26,6 +27,7 @@ from workbench.widgets.panels.errors import DiagnosisPanel, WaterfallPanel
 from workbench.widgets.panels.export import ExportPanel
 from workbench.widgets.panels.generation import GenerationPanel
 from workbench.widgets.panels.history import HistoryPanel
+from workbench.widgets.panels.layers import LayersPanel
 from workbench.widgets.panels.passes import PassesPanel
 from workbench.widgets.panels.picker import ModelPicker
 from workbench.widgets.panels.profile import ProfilePanel
@@ -119,12 +121,13 @@ class Workbench(Panel):
             self.generation = GenerationPanel(state)
             self.tuning = TuningPanel(state)
             self.check, self.atc_log = CheckPanel(state, self.graph), LogPanel(state, self.graph)
+            self.layers = LayersPanel(state, self.graph)
             self.roles = RolesPanel(state)
             self.parity = ParityPanel(state)
             self.status = StatusLine(state, runs)
             self._drawn_passes = state.pass_list
             self._lay_out()
-            state.follow(self._show_model, "rewriting", "loading")
+            state.follow(self._show_model, "rewriting", "loading", "pass_list")
             runs.observe(lambda _: self._show_running(), "activity")
             runs.observe(lambda _: self._show_result(), "results")
             self._show_running()
@@ -154,7 +157,7 @@ class Workbench(Panel):
         self._state.load(model)
 
     def configure(self, **settings: Any) -> None:
-        """For later runs, set `provider`, `dims`, `inputs` (a file), `tolerance`, `scheduler` or `curve`."""
+        """For later runs, set any field of `RunSetup`, such as `provider`, `dims` or `inputs` (a file)."""
         self._state.configure(**settings)
 
     def run(self) -> Future[Comparison]:
@@ -209,7 +212,11 @@ class Workbench(Panel):
     def _look_at_files(self) -> None:
         """The user is back in the widget, and may have changed a file that a result was made from."""
         with self._state.lock:
-            if self._state.setup.inputs or any(job.files for job in self._jobs()):
+            if (
+                self._state.setup.inputs
+                or self._state.setup.examples
+                or any(job.files for job in self._jobs())
+            ):
                 self._state.looks += 1
 
     def _jobs(self) -> list[JobPanel[Any]]:
@@ -230,6 +237,7 @@ class Workbench(Panel):
             "Results": self.results,
             "Errors": Stack("errors", self.diagnosis, self.waterfall),
             "Profile": self.profile,
+            "Layers": self.layers,
             "Task": self.task,
             "Text": self.generation,
             "Tune": self.tuning,
@@ -242,7 +250,10 @@ class Workbench(Panel):
         by_label = dict(zip(panels, tabs, strict=True))
         by_label["History"].on_click(lambda _: self.history.refresh())
         by_label["Roles"].on_click(lambda _: self.roles.fill())
-        self._text_tab = by_label["Text"]
+        self._optional_tabs: dict[Panel, Any] = {
+            self.generation: by_label["Text"],
+            self.layers: by_label["Layers"],
+        }
         self._tabs.show(self.changes)
         main = column("main", self.graph, row("tabs", *tabs), *pages)
         body = row("body", column("side", self.passes, self.setup), main)
@@ -270,6 +281,11 @@ class Workbench(Panel):
         if self._runs.results and self._tabs.shown is self.changes and not self._runs.results[-1].curve:
             self._tabs.show(self.results)
 
+    def _offer(self, panel: Panel, applies: bool) -> None:
+        set_shown(self._optional_tabs[panel], applies)
+        if not applies and self._tabs.shown is panel:
+            self._tabs.show(self.changes)
+
     def _show_model(self) -> None:
         state = self._state
         if not (source := state.source):
@@ -277,9 +293,8 @@ class Workbench(Panel):
                 self._drawers.show(self.picker)
             return
         self._name.description = source.name
-        set_shown(self._text_tab, is_decoder := source.interface.is_decoder)
-        if not is_decoder and self._tabs.shown is self.generation:
-            self._tabs.show(self.changes)
+        self._offer(self.generation, source.interface.is_decoder)
+        self._offer(self.layers, any(entry.kind is Quantize for entry in state.pass_list.active))
         if state.loading or (state.rewriting and state.tuned):
             return  # the graphs stay until there are new ones
         notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."

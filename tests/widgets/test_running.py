@@ -104,7 +104,7 @@ def test_a_slow_older_run_never_overwrites_a_newer(ui, instant):
 def test_loading_blocks_nobody_and_a_slow_older_load_is_dropped(ui, monkeypatch):
     held = threading.Event()
 
-    def load(source):
+    def load(source, progress):
         assert source != "sample:attention" or held.wait(60)
         return wb.load(source)
 

@@ -152,8 +152,9 @@ class ExportPanel(Panel):
             self._failed(error)
 
     def _write(self, draft: ExportDraft, path: Path) -> Export:
+        setup = self._state.setup
         with protecting_inputs(
-            draft.settings["inputs"], *(file for job in self._jobs() for file in job.files)
+            setup.inputs, setup.examples, *(file for job in self._jobs() for file in job.files)
         ):
             return draft.write(path)
 

@@ -23,7 +23,7 @@ class ModelPicker(Panel):
             description="Path or address",
             placeholder="A path, a link to huggingface.co, or hf://OWNER/REPO/FILE",
         )
-        self.browser = FileBrowser([".onnx"], chosen)
+        self.browser = FileBrowser([".onnx"], chosen, takes_folder=True)
         self.actions["open"] = chosen
         on_enter(self.address, self._typed)
         offers = join(

@@ -5,10 +5,10 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.interface import Entry
 from workbench.interface.corrections import AUTO
-from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model
 from workbench.reports.markup import Markup, cells, join, table, tag
 from workbench.widgets.state.background import sentence
+from workbench.widgets.state.rewriter import CalibratingRewriter
 from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.panel import Panel, action, alert, menu, text
 
@@ -33,7 +33,7 @@ class RolesPanel(Panel):
         with state.lock:
             if state.loading or not state.source:
                 raise WorkbenchError("Wait until the model is loaded.")
-            corrected = Rewriter(state.source.with_roles({name: role}))
+            corrected = CalibratingRewriter(state.source.with_roles({name: role}))
             state.replace_all(corrected, state.pass_list, state.setup)
 
     def fill(self) -> None:

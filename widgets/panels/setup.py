@@ -13,7 +13,7 @@ from workbench.widgets.state.request import check_sizes
 from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.fields import CheckedField, typed_number
 from workbench.widgets.toolkit.panel import Panel, column, row, set_shown, text
-from workbench.widgets.toolkit.paths import located, on_this_machine, with_browser
+from workbench.widgets.toolkit.paths import DATA_SUFFIXES, located, on_this_machine, with_browser
 
 
 class SetupPanel(Panel):
@@ -34,10 +34,18 @@ class SetupPanel(Panel):
         self.inputs = CheckedField(
             state,
             "inputs",
-            lambda typed: self._configure(inputs=_inputs_file(typed)),
+            lambda typed: self._configure(inputs=_existing("inputs", typed)),
             description="inputs",
             placeholder="generated",
             tooltip="An .npz file with your own inputs, by name",
+        )
+        self.examples = CheckedField(
+            state,
+            "examples",
+            lambda typed: self._configure(examples=_existing("examples", typed)),
+            description="examples",
+            placeholder="none",
+            tooltip="A file of your own data, as under Task. Passes are calibrated on it.",
         )
         self.tolerance = CheckedField(
             state,
@@ -50,7 +58,16 @@ class SetupPanel(Panel):
         self.curve = ipywidgets.Checkbox(description="Time each split count too", indent=False)
         self._dims = column("dims")
         heading, inputs = row("heading", text("title", "Measure")), with_browser(self.inputs, [".npz"])
-        self.arrange(heading, self.scheduler, self.provider, self._dims, inputs, self.tolerance, self.curve)
+        self.arrange(
+            heading,
+            self.scheduler,
+            self.provider,
+            self._dims,
+            inputs,
+            with_browser(self.examples, DATA_SUFFIXES),
+            self.tolerance,
+            self.curve,
+        )
 
         self.provider.observe(lambda change: self._configure(provider=change.new), "value")
         self.curve.observe(lambda change: self._configure(curve=change.new), "value")
@@ -72,6 +89,7 @@ class SetupPanel(Panel):
             self.curve.value = bool(tuned and wants_curve(tuned, setup.curve))
             set_shown(self.curve, bool(tuned and splits_attention(tuned)))
             self.inputs.show(setup.inputs or "")
+            self.examples.show(setup.examples or "")
             self.tolerance.show("" if setup.tolerance is None else setup.tolerance)
             for label, field in self.dimensions.items():
                 field.show(setup.dims.get(label, self._sizes[label]))
@@ -109,9 +127,9 @@ class SetupPanel(Panel):
         return CheckedField(state, "sizes", take, self._sizes[label], **labels)
 
 
-def _inputs_file(typed: str) -> str | None:
+def _existing(what: str, typed: str) -> str | None:
     if (path := on_this_machine(located(typed))) and not os.path.isfile(path):  # noqa: PTH113  (it never raises)
-        raise WorkbenchError(f"The inputs must be an .npz file, and there is no file {path}.")
+        raise WorkbenchError(f"There is no file {path} to take the {what} from.")
     return path or None
 
 

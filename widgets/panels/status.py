@@ -26,7 +26,7 @@ class StatusLine(Panel):
         self.line = text("line")
         self.arrange(self.line)
         state.follow(self._find_recording, "rewriting", "setup")
-        state.follow(self._show, "loading", "problem", "notice", "invalid", "looks")
+        state.follow(self._show, "loading", "stage", "problem", "notice", "invalid", "looks")
         runs.observe(lambda _: self._show(), ["results", "activity", "fraction", "outcome", "has_failed"])
 
     def _find_recording(self) -> None:
@@ -56,7 +56,13 @@ class StatusLine(Panel):
         state, runs = self._state, self._runs
         result, stale = runs.shown()
         if state.loading:
-            yield from (tag("span", f"Loading {state.loading}…"), tag("span.bar.waiting"))
+            yield from (
+                tag("span", f"Loading {state.loading}… ", tag("span.muted", state.stage)),
+                tag("span.bar.waiting"),
+            )
+            return
+        if state.rewriting and state.stage:
+            yield from (tag("span", f"{state.stage}…"), tag("span.bar.waiting"))
             return
         if result and not (stale and runs.activity):
             yield tag("span.verdicts" + ".stale" * stale, summary(result.comparison))

@@ -16,9 +16,8 @@ from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.fields import Field, typed_number
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import row
-from workbench.widgets.toolkit.paths import PathField, on_this_machine
+from workbench.widgets.toolkit.paths import DATA_SUFFIXES, PathField, on_this_machine
 
-SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv", ".npz")
 HINT = (
     "Scores both models on your own data: SQuAD JSON for question answering, running text for a decoder, "
     "and texts or an .npz file for a classifier or an embedder."
@@ -26,11 +25,11 @@ HINT = (
 
 
 class TaskPanel(JobPanel[Evaluation]):
-    USES = ("model", "passes", "provider", "inputs")
+    USES = ("model", "passes", "provider", "inputs", "examples")
 
     def __init__(self, state: State) -> None:
         super().__init__("task", state, "Evaluate", self.evaluate, HINT)
-        self.data = PathField(SUFFIXES, description="data", placeholder="FILE.txt, .json, .csv or .npz")
+        self.data = PathField(DATA_SUFFIXES, description="data", placeholder="FILE.txt, .json, .csv or .npz")
         choices = [("by the outputs", "auto"), *((name, name) for name in TASKS)]
         self.task = ipywidgets.Dropdown(description="task", options=choices)
         self.tokenizer = PathField(
@@ -44,19 +43,19 @@ class TaskPanel(JobPanel[Evaluation]):
         self.lay_out(row("asking", self.data.box, self.go), more, self.activity)
 
     def evaluate(self) -> Future[Evaluation]:
-        """What the button does. With no data named, it takes the run's inputs."""
+        """What the button does. With no data named, it takes the examples or the inputs under Measure."""
         data, tokenizer, limit = self.data.place, self.tokenizer.place, self.limit.value
         task = self.task.value
 
         def work(request: Request, progress: Progress) -> Evaluation:
-            if not (data or request.setup.inputs):
+            if not (named := on_this_machine(data) or request.setup.examples or request.setup.inputs):
                 raise WorkbenchError("Name the file that holds your data.")
             most = typed_number(int, limit, "The limit")
             tuned = request.tuned(progress)
             return evaluate(
                 tuned.original,
                 tuned,
-                on_this_machine(data) or request.setup.inputs,
+                named,
                 task,
                 tokenizer=tokenizer or None,
                 limit=most,

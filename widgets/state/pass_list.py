@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.errors import WorkbenchError, unknown
+from workbench.jobs.calibrate import needs_calibration
 from workbench.passes import PASSES
 from workbench.passes.base import Pass
+from workbench.passes.calibration import CalibratedPass
 from workbench.passes.options import OptionValue
 from workbench.recipes import Recipe, parse_pass
 
@@ -48,6 +50,12 @@ class PassEntry:
             return str(self.build())
         except WorkbenchError:
             return self.kind.name
+
+    @property
+    def needs_calibration(self) -> bool:
+        with contextlib.suppress(WorkbenchError):  # applying it will say what is wrong
+            return issubclass(self.kind, CalibratedPass) and needs_calibration(self.build())
+        return False
 
     def redefined(self, kind: type[Pass]) -> "PassEntry":
         """For a new class of the same name. What the user chose stays, where the new options take it."""
@@ -107,6 +115,10 @@ class PassList:
     @property
     def active(self) -> list[PassEntry]:
         return [entry for entry in self.entries if entry.on]
+
+    @property
+    def needs_calibration(self) -> bool:
+        return any(entry.needs_calibration for entry in self.active)
 
     def recipe(self) -> Recipe:
         return Recipe(entry.build() for entry in self.active)

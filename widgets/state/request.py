@@ -9,15 +9,15 @@ from typing import Any
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.files import user_path
 from workbench.interface import Kind
-from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model
 from workbench.passes.base import Pass
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.widgets.state.pass_list import PassEntry, PassList
+from workbench.widgets.state.rewriter import CalibratingRewriter
 
 # What a run depends on. Each is a key of `Request.basis`.
-RUN_PARTS = ("model", "passes", "sizes", "provider", "inputs", "tolerance", "cluster")
+RUN_PARTS = ("model", "passes", "sizes", "provider", "inputs", "tolerance", "cluster", "examples")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class RunSetup:
     tolerance: float | None = None
     curve: bool | None = None  # whether a run also times each split count; by default, for a small model
     scheduler: str | None = None
+    examples: str | None = None  # a file of the user's data, to calibrate on and to tune by
 
     @property
     def place(self) -> str:
@@ -67,7 +68,7 @@ class RunSetup:
 
     def arguments(self) -> dict[str, Any]:
         """For `compare` and `sweep`."""
-        return {key: value for key, value in vars(self).items() if key != "curve"}
+        return {key: value for key, value in vars(self).items() if key not in ("curve", "examples")}
 
     def local_arguments(self) -> dict[str, Any]:
         """For the jobs that look into a run, which they do on this machine."""
@@ -78,12 +79,20 @@ class RunSetup:
 class Request:
     """The model and the controls at one moment. Later changes do not reach it."""
 
-    loading: Future[Rewriter]
+    loading: Future[CalibratingRewriter]
     pass_list: PassList
     setup: RunSetup
     inputs_file: Dependency
+    examples_file: Dependency
     invalid: tuple[InvalidField, ...] = ()
     inherited: tuple[PassEntry, ...] = ()  # chosen for the model that was open before this one
+
+    @classmethod
+    def of(cls, loading: Future[CalibratingRewriter], pass_list: PassList, setup: RunSetup) -> "Request":
+        """With the user's files as they are now."""
+        return cls(
+            loading, pass_list, setup, Dependency.on_file(setup.inputs), Dependency.on_file(setup.examples)
+        )
 
     def basis(self, parts: Collection[str]) -> Basis:
         setup, active = self.setup, self.pass_list.active
@@ -95,22 +104,25 @@ class Request:
             "sizes": Dependency(setup.dims, sentences.dims(setup.dims) if setup.dims else ""),
             "provider": Dependency(setup.provider, "" if setup.provider == "auto" else setup.provider),
             "inputs": self.inputs_file,
+            "examples": self.examples_file,
             "tolerance": Dependency(
                 setup.tolerance, f"tolerance {setup.tolerance:g}" if setup.tolerance else ""
             ),
             "cluster": Dependency(setup.scheduler, setup.scheduler or ""),
         }
         known |= {one.part: Dependency(one.sentence) for one in self.invalid}
-        return {part: known[part] for part in parts}
+        return {part: known[part] for part in self._with_examples(parts)}
 
     def check(self, parts: Collection[str], progress: Progress) -> None:
         """Refuse to go on with an old value of one of these parts, or with a size that measures nothing."""
-        if sentence := " ".join(one.sentence for one in self.invalid if one.part in parts):
+        if sentence := " ".join(
+            one.sentence for one in self.invalid if one.part in self._with_examples(parts)
+        ):
             raise WorkbenchError(sentence)
         if "sizes" in parts:
             check_sizes(self.rewriter(progress).source, self.setup.dims)
 
-    def rewriter(self, progress: Progress) -> Rewriter:
+    def rewriter(self, progress: Progress) -> CalibratingRewriter:
         while not wait([self.loading], 0.1).done:
             progress.raise_if_cancelled()
         return self.loading.result()
@@ -121,8 +133,11 @@ class Request:
         tuned, applied, unfit = rewriter.source, list[Pass](), {}
         for done, entry in enumerate(self.pass_list.active):
             try:
-                one = entry.build()
-                tuned = rewriter.apply([*applied, one], progress.part(0, (done + 1) / count))
+                stage = progress.part(done / count, (done + 1) / count, "Calibrating: ")
+                one = rewriter.calibrated(
+                    applied, entry.build(), self.setup.examples, self.examples_file, stage
+                )
+                tuned = rewriter.apply([*applied, one], progress.part(done / count, (done + 1) / count))
                 applied.append(one)
             except WorkbenchError as error:
                 if isinstance(error, Cancelled) or entry not in self.inherited:
@@ -138,6 +153,10 @@ class Request:
         """The original, and the tuned model if the passes have changed anything."""
         tuned = self.tuned(progress.part(0, 0))
         return tuned.original, tuned if any(step.rewritten for step in tuned.steps) else None
+
+    def _with_examples(self, parts: Collection[str]) -> list[str]:
+        """Passes that are calibrated depend on the examples."""
+        return [*parts, *["examples"] * ("passes" in parts and self.pass_list.needs_calibration)]
 
 
 def check_sizes(source: Model, dims: Mapping[str, int]) -> None:

@@ -1,6 +1,7 @@
 """Bringing back a run of the history: all of it, or nothing."""
 
 import contextlib
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +9,15 @@ from workbench.errors import WorkbenchError
 from workbench.files import user_path
 from workbench.jobs.history import Run, address
 from workbench.jobs.trials import digests
-from workbench.jobs.trials.rewriter import Rewriter
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model, load
 from workbench.progress import Progress
-from workbench.recipes import Recipe
+from workbench.recipes import stored_passes
 from workbench.reports.scripts import given_roles
 from workbench.widgets.state.pass_list import PassList
 from workbench.widgets.state.request import Dependency, Request, RunSetup
+from workbench.widgets.state.rewriter import CalibratingRewriter
 from workbench.widgets.state.shared import State
 
 
@@ -28,7 +29,7 @@ class ModelChanged(WorkbenchError):
 class Restored:
     """What is ready to take the place of the widget's state."""
 
-    rewriter: Rewriter
+    rewriter: CalibratingRewriter
     pass_list: PassList
     setup: RunSetup
     tuned: Model
@@ -43,6 +44,7 @@ def run_details(tuned: Model, request: Request, curve: Sweep | None) -> dict[str
         "roles": given_roles(tuned.original),
         "passes": request.pass_list.to_stored(),
         "inputs_file": repr(request.inputs_file.identity),
+        "examples": request.setup.examples,
         "times_splits": request.setup.curve,
         "curve": curve.to_dict() if curve else None,
     }
@@ -51,31 +53,39 @@ def run_details(tuned: Model, request: Request, curve: Sweep | None) -> dict[str
 def prepare(run: Run, now: Request, even_if_changed: bool, progress: Progress) -> Restored:
     """Load the run's model and apply its passes, without touching the widget. It raises if any part fails."""
     details = run.details
-    rewriter = _open_if_same(run, now, progress) or Rewriter(_load(run))
+    rewriter = _open_if_same(run, now, progress) or CalibratingRewriter(_load(run))
     is_same = _is_model_of(run, rewriter.source)
     if not (is_same or even_if_changed):
         raise ModelChanged(f"{run.source} has changed since this run.")
     try:
         cards = details.get("passes")
         pass_list = (
-            PassList.from_stored(cards) if cards else PassList.of(Recipe(run.comparison.passes).passes)
+            PassList.from_stored(cards)
+            if cards
+            else PassList.of(one for text in run.comparison.passes for one in stored_passes(text))
         )
-        setup = replace(RunSetup(**run.settings), curve=details.get("times_splits"))
+        setup = replace(
+            RunSetup(**run.settings), curve=details.get("times_splits"), examples=details.get("examples")
+        )
         setup = State.checked(replace(setup, scheduler=now.setup.scheduler))
         curve = Sweep.from_dict(details["curve"]) if details.get("curve") else None
     except (LookupError, TypeError, AttributeError) as error:
         raise WorkbenchError("Its entry in the history is damaged.") from error
-    if setup.inputs and not user_path(setup.inputs).is_file():
-        raise WorkbenchError(f"Its inputs, {setup.inputs}, are gone.")
+    for file in filter(None, (setup.inputs, setup.examples)):
+        if not user_path(file).is_file():
+            raise WorkbenchError(f"It used {file}, which is gone.")
     open_dimensions(rewriter.source, setup.dims)
-    tuned = rewriter.apply(pass_list.recipe().passes, progress)
+    (loaded := Future[CalibratingRewriter]()).set_result(rewriter)
+    tuned = Request.of(loaded, pass_list, setup).tuned(progress)
     inputs = repr(Dependency.on_file(setup.inputs).identity)
     holds = is_same and details.get("inputs_file", inputs) == inputs
-    comparison = replace(run.comparison, stored=True) if holds else None
+    passes = tuple(step.text for step in tuned.steps)  # a later version may spell them otherwise
+    holds &= not pass_list.needs_calibration or passes == run.comparison.passes
+    comparison = replace(run.comparison, passes=passes, stored=True) if holds else None
     return Restored(rewriter, pass_list, setup, tuned, comparison, curve)
 
 
-def _open_if_same(run: Run, now: Request, progress: Progress) -> Rewriter | None:
+def _open_if_same(run: Run, now: Request, progress: Progress) -> CalibratingRewriter | None:
     with contextlib.suppress(WorkbenchError):  # no model may be open
         rewriter = now.rewriter(progress)
         if address(rewriter.source) == run.source and _is_model_of(run, rewriter.source):

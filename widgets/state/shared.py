@@ -12,16 +12,17 @@ import traitlets
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
 from workbench.jobs.trials import Settings
-from workbench.jobs.trials.rewriter import Rewriter
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.passes.record import Step
+from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.registration import on_register
 from workbench.runtime.providers import short_name
 from workbench.widgets.state.background import Background, sentence
 from workbench.widgets.state.pass_list import PassEntry, PassList
-from workbench.widgets.state.request import Dependency, InvalidField, Request, RunSetup
+from workbench.widgets.state.request import InvalidField, Request, RunSetup
+from workbench.widgets.state.rewriter import CalibratingRewriter
 
 # The traits on which it depends whether a result is stale.
 BASIS_TRAITS = ("source", "loading", "rewriting", "pass_list", "setup", "invalid", "looks")
@@ -34,6 +35,7 @@ class State(traitlets.HasTraits):
     setup = traitlets.Instance(RunSetup, ())
     rewriting = traitlets.Bool(False)  # `tuned` is that of an earlier pass_list
     loading = traitlets.Unicode()  # what is being loaded
+    stage = traitlets.Unicode()  # how far a long load or a calibration is
     problem = traitlets.Unicode()
     notice = traitlets.Unicode()  # of something that the widget did by itself
     invalid: dict[object, InvalidField] = traitlets.Dict()  # type: ignore[assignment]  # by field
@@ -45,8 +47,8 @@ class State(traitlets.HasTraits):
         self.lock = self.background.lock
         self.past: list[PassList] = []
         self.future: list[PassList] = []
-        self._loading: Future[Rewriter]
-        self._loaded: Future[Rewriter] | None = None  # the last load that succeeded
+        self._loading: Future[CalibratingRewriter]
+        self._loaded: Future[CalibratingRewriter] | None = None  # the last load that succeeded
         self._inherited: tuple[PassEntry, ...] = ()
         self.load(model)
         on_register(self.learn)
@@ -59,15 +61,15 @@ class State(traitlets.HasTraits):
 
     def request(self) -> Request:
         with self.lock:
-            inputs, invalid = Dependency.on_file(self.setup.inputs), tuple(self.invalid.values())
-            return Request(self._loading, self.pass_list, self.setup, inputs, invalid, self._inherited)
+            request = Request.of(self._loading, self.pass_list, self.setup)
+            return replace(request, invalid=tuple(self.invalid.values()), inherited=self._inherited)
 
     def steps(self) -> dict[str, Step]:
         """What each pass that is on did, by the key of its entry."""
         steps = self.tuned.steps if self.tuned and not self.rewriting else ()
         return {entry.key: step for entry, step in zip(self.pass_list.active, steps, strict=False)}
 
-    def load(self, model: ModelSource) -> Future[Rewriter]:
+    def load(self, model: ModelSource) -> Future[CalibratingRewriter]:
         """Start loading. If that fails, the model that was there stays."""
         with self.lock:
             self.background.cancel("rewrite", quietly=True)
@@ -87,27 +89,28 @@ class State(traitlets.HasTraits):
                 self.configure(dims=self.setup.dims or dims)
                 self.complain(error)
 
-            self._loading = self.background.start(
-                "load", lambda _: Rewriter(load(model).original), self._take, failed
-            )
+            def work(progress: Progress) -> CalibratingRewriter:
+                return CalibratingRewriter(load(model, progress=progress).original)
+
+            self.stage = ""
+            self._loading = self.background.start("load", work, self._take, failed, self._heard)
             return self._loading
 
-    def replace_all(self, rewriter: Rewriter, pass_list: PassList, setup: RunSetup) -> None:
+    def replace_all(self, rewriter: CalibratingRewriter, pass_list: PassList, setup: RunSetup) -> None:
         """Take a model that is loaded already, with passes and settings that are known to fit it."""
         with self.lock:
             self.background.cancel("load", quietly=True)
             self._loading, self._inherited = Future(), ()
             self._loading.set_result(rewriter)
             self.revert_invalid()
+            self.loading = rewriter.source.name  # nothing is rewritten until all is in place
+            self.edit(pass_list)
+            self.setup = setup
             if rewriter.source is self.source:
                 self._loaded, self.loading = self._loading, ""
-                self._rewrite()
-                self.edit(pass_list)
+                self._adopt(pass_list)
             else:
-                self.loading = rewriter.source.name  # nothing is rewritten until all is in place
-                self.edit(pass_list)
                 self._take(rewriter)
-            self.setup = setup
 
     def edit(self, pass_list: PassList) -> None:
         with self.lock:
@@ -141,6 +144,8 @@ class State(traitlets.HasTraits):
                 raise unknown("setting", name, vars(self.setup))
             self.setup = self.checked(replace(self.setup, **changes))
             self.dismiss_problem()
+            if "examples" in changes and self.pass_list.needs_calibration:
+                self._adopt(self.pass_list)
 
     @staticmethod
     def checked(setup: RunSetup) -> RunSetup:
@@ -149,8 +154,11 @@ class State(traitlets.HasTraits):
             raise WorkbenchError("The widget takes inputs as an .npz file. Save them with numpy.savez.")
         dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
         inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
+        examples = str(user_path(setup.examples).absolute()) if setup.examples else None
         Settings(scheduler=setup.scheduler, tolerance=setup.tolerance)  # which checks them
-        return replace(setup, provider=short_name(setup.provider), dims=dims, inputs=inputs)
+        return replace(
+            setup, provider=short_name(setup.provider), dims=dims, inputs=inputs, examples=examples
+        )
 
     def undo(self) -> None:
         self._travel(self.past, self.future)
@@ -181,10 +189,15 @@ class State(traitlets.HasTraits):
     def _rewrite(self) -> None:
         if self.loading or not self._loaded:
             return
-        self.problem = ""
-        self.background.start("rewrite", self.request().rewrite, self._rewritten, self._not_rewritten)
+        self.problem = self.stage = ""
+        work = self.request().rewrite
+        self.background.start("rewrite", work, self._rewritten, self._not_rewritten, self._heard)
 
-    def _take(self, rewriter: Rewriter) -> None:
+    def _heard(self, activity: str, fraction: float) -> None:
+        if self.loading or self.pass_list.needs_calibration:  # other passes are too quick to be read
+            self.stage = activity
+
+    def _take(self, rewriter: CalibratingRewriter) -> None:
         self._loaded, self.notice = self._loading, ""
         self.background.cancel("rewrite", quietly=True)
         self.revert_invalid()

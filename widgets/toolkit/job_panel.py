@@ -89,6 +89,10 @@ class JobPanel(Panel, Generic[T]):
         """The nodes to look at first."""
         return ()
 
+    def own_basis(self) -> Basis:
+        """What the result depends on beyond `USES`, as it is now."""
+        return {part: _dependency(control) for part, control in self._asked.items()}
+
     def ask(self, controls: Mapping[str, Any]) -> None:
         """The panel's own controls, by the words for them. The result depends on them too."""
         self._asked |= controls
@@ -128,7 +132,7 @@ class JobPanel(Panel, Generic[T]):
             self._say("", sentence(error))
 
         with self._state.lock:
-            self._running = job = Job(self._state.request(), self._own_basis())
+            self._running = job = Job(self._state.request(), self.own_basis())
             self._say("Starting")
             return self._state.background.start(
                 self._kind, checked, done, failed, lambda now, _: self._say(now)
@@ -155,15 +159,12 @@ class JobPanel(Panel, Generic[T]):
         self.redraw()
         self._judge()
 
-    def _own_basis(self) -> Basis:
-        return {part: _dependency(control) for part, control in self._asked.items()}
-
     def _made_from(self) -> Basis:
         return {**self._shown.request.basis(self.USES), **self._shown.asked} if self._shown else {}
 
     def _changes(self) -> list[str]:
         return changed_parts(
-            self._made_from(), {**self._state.request().basis(self.USES), **self._own_basis()}
+            self._made_from(), {**self._state.request().basis(self.USES), **self.own_basis()}
         )
 
     def _judge(self) -> None:

@@ -27,6 +27,7 @@ from workbench.widgets.toolkit.panel import (
 )
 
 LISTED = 300
+DATA_SUFFIXES = (".txt", ".json", ".jsonl", ".csv", ".tsv", ".npz")
 QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 
