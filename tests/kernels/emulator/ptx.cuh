@@ -10,7 +10,7 @@
 #define DEVICE inline
 #define KERNEL(threads) extern "C"
 #define SHARING_KERNEL(threads) extern "C"
-#define UNROLLED
+#define UNROLL
 #define PARAMETER(Type) const Type &
 #define threadIdx running->thread_index
 #define blockIdx running->block_index

@@ -4,7 +4,7 @@
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)  // 1: take the registers needed
 #define SHARING_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2)  // leave room for the next
-#define UNROLLED _Pragma("unroll")
+#define UNROLL _Pragma("unroll")
 #define PARAMETER(Type) const __grid_constant__ Type                     // a kernel has just one
 
 DEVICE char *shared_memory() {

@@ -195,7 +195,7 @@ class _PartWriter(_Writer):
                 after.append(self.store(store, f"out{store.slot}", "inside"))
             else:
                 lane.append(self.store(store, self.text(store.value), "inside"))
-        chunk += _block("UNROLLED for (int lane = 0; lane < LANES; lane++)", lane) if lane else []
+        chunk += _block("UNROLL for (int lane = 0; lane < LANES; lane++)", lane) if lane else []
         self.spelled |= keeps
         self.done.update(keeps)
         if part.held is None:
@@ -203,9 +203,7 @@ class _PartWriter(_Writer):
             loop = f"for (Index chunk = threadIdx.x % THREADS; chunk < {end}; chunk += THREADS)"
             return lines + _block(loop, chunk + after)
         own = "const Index chunk = step * THREADS + threadIdx.x % THREADS;"
-        return lines + _block(
-            f"UNROLLED for (int step = 0; step < {part.held}; step++)", [own, *chunk, *after]
-        )
+        return lines + _block(f"UNROLL for (int step = 0; step < {part.held}; step++)", [own, *chunk, *after])
 
 
 def _product(program: Program, whole: Product) -> list[str]:

@@ -53,14 +53,14 @@ DEVICE int column_of(int tile, int slot) {
 // Unpacking gives quantised weights in another order, which the rows are then given too.
 template <class P, int GROUPS>
 DEVICE void add_terms(float (&sums)[2][4], const unsigned (&weights)[2][4], const char *const (&left)[2], int term) {
-  UNROLLED for (int group = 0; group < GROUPS; group++) {
+  UNROLL for (int group = 0; group < GROUPS; group++) {
     Chunk x = *(const Chunk *)(left[group] + 2 * term), y = x;
     constexpr int APART = P::BITS == 4 ? 2 : 1;
-    UNROLLED for (int i = 0; i < 4 && P::BITS < 16; i++) {
+    UNROLL for (int i = 0; i < 4 && P::BITS < 16; i++) {
       int word = P::BITS == 4 ? i / 2 : i / 2 * 2;
       y.words[i] = __byte_perm(x.words[word], x.words[word + APART], i % 2 ? 0x7632 : 0x5410);
     }
-    UNROLLED for (int i = 0; i < 4; i += 2)
+    UNROLL for (int i = 0; i < 4; i += 2)
       mma(typename P::Element{}, sums[group], {weights[0][i], weights[1][i], weights[0][i + 1], weights[1][i + 1]},
           y.words[i], y.words[i + 1]);
   }
@@ -83,14 +83,14 @@ DEVICE void multiply_rows(const RegionArguments &a) {
   // A lane reads back only what it copied itself, so the ring needs no barrier.
   const char *columns[2];
   bool exists[2];
-  UNROLLED for (int half = 0; half < 2; half++) {
+  UNROLL for (int half = 0; half < 2; half++) {
     int column = column_of<P>(first_tile + own_tile, lane / 4 + 8 * half);
     exists[half] = column < P::COLUMNS;
     columns[half] = a.tensors[P::WEIGHTS] + (exists[half] ? (long long)column * COLUMN_BYTES : 0);
   }
   auto fetch = [&](int step, int stage) {
     int byte = first_byte + step * P::TILE_WARPS * STEP_BYTES;
-    UNROLLED for (int half = 0; half < 2 && step < STEPS; half++) {
+    UNROLL for (int half = 0; half < 2 && step < STEPS; half++) {
       bool wanted = exists[half] && byte < COLUMN_BYTES;
       stream_chunk(ring + stage * STAGE_BYTES + (half * 32 + lane) * 16, columns[half] + (wanted ? byte : 0), wanted);
     }
@@ -99,16 +99,16 @@ DEVICE void multiply_rows(const RegionArguments &a) {
 
   start_next_kernel();
   if (!a.constant_weights) await_previous_kernel();
-  UNROLLED for (int step = 0; step < RING; step++) fetch(step, step);
+  UNROLL for (int step = 0; step < RING; step++) fetch(step, step);
   if constexpr (P::BITS < 16) {
     constexpr int COUNT = TILES * TILE_COLUMNS * BLOCKS, EACH = blocks_for(COUNT, REGION_THREADS);
     unsigned found[EACH];  // all the loads start before any is needed
-    UNROLLED for (int i = 0; i < EACH; i++) {
+    UNROLL for (int i = 0; i < EACH; i++) {
       int item = min(i * REGION_THREADS + (int)threadIdx.x, COUNT - 1), slot = item / BLOCKS;
       int column = column_of<P>(first_tile + slot / TILE_COLUMNS, slot % TILE_COLUMNS);
       found[i] = scale_and_zero<P>(a, min(column, P::COLUMNS - 1), item % BLOCKS);
     }
-    UNROLLED for (int i = 0; i < EACH; i++)
+    UNROLL for (int i = 0; i < EACH; i++)
       if (int item = i * REGION_THREADS + threadIdx.x; item < COUNT) scales[item / BLOCKS * PITCH + item % BLOCKS] = found[i];
   }
   await_previous_kernel();
@@ -136,15 +136,15 @@ DEVICE void multiply_rows(const RegionArguments &a) {
     const int byte = first_byte + step * P::TILE_WARPS * STEP_BYTES;
     const bool is_inside = COLUMN_BYTES % (P::TILE_WARPS * STEP_BYTES) == 0 || byte < COLUMN_BYTES;
     const int first_term = is_inside ? byte * 8 / P::BITS : 0;
-    UNROLLED for (int eight = 0; eight < 16 / P::BITS; eight++) {
+    UNROLL for (int eight = 0; eight < 16 / P::BITS; eight++) {
       unsigned weights[2][4];
-      UNROLLED for (int half = 0; half < 2; half++) {
+      UNROLL for (int half = 0; half < 2; half++) {
         if constexpr (P::BITS == 16) {
-          UNROLLED for (int i = 0; i < 4; i++) weights[half][i] = chunks[half].words[i];
+          UNROLL for (int i = 0; i < 4; i++) weights[half][i] = chunks[half].words[i];
         } else {
           int block = first_term / P::BLOCK_SIZE + 8 * eight / P::BLOCK_SIZE;
           unsigned scale = is_inside ? scales[(own_tile * TILE_COLUMNS + lane / 4 + 8 * half) * PITCH + block] : 0;
-          UNROLLED for (int i = 0; i < 4; i++) {
+          UNROLL for (int i = 0; i < 4; i++) {
             unsigned word = chunks[half].words[P::BITS == 4 ? eight : 2 * eight + i / 2];
             weights[half][i] = weights_of<P>(word >> (P::BITS == 4 ? 4 * i : 8 * (i % 2)), scale);
           }
@@ -158,8 +158,8 @@ DEVICE void multiply_rows(const RegionArguments &a) {
   // Each warp leaves its sums in its ring, as [row][slot].
   await_copies<0>();
   __syncwarp();
-  UNROLLED for (int group = 0; group < GROUPS; group++)
-    UNROLLED for (int i = 0; i < 4; i++)
+  UNROLL for (int group = 0; group < GROUPS; group++)
+    UNROLL for (int i = 0; i < 4; i++)
       ((float *)ring)[(8 * group + lane % 4 * 2 + i % 2) * TILE_COLUMNS + lane / 4 + 8 * (i / 2)] = sums[group][i];
   __syncthreads();
   for (int item = threadIdx.x; item < row_count * TILES * TILE_COLUMNS; item += REGION_THREADS) {
@@ -168,7 +168,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
     P::finish(a, first_row + row, column_of<P>(first_tile + tile, item % TILE_COLUMNS), [&](unsigned column) {
       const int slot = column % 8 + column / P::DISTANCE % 2 * 8;
       float sum = 0;
-      UNROLLED for (int part = 0; part < P::TILE_WARPS; part++)
+      UNROLL for (int part = 0; part < P::TILE_WARPS; part++)
         sum += ((const float *)(first + part * RING * STAGE_BYTES))[row * TILE_COLUMNS + slot];
       return sum;
     });
@@ -185,7 +185,7 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
     const unsigned scale = scale_and_zero<P>(a, column, eight % (P::DEPTH / 8) * 8 / P::BLOCK_SIZE);
     const unsigned char *bytes = (const unsigned char *)a.tensors[P::WEIGHTS] + eight * P::BITS;
     Chunk chunk;
-    UNROLLED for (int i = 0; i < 4; i++) {
+    UNROLL for (int i = 0; i < 4; i++) {
       unsigned numbers = P::BITS == 4 ? bytes[i] | bytes[i] << 12 : bytes[2 * i] | bytes[2 * i + 1] << 16;
       chunk.words[i] = weights_of<P>(numbers, scale);
     }

@@ -69,7 +69,7 @@ struct Tensor {
     Vector<T, LANES> chunk = {};
     if (!(wanted && holds(offset))) return chunk;
     if (ALIGNED) move(&chunk, (const Vector<T, LANES> *)(data + offset));
-    else UNROLLED for (int lane = 0; lane < LANES; lane++) chunk.elements[lane] = data[offset + lane];
+    else UNROLL for (int lane = 0; lane < LANES; lane++) chunk.elements[lane] = data[offset + lane];
     return chunk;
   }
 
@@ -81,10 +81,10 @@ struct Tensor {
   template <class Wide, int LANES>
   DEVICE void store_chunk(Index offset, bool wanted, const Wide (&values)[LANES]) const {
     Vector<T, LANES> chunk;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) narrow(chunk.elements[lane], values[lane]);
+    UNROLL for (int lane = 0; lane < LANES; lane++) narrow(chunk.elements[lane], values[lane]);
     if (!(wanted && holds(offset))) return;
     if (ALIGNED) move((Vector<T, LANES> *)(data + offset), &chunk);
-    else UNROLLED for (int lane = 0; lane < LANES; lane++) data[offset + lane] = chunk.elements[lane];
+    else UNROLL for (int lane = 0; lane < LANES; lane++) data[offset + lane] = chunk.elements[lane];
   }
 };
 
@@ -150,7 +150,7 @@ struct Smallest {
 // Combines what the threads of a row have, in a fixed order. The whole block must call it.
 template <int THREADS, class Reduction>
 DEVICE auto of_row(Reduction own) {
-  UNROLLED for (int mask = (THREADS < 32 ? THREADS : 32) / 2; mask; mask /= 2)
+  UNROLL for (int mask = (THREADS < 32 ? THREADS : 32) / 2; mask; mask /= 2)
     own.add(__shfl_xor_sync(0xffffffff, own.value, mask));
   if constexpr (THREADS > 32) {
     auto *warps = (decltype(own.value) *)shared_memory();
@@ -158,7 +158,7 @@ DEVICE auto of_row(Reduction own) {
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own.value;
     __syncthreads();
     own = {};
-    UNROLLED for (int warp = 0; warp < THREADS / 32; warp++) own.add(warps[threadIdx.x / THREADS * (THREADS / 32) + warp]);
+    UNROLL for (int warp = 0; warp < THREADS / 32; warp++) own.add(warps[threadIdx.x / THREADS * (THREADS / 32) + warp]);
   }
   return own.value;
 }
