@@ -311,3 +311,15 @@ def test_generated_inputs_are_what_the_graph_demands(kind):
     report = wb.compare(model, saved(model), provider="cpu", seconds=0)
     assert report.accuracy.qualified_verdict == "pass", report.accuracy.reason
     assert bool(report.notes) == (kind == "many strides")  # only that one needs a second try
+
+
+def test_a_fault_that_the_runtimes_own_fusion_would_mend_fails():
+    text = """g (float[2, 8] x) => (float[2, 8] y) {{
+        mean = ReduceMean<axes = [-1]>(x)  [centre] centred = Sub({})  squares = Pow(centred, two)
+        variance = ReduceMean<axes = [-1]>(squares)  safe = Add(variance, epsilon)  deviation = Sqrt(safe)
+        unit = Div(centred, deviation)  scaled = Mul(unit, gain)  y = Add(scaled, bias) }}"""
+    constants = {"two": np.float32(2), "epsilon": np.float32(1e-5), "gain": rand(8), "bias": rand(8)}
+    right, wrong = (parse(text.format(order), opset=17, **constants) for order in ("x, mean", "mean, x"))
+    accuracy = judge(right, wrong)
+    assert (accuracy.verdict, accuracy.first_divergence) == ("fail", "centre")
+    assert "optimisations off" in accuracy.reason

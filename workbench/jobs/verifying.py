@@ -1,8 +1,11 @@
 """Deciding whether a candidate computes what the original does."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import onnx_ir as ir
 
 from workbench.errors import RunError
 from workbench.jobs import locating
@@ -82,6 +85,7 @@ class _Verification:
         self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
         self._candidate = bench.stage(reference.repeatable(model), progress)
         self._is_alone = model is reference.source
+        self._cases = [case for case in reference.cases if not case.inputs.namesakes]  # those that can fail
         self.failing: InputSet | None = None
         self.trace: Trace | None = None
         self.culprit: Probe | None = None
@@ -90,8 +94,8 @@ class _Verification:
         cases, judged, caveats = self._reference.cases, list[_Judged](), list[Caveat]()
         for position, case in enumerate(cases):
             self._progress.report("Checking accuracy", position / len(cases))
-            if case.inputs.sizes and case.inputs.sizes.namesakes:
-                caveats += self._needs_equal_axes(case, case.inputs.sizes.namesakes)
+            if case.inputs.namesakes:
+                caveats += self._needs_equal_axes(case)
                 continue
             try:
                 judged += self._judge(case)
@@ -135,12 +139,12 @@ class _Verification:
                 yield Caveat(CaveatKind.LARGE_ERROR, f"{name} {error.in_words}, which can ruin a model.")
         yield from (one.doubt for one in judged if one.doubt)
 
-    def _needs_equal_axes(self, case: Case, namesakes: Sequence[tuple[str, int]]) -> list[Caveat]:
+    def _needs_equal_axes(self, case: Case) -> list[Caveat]:
         """ONNX lets a rewrite assume that axes of one name are equal, so this is no failure."""
         with contextlib.suppress(RunError):
             if all(one.output.passed for one in self._judge(case)):
                 return []
-        axes = " and ".join(f"axis {axis} of {name}" for name, axis in namesakes)
+        axes = " and ".join(f"axis {axis} of {name}" for name, axis in case.inputs.namesakes)
         sentence = f"The models differ when {axes}, which share a name, have different sizes."
         return [Caveat(CaveatKind.EQUAL_AXES, sentence)] * bool(case.own_error)
 
@@ -200,7 +204,7 @@ class _Verification:
 
     def _judge_unoptimized(self, result: Accuracy) -> Accuracy:
         """Run the candidate just as the reference was run, which leaves only the rewrite to blame."""
-        cases, plain = self._reference.cases, Target(self._candidate.stock.path, optimized=False)
+        cases, plain = self._cases, Target(self._candidate.stock.path, optimized=False)
         own = accuracy.worst(error for case in cases for error in case.own_error.values())
         context = f"As this provider runs it, the original itself {_how_far(own)}"
         unjudged = replace(result, verdict="error", reason=f"{context}, so a rewrite cannot be judged.")
@@ -225,7 +229,7 @@ class _Verification:
     def _check_range(self, result: Accuracy) -> Accuracy:
         before, after = self._reference.original.model, self._candidate.model
         if self._bench.provider != "cpu" or not probes.narrows(before.ir, after.ir):
-            return result
+            return self._check_as_written(result)
         case = self._reference.cases[0]
         trace = self._follow(case, alone=True)
         if blame.first_overflow(trace):  # unless the original has the same Inf
@@ -236,27 +240,38 @@ class _Verification:
             return result.judged_by("fail", reason)
         if trace.failure:
             return result.judged_by("error", f"The range of the fp16 tensors is unknown. {trace.failure}")
-        return self._check_in_real_fp16(result)
-
-    def _check_in_real_fp16(self, result: Accuracy) -> Accuracy:
-        """Numbers too small for fp16 become zero there. The CPU hides that, as it hides overflow."""
-        model = Model(stand_ins.with_real_fp16(self._candidate.model.ir), self._candidate.model.origin)
-        with self._bench.temporarily(self._progress), contextlib.suppress(RunError):
-            staged = self._bench.stage(model, self._progress)
-            for case in self._reference.cases[:2]:
-                errors = self._reference.errors(
-                    replace(staged.stock, optimized=False), model, case, self._progress
-                )
-                for output in result.outputs:
-                    error, limit = errors[output.name], max(output.allowed, _REAL_FP16)
-                    if error.problem or error.severity > max(limit, 2 * (output.rel_l2 or 0.0)):
-                        self._locate(case, staged, limit)
-                        reason = (
-                            f"When every fp16 result is stored in fp16, as on a GPU, {output.name} "
-                            f"{error.in_words}. The CPU hides that by using fp32.{self._sizes_of(case)}"
-                        )
-                        return result.judged_by("fail", reason)
+        # Numbers too small for fp16 become zero there. The CPU hides that, as it hides overflow.
+        stored = stand_ins.with_real_fp16(after.ir)
+        if fault := self._fault_without_optimizations(result, stored, self._cases[:2], _REAL_FP16):
+            reason = f"When every fp16 result is stored in fp16, as on a GPU, {fault}"
+            return result.judged_by("fail", f"{reason} The CPU hides that by computing in fp32.")
         return result
+
+    def _check_as_written(self, result: Accuracy) -> Accuracy:
+        """ONNX Runtime may fuse a pattern that is only nearly right, and so mend it. Others will not."""
+        reference = self._reference
+        if self._is_alone or reference.is_misread or result.has_caveat(CaveatKind.UNOPTIMIZED_ONLY):
+            return result
+        twin = copy.copy(self._candidate.model.ir)  # its file and its session go when the check is done
+        if fault := self._fault_without_optimizations(result, twin, self._cases[:2][-1:], 0.0):
+            return result.judged_by("fail", f"With ONNX Runtime's graph optimisations off, {fault}")
+        return result
+
+    def _fault_without_optimizations(
+        self, result: Accuracy, stand_in: ir.Model, cases: Sequence[Case], least_limit: float
+    ) -> str | None:
+        """How an output fails when this form of the candidate runs as the reference did, if one does."""
+        model = Model(stand_in, self._candidate.model.origin)
+        with self._bench.temporarily(self._progress), contextlib.suppress(RunError):
+            staged = Staged(model, Target(self._bench.file(stand_in), optimized=False), None)
+            for case in cases:
+                errors = self._reference.errors(staged.stock, model, case, self._progress)
+                for output in result.outputs:
+                    error, limit = errors[output.name], max(2 * output.allowed, least_limit)
+                    if error.severity > limit:
+                        self._locate(case, staged, limit)
+                        return f"{output.name} {error.in_words}.{self._sizes_of(case)}"
+        return None
 
     def _locate(self, case: Case, candidate: Staged, tolerance: float) -> None:
         trace, runs = self._follow(case, candidate=candidate), self._reference.runs(candidate, case.inputs)

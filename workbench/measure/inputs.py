@@ -36,6 +36,11 @@ class InputSet:
     sizes: Sizes | None = None
     fallback: "Callable[[], InputSet] | None" = None  # makes a set to try if the original rejects this one
 
+    @property
+    def namesakes(self) -> tuple[tuple[str, int], ...]:
+        """Two axes that have one name and yet different sizes here, if there are such."""
+        return self.sizes.namesakes if self.sizes else ()
+
     def for_model(self, model: Model) -> dict[str, Any]:
         """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
         inputs = [(value.name or "", value) for value in model.interface.plain.graph.inputs]
