@@ -99,7 +99,7 @@ def test_values_that_are_small_because_large_ones_cancel_may_be_anything():
 
 
 def lookup(table):
-    return parse("g (int64[1, 4] ids) => (float[1, 4, 8] y) { y = Gather(table, ids) }", table=table)
+    return parse("g (int64[1, 4] ids) => (float[1, 4, n] y) { y = Gather(table, ids) }", table=table)
 
 
 def test_a_changed_weight_that_no_input_reached_is_named():
@@ -119,6 +119,15 @@ def test_a_changed_weight_that_no_input_reached_is_named():
 def test_rounding_the_rest_of_a_weight_does_not_hide_its_unreached_rows():
     (spoilt := rand(5000, 8))[100] = 0
     assert outcome(lookup(rand(5000, 8)), lookup(spoilt).apply("fp16")) == CaveatKind.UNREACHED_WEIGHTS
+
+
+@pytest.mark.parametrize("text", ["quantize:bits=8", "quantize", "int8"])
+def test_a_quantised_table_is_read_row_by_row(text):
+    right, spoilt = lookup(rand(5000, 64)), rand(5000, 64)
+    spoilt[100:104] = 0
+    assert right.apply(text).steps[0].rewritten
+    assert outcome(right, right.apply(text)) == "pass"
+    assert "wrong in 4 of 5,000 rows, first in row 100" in judge(right, lookup(spoilt).apply(text)).reason
 
 
 def test_changed_weights_that_make_up_for_each_other_get_a_plain_pass():

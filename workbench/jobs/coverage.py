@@ -1,6 +1,7 @@
 """What the runs behind a pass did not reach, as caveats."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -35,7 +36,7 @@ class Coverage:
     def caveats(self) -> list[Caveat]:
         if self._before.ir is self._after.ir:
             return []
-        found = (self._fixed_sizes(), self._weights(), self._branches())
+        found = (self._fixed_sizes(), itertools.chain(self._weights(), self._tables()), self._branches())
         with self._bench.temporarily(self._progress):
             return [caveat for one in found if (caveat := next(one, None))]
 
@@ -69,6 +70,19 @@ class Coverage:
                 yield Caveat(CaveatKind.UNREACHED_WEIGHTS, f"{differs}, which labels alone may not show.")
             elif not self._moves_outputs(unreached.with_weight(self._before.ir, change)):
                 yield Caveat(CaveatKind.UNREACHED_WEIGHTS, f"{differs}, and the inputs never reached those.")
+
+    def _tables(self) -> Iterator[Caveat]:
+        """A table that has changed its form is read in both models, row by row."""
+        bench = self._bench
+        for lookup in unreached.rewritten_lookups(self._before.ir, self._after.ir):
+            targets = [Target(bench.file(part), optimized=False) for part in lookup.parts]
+            try:
+                ruined = bench.worker.call(runs.ruined_rows, self._progress, targets, lookup.rows)
+            except RunError:
+                continue
+            if ruined:
+                share = f"{len(ruined):,} of {lookup.rows:,} rows, first in row {ruined[0]}"
+                yield Caveat(CaveatKind.UNREACHED_WEIGHTS, f"The table {lookup.table} is wrong in {share}.")
 
     def _moves_outputs(self, model: ir.Model) -> bool:
         target = self._as_reference(model)

@@ -15,6 +15,9 @@ from workbench.runtime import host, providers, tensors
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
+_ROWS_AT_ONCE = 4096
+_RUINED = 0.75  # a relative error that no quantisation of a row reaches
+
 
 class Content(enum.Enum):
     """How much a reference's outputs can show."""
@@ -81,6 +84,21 @@ def errors(
 def outputs(progress: Progress, target: Target, feed: Stored) -> list[Any]:
     """Only for small ones."""
     return list(tensors.run(host.opened(target), feed.read()).values())
+
+
+def ruined_rows(progress: Progress, lookups: Sequence[Target], rows: int) -> list[int]:
+    """The rows of a table in which the second lookup gives nothing like the first one's."""
+    found, sessions = list[int](), [host.opened(target) for target in lookups]
+    dtype = np.int32 if "int32" in sessions[0].get_inputs()[0].type else np.int64
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        indices = np.arange(start, min(rows, start + _ROWS_AT_ONCE)).astype(dtype)
+        runs = (tensors.run(one, {one.get_inputs()[0].name: indices[None]}) for one in sessions)
+        want, got = (next(iter(run.values())).astype(np.float32).reshape(len(indices), -1) for run in runs)
+        if got.shape != want.shape:
+            return []
+        errors, sizes = (np.linalg.norm(side, axis=1) for side in (got - want, want))
+        found += (start + np.flatnonzero(~(errors <= _RUINED * np.maximum(sizes, sizes.mean() / 4)))).tolist()
+    return found
 
 
 def selected(progress: Progress, outputs: Stored, names: Sequence[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import pieces, walk
-from workbench.graph.editing import clone, remove_dead
+from workbench.graph.editing import clone, remove_dead, remove_dead_functions
 from workbench.measure.accuracy import FILL
 from workbench.passes.edit import Edit
 
@@ -23,6 +23,13 @@ class ChangedWeight:
     value: ir.Value  # in the first model
     tensor: ir.TensorProtocol  # what the second has in its place
     count: int  # of the elements that differ by more than rounding
+
+
+@dataclass(frozen=True)
+class Lookup:
+    table: str
+    rows: int
+    parts: tuple[ir.Model, ir.Model]  # of each model, the nodes that give rows from indices
 
 
 def changed_weights(before: ir.Model, after: ir.Model) -> list[ChangedWeight]:
@@ -101,6 +108,41 @@ def _differing(got: ir.TensorProtocol, want: ir.TensorProtocol) -> Iterator[npt.
             a, b = (side.astype(np.float32).clip(FILL, -FILL) for side in (a, b))
             differ = (np.abs(a - b) > relative * np.abs(b) + absolute) | (np.isnan(a) != np.isnan(b))
         yield differ
+
+
+def rewritten_lookups(before: ir.Model, after: ir.Model) -> Iterator[Lookup]:
+    """Those of tables that the second model no longer holds in floats.
+
+    Quantising gives a table another name and another form, and a few inputs read few of its rows.
+    """
+    results = {value.name: value for node in after.graph for value in node.outputs}
+    for node in (node for node in before.graph if walk.is_op(node, "Gather")):
+        table, indices = walk.required_input(node, 0), walk.required_input(node, 1)
+        tensor, result = walk.stored_tensor(table), results.get(node.outputs[0].name)
+        if tensor is None or not tensor.dtype.is_floating_point() or len(tensor.shape) != 2:
+            continue
+        if node.attributes.get_int("axis", 0) or walk.is_in_file(indices) or result is None:
+            continue
+        own = after.graph.initializers.get(table.name or "")
+        if own is None or own.const_value is None or not own.const_value.dtype.is_floating_point():
+            parts = _lookup(before, node.outputs[0], indices.name), _lookup(after, result, indices.name)
+            if parts[0] and parts[1]:
+                yield Lookup(table.name or "", tensor.shape.numpy()[0], (parts[0], parts[1]))
+
+
+def _lookup(model: ir.Model, result: ir.Value, indices: str | None) -> ir.Model | None:
+    """The nodes that give the result from these indices, if they need nothing else."""
+    inside = pieces.ancestors([result], lambda value: value.name == indices)
+    read = {v for node in inside for v in pieces.computed_reads(node) if v.producer() not in inside}
+    if [value.name for value in read] != [indices]:
+        return None
+    part = clone(pieces.piece(model, [node for node in model.graph if node in inside], read, [result]))
+    (given,) = part.graph.inputs
+    given.type = given.type or ir.TensorType(ir.DataType.INT64)
+    for value in (given, *(value for node in part.graph for value in node.outputs)):
+        value.shape = None
+    remove_dead_functions(part)
+    return part
 
 
 def choices(model: ir.Model) -> list[ir.Node]:
