@@ -47,6 +47,17 @@ def test_labelled_texts(name, content):
     assert "may be chance" in repr(result)
 
 
+@pytest.mark.parametrize(
+    ("column", "task", "note"),
+    [("sentiment", "top-1", "has sentiment, but no `label`"), ("label", "cosine", "were not used")],
+)
+def test_labels_that_are_not_used_get_a_note(column, task, note):
+    Path("a.csv").write_text(f"text,{column}\ngood,1\nbad,0\n")
+    save_tokenizer("m/tokenizer.json")
+    result = wb.evaluate(classifier().save("m/onnx/model.onnx"), classifier(), "a.csv", task)
+    assert note in " ".join(result.notes)
+
+
 @pytest.mark.usefixtures("in_process")
 def test_embeddings_are_pooled_without_their_padding():
     before = embedder(good=(1, 0), bad=(0, 1), PAD=(9, 9))

@@ -48,6 +48,22 @@ class Data:
                 raise WorkbenchError(f"Only one of records 1 and {number} of {self.label} has a label.")
         return texts, None if labels[0] is None else labels
 
+    def unused_labels(self, takes_labels: bool) -> tuple[str, ...]:
+        """A note, where the user may think that the verdict rests on labels, and it does not."""
+        records = (
+            self.content.get("data", [self.content]) if isinstance(self.content, Mapping) else self.content
+        )
+        first = records[0] if isinstance(records, list) and records else None
+        fields = [name.lower() for name in (first if isinstance(first, Mapping) else self.arrays or ())]
+        if set(fields) & set(LABEL_KEYS):
+            why = "this model gives no classes, so only its outputs before and after were compared"
+            return () if takes_labels else (f"The labels in {self.label} were not used: {why}.",)
+        others = [name for name in fields if name not in TEXT_KEYS] if self.arrays is None else []
+        if takes_labels and others:
+            advice = "To score accuracy, name the column of true classes `label`"
+            return (f"No labels were used: {self.label} has {', '.join(others)}, but no `label`. {advice}.",)
+        return ()
+
     def rows(self, limit: int | None) -> tuple[Arrays, Array | None]:
         """The model's inputs, with an example in each row, and the labels if there are any."""
         arrays = dict(self.arrays or {})

@@ -32,8 +32,8 @@ _NO_BETTER_THAN_CHANCE = (
 class Examples:
     """Texts or rows of arrays. A text runs alone, so that no other's length moves its result."""
 
-    def __init__(self, data: Data, settings: Settings) -> None:
-        self.notes: tuple[str, ...] = ()
+    def __init__(self, data: Data, settings: Settings, takes_labels: bool = False) -> None:
+        self.notes = data.unused_labels(takes_labels)
         self.labels: Any
         self._ports = settings.before
         self._arrays: Arrays = {}
@@ -58,7 +58,7 @@ class Examples:
             if not len(text):
                 raise WorkbenchError(f"Text {number} of {data.label} has no tokens.")
         if cut := sum(bool(text.overflowing) for text in self._texts):
-            self.notes = (f"{cut:,} of the texts were cut to {window} tokens.",)
+            self.notes += (f"{cut:,} of the texts were cut to {window} tokens.",)
 
     def set_aside(self, hold_out: bool) -> Samples:
         each = sum(rows[0].nbytes for rows in self._arrays.values())
@@ -94,7 +94,7 @@ class Examples:
 class Classifying:
     def __init__(self, data: Data, settings: Settings) -> None:
         self._output = settings.output_like("logit|prob|score")
-        self._examples = Examples(data, settings)
+        self._examples = Examples(data, settings, takes_labels=True)
         self._classes = _class_names(settings.before.model)
         self._class_count: int | None = None
         self._source = data.label
