@@ -54,7 +54,9 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
         set_shown(self._cutting, bool(self.result and list(self.suspects(self.result))))
 
     def suspects(self, result: Diagnosis) -> Iterable[str]:
-        return filter(None, [result.first_divergence or result.first_nonfinite])
+        return filter(
+            None, [result.first_divergence or result.first_nonfinite or (result.entry and result.entry.node)]
+        )
 
     def render(self, result: Diagnosis, theme: str) -> Markup:
         nodes = {tensor.node for tensor in result.tensors}

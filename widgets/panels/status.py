@@ -96,6 +96,8 @@ class StatusLine(Panel):
         """Where to learn, and how to get the GPU speed that the line above names."""
         (result, stale), tuned = self._runs.shown(), self._state.tuned
         if not tuned:
+            if self._state.problem and self._state.pass_list.needs_calibration:
+                yield tag("span", "The data to calibrate on goes into the field examples, under Measure.")
             return
         if not result:
             lessons = tag("button.link", "the lessons", type="button", data_open=f"{FOLDER}/{FIRST_LESSON}")

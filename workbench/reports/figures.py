@@ -258,8 +258,13 @@ def _draw_splits(axes: Axes, trials: Sequence[Comparison], current: int | str | 
             axes.plot(list(beside), list(beside.values()), style, color=theme.before, label=label)
             originals += beside.values()
     if (marked := math.log2(current) if isinstance(current, int) else places.get(current)) is not None:
-        axes.axvspan(marked - 0.3, marked + 0.3, color=theme.grid, zorder=0, label=f"your choice: {current}")
-    axes.set_xticks(list(places.values()), map(str, places))
+        axes.axvspan(
+            marked - 0.12, marked + 0.12, color=theme.grid, zorder=0, label=f"your choice: {current}"
+        )
+    # The labels of two counts that are close would run together, so the chosen one has the place.
+    own = places.get(current, -math.inf)
+    labelled = {count: place for count, place in places.items() if count == current or abs(place - own) > 0.6}
+    axes.set_xticks(list(labelled.values()), map(str, labelled))
     times = [*originals, *(end for curve in curves for _, ends in curve[3].values() for end in ends)] or [1.0]
     time_axis(axes, min(times), max(times), theme)
     legend(axes, theme, "split count")
