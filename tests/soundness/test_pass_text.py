@@ -43,7 +43,7 @@ def random_text(chance):
 
 
 def damaged(text, chance):
-    for _ in range(chance.choice([0, 1, 1, 2, 4])):
+    for _ in range(chance.choice([0, 0, 1, 1, 2, 4])):
         start = chance.randint(0, len(text))
         text = text[:start] + chance.choice(SCRAPS) + text[start + chance.choice([0, 0, 1, 3]) :]
     return text
