@@ -7,16 +7,15 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.graph import tables
+from workbench.graph.arrays import Array
 from workbench.graph.facts import Facts
 from workbench.interface import Input, Role, contents
 from workbench.interface.dimensions import Sizes
 from workbench.model import Model
 
-Array = npt.NDArray[Any]
 _FACTORS = (0.75, 1.25, 0.5, 1.5)
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.graph.arrays import Array
 from workbench.graph.facts import Facts
 from workbench.graph.writing import weight_bytes
 from workbench.interface import LENGTH_AXIS, Kind, Role
 from workbench.interface.dimensions import Sizes
 from workbench.measure import memory, user_inputs
-from workbench.measure.input_values import Array, Draw, Values, constant_for, flag_values
+from workbench.measure.input_values import Draw, Values, constant_for, flag_values
 from workbench.measure.user_inputs import UserInputs, cast
 from workbench.model import Model, ModelSource, load
 
