@@ -14,7 +14,7 @@ from workbench.files import external_data, is_remote, read_text, user_path
 from workbench.progress import Progress
 
 MANIFEST, RECIPE, SUMMARY = "workbench.json", "recipe.toml", "summary.txt"  # in a folder that we wrote
-ENCODER = "encoder_model.onnx"
+ENCODER, MERGED = "encoder_model.onnx", "decoder_model_merged.onnx"
 TEXT_AND_MEDIA_FILES = (
     *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
@@ -22,7 +22,7 @@ TEXT_AND_MEDIA_FILES = (
     *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model"),
 )
 COMPANIONS = ("config.json", "genai_config.json", *TEXT_AND_MEDIA_FILES)
-_MAIN = ("decoder_model_merged.onnx", "model.onnx", "decoder_model.onnx")  # the first that is there
+_MAIN = (MERGED, "model.onnx", "decoder_model.onnx")  # the first that is there
 _VARIANT = re.compile(r"[_.-](fp16|u?int[48]|quantized|q4|q4f16|bnb4|O\d|qu?int8\w*)(?=\.onnx$)")
 _CHECKPOINT = re.compile(r".*\.safetensors(\.index\.json)?|pytorch_model.*\.bin(\.index\.json)?")
 _OTHER_WEIGHTS = re.compile(r".*\.(onnx[._]data.*|pt|pth|ckpt|h5|msgpack|ot|gguf|tflite|ort|py)|openvino_.*")

@@ -13,6 +13,7 @@ from typing import Self
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path
 from workbench.files.staging import staged_folder
+from workbench.interface import Kind
 from workbench.model import Model, load
 from workbench.model_folder import ENCODER, MANIFEST, RECIPE, ModelFolder, read_json
 from workbench.passes.base import Pass
@@ -122,7 +123,19 @@ class Pipeline(Model):
 
 def of_folder(folder: ModelFolder, name: str, source: str) -> Pipeline:
     main = load(folder.root / folder.graphs[0])
-    return Pipeline(main.ir, dataclasses.replace(main.origin, source=source, name=name, folder=folder))
+    origin = dataclasses.replace(main.origin, source=source, name=name, folder=folder)
+    return Pipeline(main.ir, dataclasses.replace(origin, dims=_encoder_length(Pipeline(main.ir, origin))))
+
+
+def _encoder_length(pipeline: Pipeline) -> dict[str, int]:
+    """Whisper's encoder always gives 1,500 positions, so its decoder is measured at that length."""
+    if (encoder := pipeline.encoder) is None:
+        return {}
+    length = [*(encoder.ir.graph.outputs[0].shape or ()), None, None][1]
+    kinds = pipeline.interface.dimensions.kinds
+    return {
+        label: length for label, kind in kinds.items() if kind is Kind.ENCODED and isinstance(length, int)
+    }
 
 
 def names_a_graph(path: PathLike) -> bool:

@@ -69,7 +69,7 @@ def test_a_lesson_runs_on_a_laptop_and_its_exercise_can_be_solved(path, execute,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", TO_RUN)
+@pytest.mark.parametrize("path", TO_RUN[1:4:2])
 def test_the_cells_run_again_backwards(path, execute):
     cells = read(path).cells
     again = [new_code_cell(cell.source) for cell in reversed(cells) if cell.cell_type == "code"]

@@ -7,12 +7,15 @@ import typer
 
 Data = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Examples to calibrate and judge on: text, JSON, CSV or .npz."),
+    typer.Option(
+        metavar="FILE",
+        help="Examples to calibrate and judge on: text, JSON, CSV, .npz, or a folder of images or sounds.",
+    ),
 ]
 Task = Annotated[
     str,
     typer.Option(
-        metavar="NAME", help="squad, perplexity, top-1, cosine or closeness; auto goes by the outputs."
+        metavar="NAME", help="squad, perplexity, top-1, cosine, closeness or wer; auto goes by the outputs."
     ),
 ]
 Tokenizer = Annotated[

@@ -1,12 +1,15 @@
 """Measure what a rewrite did: accuracy against the reference, and latency against the original."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from workbench.errors import WorkbenchError
 from workbench.jobs.trials import Measurer, Request
 from workbench.measure.results import Comparison
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
+from workbench.pipeline import Pipeline
 from workbench.progress import Progress
 
 DEFAULT_SECONDS = 2.0
@@ -41,7 +44,35 @@ def compare(
         tolerance=tolerance,
         seconds=seconds,
     )
-    return compare_with(request, load(before), load(after), progress)
+    original, tuned = load(before), load(after)
+    comparison = compare_with(request, original, tuned, progress)
+    if isinstance(original, Pipeline) and isinstance(tuned, Pipeline):
+        return _with_other_graphs(comparison, request, original, tuned, progress)
+    return comparison
+
+
+def _with_other_graphs(
+    main: Comparison, request: Request, before: Pipeline, after: Pipeline, progress: Progress | None
+) -> Comparison:
+    """Every graph must be accurate. The latency stays that of the main graph, and notes give the others'."""
+    for name in before.folder.graphs[1:]:
+        if name not in after.graphs:
+            raise WorkbenchError(f"The models cannot be compared: only the first has the graph {name}.")
+        other = compare_with(
+            replace(request, dims=None, inputs=None), before.graphs[name], after.graphs[name], progress
+        )
+        accuracy, latency = other.accuracy, other.latency
+        note = (
+            f"The figures above are of {before.folder.graphs[0]}. For {name}: {accuracy.qualified_verdict}."
+        )
+        if latency and latency.before_ms:
+            note += f" It went from {latency.before_ms:.3g} ms to {latency.after_ms:.3g} ms."
+        main = replace(main, notes=(*main.notes, note))
+        if main.accuracy.verdict == "pass" != accuracy.verdict:
+            main = replace(
+                main, accuracy=main.accuracy.judged_by(accuracy.verdict, f"In {name}: {accuracy.reason}")
+            )
+    return main
 
 
 def compare_with(request: Request, before: Model, after: Model, progress: Progress | None) -> Comparison:

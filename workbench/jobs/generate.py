@@ -28,6 +28,7 @@ from workbench.progress import Progress
 from workbench.runtime.environment import Environment
 
 MOST_TOKENS_AFTER_TEXT = 256
+_LENGTH_SETTINGS = ("max_target_positions", "max_position_embeddings")
 
 
 class _NotGiven(int):
@@ -147,13 +148,7 @@ class Generator:
         assert batch
         ids, mask = batch
         _check_in_vocabulary(self._model, ids)
-        dimensions = self._model.interface.dimensions
-        rooms = (
-            limit - ids.shape[1] + 1
-            for limit in (dimensions.position_table.rows, dimensions.capacity)
-            if limit
-        )
-        count = count or max(1, min([MOST_TOKENS_AFTER_TEXT, *rooms]))
+        count = count or self._room_after(ids.shape[1])
         tokens, seconds, replayed = self._decode(
             ids, mask, count, given, stop, self._progress.receiving(on_step)
         )
@@ -161,6 +156,12 @@ class Generator:
         return Generation(
             tokens, (encoding_seconds + seconds[0]) * 1e3, rate, replayed, self._bench.environment
         )
+
+    def _room_after(self, prompt_length: int) -> int:
+        dimensions, configs = self._model.interface.dimensions, Configs(self._model)
+        stated = [limit for key in _LENGTH_SETTINGS for limit in configs.integers(key)]
+        limits = filter(None, (dimensions.position_table.rows, dimensions.capacity, *stated))
+        return max(1, min([MOST_TOKENS_AFTER_TEXT, *(limit - prompt_length + 1 for limit in limits)]))
 
     def _start(self, given: pairs.Arrays) -> tuple[Ids, Ids]:
         configs, rows = Configs(self._model), len(next(iter(given.values())))

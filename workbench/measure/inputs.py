@@ -47,7 +47,11 @@ class InputSet:
         inputs = [(value.name or "", value) for value in model.interface.plain.graph.inputs]
         arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
         cache = model.interface.cache
-        if capacity := cache.static_length:
+        if (capacity := cache.static_length) and cache.mask:
+            ones = np.ones((len(arrays[next(iter(cache.names))]), self.total), np.int64)
+            arrays.setdefault(
+                cache.mask.name or "", cast(ones, cache.mask.dtype)
+            )  # if `static-cache` added it
             axes = {
                 name: 1 if value is cache.mask else LENGTH_AXIS
                 for name, value in inputs
@@ -193,6 +197,8 @@ class InputMaker:
         """The sizes that the second model has fixed, as `fix-dims` does."""
         known = {value.name for value in self._model.ir.graph.inputs}
         inputs = after.interface.growing_inputs
+        if after.interface.cache.static_length and not self._model.interface.cache.mask:
+            inputs = tuple(item for item in inputs if item.value is not after.interface.cache.mask)
         if extra := [item.name for item in inputs if item.name not in known]:
             raise WorkbenchError(
                 f"The models cannot be compared: only the second has the input {extra[0]!r}."

@@ -69,16 +69,16 @@ def _optimize_folder(
     progress, notes = options["progress"], []
     if variants := pipeline.folder.variants:
         notes.append(f"Other precisions of the same graphs are left out: {', '.join(variants)}.")
+    recipe = pipeline.recipe.passes
     if runtime:
+        pipeline = runtime.arranged(pipeline)
         if obstacle := runtime.obstacle(pipeline):
             raise WorkbenchError(f"{runtime.title} cannot load {pipeline.name}. {obstacle}")
         notes += [f"{one.name} is left out: {why}" for one in chosen if (why := left_out(one, runtime))]
         chosen = [one for one in chosen if not left_out(one, runtime)]
     result = None
     try:
-        with pipeline.writing(
-            output, Recipe([*pipeline.recipe.passes, *chosen]), flat=bool(runtime)
-        ) as draft:
+        with pipeline.writing(output, Recipe([*recipe, *chosen]), flat=bool(runtime)) as draft:
             graphs = _optimize_graphs(pipeline, draft, chosen, bool(runtime), options)
             result = FolderOptimization.of(graphs, notes)
             if not all(one.saved for one in graphs.values()):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 
-def in_genai(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, Any]:
+def in_genai(folder: str, ids: list[int], prompt: str, count: int, start: None) -> dict[str, Any]:
     genai = importlib.import_module("onnxruntime_genai")
     config = genai.Config(folder)
     config.clear_providers()
@@ -31,15 +31,18 @@ def in_genai(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, 
     return {"prompt_ids": prompt_ids, "tokens": generator.get_sequence(0).tolist()[len(ids) :]}
 
 
-def in_optimum(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, Any]:
+def in_optimum(
+    folder: str, ids: list[int], prompt: str, count: int, start: list[int] | None
+) -> dict[str, Any]:
+    """`start` is what the decoder of a pair reads first."""
     optimum, torch, transformers = map(
         importlib.import_module, ("optimum.onnxruntime", "torch", "transformers")
     )
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if count:
-        task = "CausalLM"
+        task = "Seq2SeqLM" if start else "CausalLM"
     elif config.is_encoder_decoder:
-        task = "SpeechSeq2Seq" if Path(folder, "preprocessor_config.json").exists() else "Seq2SeqLM"
+        task = "SpeechSeq2Seq" if hasattr(config, "num_mel_bins") else "Vision2Seq"
     else:
         task = (config.architectures or [""])[0].rpartition("For")[2]
     loader = getattr(optimum, f"ORTModelFor{task}", optimum.ORTModelForFeatureExtraction)
@@ -50,10 +53,11 @@ def in_optimum(folder: str, ids: list[int], prompt: str, count: int) -> dict[str
         prompt_ids = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).encode(
             prompt
         )
-    model.generation_config = transformers.GenerationConfig(pad_token_id=0)  # greedy, with no penalty
-    batch = torch.tensor([ids])
-    tokens = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=count)
-    return {"prompt_ids": prompt_ids, "tokens": tokens[0, len(ids) :].tolist()}
+    greedy = transformers.GenerationConfig(pad_token_id=0, decoder_start_token_id=start[0] if start else None)
+    model.generation_config, batch = greedy, torch.tensor([ids])
+    begun = {"decoder_input_ids": torch.tensor([start])} if start else {}
+    tokens = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=count, **begun)
+    return {"prompt_ids": prompt_ids, "tokens": tokens[0, len(start or ids) :].tolist()}
 
 
 def main(runtime: str, request: str, reply: str) -> None:

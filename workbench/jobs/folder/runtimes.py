@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from workbench.interface import LENGTH_AXIS, Kind, Role
+from workbench.jobs.folder import merging
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Text
 from workbench.passes import FixDims, StaticCache
@@ -21,6 +22,10 @@ class Runtime:
     name: ClassVar[str]
     title: ClassVar[str]
     package: ClassVar[str]  # on PyPI
+
+    def arranged(self, model: Pipeline) -> Pipeline:
+        """The model with its graphs divided as the runtime expects."""
+        return model
 
     def obstacle(self, model: Pipeline) -> str | None:
         """Why the runtime cannot drive these graphs."""
@@ -64,12 +69,15 @@ class GenAI(Runtime):
 class Optimum(Runtime):
     name, title, package = "optimum", "Optimum", "optimum-onnx"
 
+    def arranged(self, model: Pipeline) -> Pipeline:
+        return merging.merged(model) if merging.can_merge(model) else model
+
     def obstacle(self, model: Pipeline) -> str | None:
         if not model.companion("config.json"):
             return "There is no config.json."
         names = [item.name for item in model.interface.inputs if item.is_encoder_side]
-        if names and "encoder_hidden_states" not in names:
-            return "The runtime needs a decoder that reads encoder_hidden_states."
+        if names and merging.HIDDEN not in names:
+            return f"The runtime needs a decoder that reads {merging.HIDDEN}, as --for optimum writes it."
         return super().obstacle(model)
 
 

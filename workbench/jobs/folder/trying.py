@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from workbench.errors import WorkbenchError
+from workbench.interface import Role
 from workbench.jobs.folder.runtimes import Runtime
 from workbench.jobs.generate import generate
+from workbench.jobs.real_input import pairs
 from workbench.jobs.real_input.text import Text
 from workbench.jobs.warm import unload
 from workbench.pipeline import Pipeline
@@ -37,20 +39,24 @@ def python_variable(runtime: Runtime) -> str:
 
 
 def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
-    """A decoder must generate there the tokens that it generates here. Any other model must load."""
+    """A model of text must generate there the tokens that it generates here. Any other model must load."""
     progress.report(f"Trying the folder in {runtime.title}")
     text, interface = Text(model), model.interface
-    generates = interface.is_decoder and not any(item.is_encoder_side for item in interface.inputs)
+    encoder = model.encoder
+    generates = interface.is_decoder and any(
+        item.role is Role.TOKENS for item in (encoder or model).interface.inputs
+    )
     encoded = text.encode(PROMPT) if text.tokenizer and generates else None
     ends = text.end_tokens()
     padding = {0, *ends, *text.configs.integers("pad_token_id")}  # GenAI masks it at the start of a prompt
     ids = list(itertools.dropwhile(padding.__contains__, encoded or [])) or [min({*range(99)} - padding)]
-    request = {
+    request: dict[str, Any] = {
         "folder": str(model.folder.root),
         "ids": ids,
         "prompt": PROMPT,
         "count": NEW_TOKENS * generates,
     }
+    request["start"] = pairs.start_tokens(text.configs) if encoder and generates else None
     reply = _ask(runtime, request, progress)
     if reply.get("absent"):
         advice = f"Install {runtime.package}, or set {python_variable(runtime)} to a Python that has it."

@@ -64,7 +64,7 @@ def encode(
     hidden = next(iter(results.values()))
     given: Arrays = {}
     for item in _encoder_side(decoder):
-        found = {Role.MASK: next(iter(masks), None), Role.CACHE: results.get(_present(item))}.get(
+        found = {Role.MASK: next(iter(masks), None), Role.CACHE: results.get(present_of(item.name))}.get(
             item.role, hidden
         )
         if found is not None:
@@ -101,8 +101,8 @@ def _encoder_side(decoder: Model) -> list[Input]:
     return [item for item in decoder.interface.inputs if item.is_encoder_side]
 
 
-def _present(past: Input) -> str:
-    return past.name.replace("past_key_values", "present")
+def present_of(past: str) -> str:
+    return past.replace("past_key_values", "present")
 
 
 def _from_first_step(
@@ -116,13 +116,13 @@ def _from_first_step(
     """Optimum's merged decoder computes the keys and values of its cross-attention in a step with no past."""
     outputs = {value.name for value in decoder.ir.graph.outputs}
     for item in missing:
-        if item.role is not Role.CACHE or _present(item) not in outputs:
+        if item.role is not Role.CACHE or present_of(item.name) not in outputs:
             raise WorkbenchError(f"The encoder gives nothing for the decoder's input {item.name!r}.")
     maker = InputMaker(decoder)
     wishes = {Kind.BATCH: encoded[0], Kind.ENCODED: encoded[1], Kind.NEW: 1, Kind.PAST: 0}
     feed = maker.generate(maker.dimensions.solve({}, wishes), Draw(), given).for_model(decoder)
     results, _ = bench.worker.call(_run, progress, bench.stage(decoder, progress).best, feed)
-    return {item.name: results[_present(item)] for item in missing}
+    return {item.name: results[present_of(item.name)] for item in missing}
 
 
 def _run(progress: Progress, target: Target, feed: Arrays) -> tuple[Arrays, float]:

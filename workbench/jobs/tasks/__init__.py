@@ -32,7 +32,8 @@ def evaluate(
 ) -> Evaluation:
     """Run both models over `data`: a text, JSON, CSV or .npz file, a list of texts, or arrays by name.
 
-    `task` is "squad", "perplexity", "top-1", "cosine", "closeness", or a function `(run, data)` that scores.
+    `task` is "squad", "perplexity", "top-1", "cosine", "closeness", "wer", or a function `(run, data)` that
+    scores. `data` may also be a folder of images or sounds.
     Long texts are read in windows of `window` tokens, `stride` apart. `limit` takes only the first examples.
     The verdict is "fail" where the first score is worse by more than `max_drop` of the original's.
     """

@@ -95,7 +95,7 @@ class Classifying:
     def __init__(self, data: Data, settings: Settings) -> None:
         self._output = settings.output_like("logit|prob|score")
         self._examples = Examples(data, settings, takes_labels=True)
-        self._classes = _class_names(settings.before.model)
+        self._classes = class_names(settings.before.model)
         self._class_count: int | None = None
         self._source = data.label
         self._read_labels()
@@ -252,7 +252,7 @@ def _cosine(one: Array, other: Array) -> float:
     return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other) or 1))
 
 
-def _class_names(model: Model) -> dict[int, str]:
+def class_names(model: Model) -> dict[int, str]:
     """From the config.json that came with the model, if one did and it names them."""
     with contextlib.suppress(WorkbenchError, ValueError, KeyError, AttributeError, TypeError):
         if path := companion(model, "config.json"):

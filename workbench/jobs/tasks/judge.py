@@ -12,12 +12,14 @@ from workbench.files import PathLike
 from workbench.jobs.bench import Bench
 from workbench.jobs.tasks.answering import Answering, span_outputs
 from workbench.jobs.tasks.data import Data, read_data
-from workbench.jobs.tasks.encoders import Classifying, Closeness, Embedding
+from workbench.jobs.tasks.encoders import Classifying, Closeness, Embedding, class_names
 from workbench.jobs.tasks.language import CALIBRATION_TOKENS, JUDGED_TOKENS, Language, vocabulary_size
+from workbench.jobs.tasks.media import is_media, read_media
 from workbench.jobs.tasks.own import Metric, Own
 from workbench.jobs.tasks.own_text import OwnText
 from workbench.jobs.tasks.subject import Ports, Subject
 from workbench.jobs.tasks.task import DataTask, Samples, Settings, Task
+from workbench.jobs.tasks.transcribing import Transcribing
 from workbench.measure.scores import Evaluation
 from workbench.model import Model
 from workbench.progress import Progress
@@ -29,6 +31,7 @@ TASKS: dict[str, Callable[[Data, Settings], DataTask]] = {
     "cosine": Embedding,
     "closeness": Closeness,
 }
+WER = "wer"  # of an encoder and a decoder, which reads its own data
 DEFAULT_MAX_DROP = 0.01
 USUAL_EXAMPLES = 1000
 
@@ -135,21 +138,26 @@ class UserData:
         return Judge(name, task, ports, max_drop, provider, provider_options)
 
     def _read(self, before: Ports, after: Ports, calibrates: bool) -> tuple[str, DataTask]:
-        examples, limit = read_data(self.data), self.limit
-        name = _named(str(self.task)) or _guess(before, self.output, self.is_for_a_recipe)
+        limit, is_pair = self.limit, any(item.is_encoder_side for item in before.dimensions.inputs)
+        name = _named(str(self.task)) or (WER if is_pair else None)
+        examples = None if name == WER or is_media(self.data) else read_data(self.data)
+        name = name or _guess(before, self.output, self.is_for_a_recipe)
         if self.is_for_a_recipe and limit is None:
             limit = (
                 JUDGED_TOKENS + CALIBRATION_TOKENS * calibrates if name == "perplexity" else USUAL_EXAMPLES
             )
         settings = Settings(before, after, self.tokenizer, self.output, self.window, self.stride, limit)
+        if name == WER:
+            return name, Transcribing(self.data, settings)
+        examples = examples or read_media(self.data, before.model, class_names(before.model).values(), limit)
         return name, TASKS[name](examples, settings)
 
 
 def _named(task: str) -> str | None:
     """The task of this name, however it is spelt; None for "auto"."""
-    known = {name.replace("-", ""): name for name in TASKS}
+    known = {name.replace("-", ""): name for name in (*TASKS, WER)}
     if (key := re.sub(r"[-_\s]", "", task.lower())) not in (*known, "auto"):
-        raise unknown("task", task, TASKS)
+        raise unknown("task", task, known.values())
     return known.get(key)
 
 

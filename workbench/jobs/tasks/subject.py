@@ -93,14 +93,14 @@ class Subject:
     """It runs in the bench's worker: with the fused kernel where there is one, and without TF32."""
 
     def __init__(self, bench: Bench, ports: Ports, progress: Progress) -> None:
-        self.ports, self._progress, self._bench = ports, progress, bench
+        self.ports, self._progress, self.bench = ports, progress, bench
         self._target = bench.exact(bench.stage(ports.model, progress).best)
-        self._step, self._batch = progress, ports.fixed_batch
+        self.step, self._batch = progress, ports.fixed_batch
 
     def reach(self, activity: str, fraction: float, until: float | None = None) -> None:
         """Report progress. What the worker reports from now on stays at this point, or goes on `until`."""
-        self._step = self._progress.part(fraction, until or fraction)
-        self._step.report(activity)
+        self.step = self._progress.part(fraction, until or fraction)
+        self.step.report(activity)
 
     def through(self, items: Sequence[T], activity: str, end: float = 1) -> Iterator[T]:
         for done, item in enumerate(items):
@@ -110,7 +110,7 @@ class Subject:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(progress, target, *arguments)` in the worker."""
-        return self._bench.worker.call(function, self._step, self._target, *arguments)
+        return self.bench.worker.call(function, self.step, self._target, *arguments)
 
     def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> dict[str, Any]:
         results: dict[str, Any] = self.call(_run, self.ports.completed(inputs), outputs)
@@ -137,7 +137,7 @@ class Subject:
             if self._batch or count == 1:
                 raise
             self._batch = 1
-            self._bench.note(f"A model took its examples only one at a time. On {count} at once: {error}")
+            self.bench.note(f"A model took its examples only one at a time. On {count} at once: {error}")
             return self.in_batches(count, run)
         return [np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True)]
 

@@ -53,6 +53,10 @@ def rewrite(edit: Edit, changes: Changes, lengths: Lengths) -> None:
         if start != 0 or (facts.shape(part) or ())[axis] != count:
             part = edit.before(node).op("Gather", part, counting(start, count), axis=axis)
         edit.replace(node.outputs[0], part)
+    for node, rows in changes.lookups.items():  # a used index is in range already, and stays as it is
+        near, indices = edit.before(node), walk.required_input(node, 1)
+        low, high = (near.constant(end, facts.dtype(indices) or INT64) for end in (-rows, rows - 1))
+        node.replace_input_with(1, near.op("Min", near.op("Max", indices, low), high))
     _write_in_place(edit, changes.writes, lengths)
     _limit_keys(edit, changes.calls, lengths)
     lengths.old_mask.replace_all_uses_with(lengths.mask)

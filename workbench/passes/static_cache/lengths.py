@@ -115,8 +115,12 @@ def assuming_contract(edit: Edit, cache: Cache, capacity: int) -> Iterator[Lengt
     """Tell the facts what a file does not: all pasts are of one length, and the mask covers past and new."""
     inputs = [item for item in ModelInterface(edit.model).inputs if not item.is_encoder_side]
     tokens = next(item.value for item in inputs if item.role in (Role.TOKENS, Role.EMBEDDINGS))
-    declared, mask = {item.value: item.value.shape for item in inputs}, cache.mask
+    declared, mask = {value: value.shape for value in edit.model.graph.inputs}, cache.mask
     assert mask is not None
+    batch_label = next(iter(tokens.shape or ()), None)
+    for item in ModelInterface(edit.model).inputs:
+        if item.is_encoder_side and item.value.shape and item.value.shape[0] == batch_label:
+            _relabel(item.value, {0: BATCH})
     for item in inputs:
         if item.value in cache.presents:
             _relabel(item.value, {0: BATCH, LENGTH_AXIS: PAST})

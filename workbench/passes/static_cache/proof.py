@@ -42,6 +42,7 @@ class Changes:
     numbers: dict[Operand, tuple[Dim, ...]] = field(default_factory=dict)  # lengths that are computed with
     ranges: dict[ir.Node, tuple[Dim, Dim]] = field(default_factory=dict)  # start and count
     slices: dict[ir.Node, tuple[int, Dim, Dim]] = field(default_factory=dict)  # axis, start and count
+    lookups: dict[ir.Node, int] = field(default_factory=dict)  # Gathers from a short table, and its rows
 
 
 def prove(edit: Edit, cache: Cache, lengths: Lengths) -> Changes:
@@ -194,7 +195,11 @@ class _Proof:
         if node.op_type in ("Gather", "GatherND"):
             if data not in self.keyed:  # a table, in which a stretched index could be out of range
                 rows = shape[node.attributes.get_int("axis", 0)]
-                return node.op_type == "Gather" and isinstance(rows, int) and rows >= self.lengths.capacity
+                if node.op_type != "Gather" or not isinstance(rows, int):
+                    return False
+                if rows < self.lengths.capacity:
+                    self.changes.lookups[node] = rows
+                return True
             return not self.facts.is_constant(walk.required_input(node, 1))  # which may count from the end
         if node.op_type == "Concat":
             return not _has_past(self.shape(node.outputs[0], node)[node.attributes.get_int("axis", 0)])

@@ -15,11 +15,22 @@ def under_contract(edit: Edit) -> None:
             continue
         if view := counted_view(node, edit.facts):  # a GatherND cannot be replayed in a CUDA graph
             edit.replace(node.outputs[0], view.write(edit.before(node)))
+        elif _takes_rows(node, edit.facts):
+            b, (table, rows) = edit.before(node), node.inputs
+            assert rows is not None
+            edit.replace(node.outputs[0], b.op("Gather", table, b.squeeze(rows, [-1])))
         elif _pads_nothing(node, edit.facts):  # from opset 24, Attention pads a mask that is too short
             edit.replace(node.outputs[0], walk.required_input(node, 0))
         else:
             continue
         remove_unused(node)
+
+
+def _takes_rows(node: ir.Node, facts: Facts) -> bool:
+    """Whether it is table[indices], as Whisper looks up its positions."""
+    if not walk.is_op(node, "GatherND") or node.attributes.get_int("batch_dims"):
+        return False
+    return (facts.shape(walk.required_input(node, 1)) or ())[-1:] == (1,)
 
 
 def _pads_nothing(node: ir.Node, facts: Facts) -> bool:

@@ -52,6 +52,8 @@ class StaticCache(Pass):
             for node in dict.fromkeys(writers):
                 edit.decline(node, reason)
             return
+        if cache.mask is None:
+            edit.note(f"The input {_add_mask(edit, cache)} is new. Its last one marks the end of the cache.")
         self._prepare(edit)
         work = edit.fresh()
         cache, length = ModelInterface(work.model).cache, self._length(work)
@@ -77,7 +79,10 @@ class StaticCache(Pass):
             return "It already writes the cache in place, so the model keeps its contract."
         if any(map(edit.skips, writers)):
             return "A cache is listed in skip, and all must have one length."
-        if cache.mask is None:
+        roles = {(item.role, item.is_encoder_side) for item in inputs}
+        if {(Role.CACHE, True), (Role.USE_CACHE, False)} <= roles and cache.mask is None:
+            return "It is a merged decoder, whose first step makes the cross-attention's keys and values."
+        if cache.mask is None and ((Role.MASK, False) in roles or (Role.CACHE, True) not in roles):
             return "The model has no attention_mask of [batch, length], which is what marks the cache's end."
         if len(writers) < len(pasts) or any(len(item.axes or ()) != 4 for item in pasts):
             return "Each past must be [batch, heads, length, head size], and have a present of its own."
@@ -121,6 +126,15 @@ class StaticCache(Pass):
             return "copied in each step"
         in_place.rewrite(work, changes, lengths)
         return "written in place"
+
+
+def _add_mask(edit: Edit, cache: Cache) -> str:
+    """The decoder of a pair is never padded, so it is exported with no mask."""
+    batch, *_ = next(iter(cache.presents)).shape or ()
+    name = edit.names.fresh("attention_mask")
+    shape = ir.Shape([batch, "total_sequence_length"])
+    edit.model.graph.inputs.append(ir.Value(name=name, type=ir.TensorType(ir.DataType.INT64), shape=shape))
+    return name
 
 
 def _declare(model: ir.Model, cache: Cache, length: int) -> None:
