@@ -52,3 +52,5 @@ def test_sensitivities_colour_the_graph_and_outlast_a_pin(ui):
     assert {"first", "second"} <= dict(ui.graph.panes.scene["before"]["fills"]).keys()
     ui.control("quantize", "bits").value = 8
     assert ui.layers.current is None
+    ui.load("sample:detector")
+    assert ui.recipe.passes == (wb.Quantize(bits=8),)

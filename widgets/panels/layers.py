@@ -30,7 +30,7 @@ class LayersPanel(JobPanel[Layers]):
     USES = ("model", "examples")
 
     def __init__(self, state: State, graph: GraphView) -> None:
-        super().__init__("layers", state, "Measure layers", self.measure, HINT, graph)
+        super().__init__("layers", state, "Rank layers", self.measure, HINT, graph)
         self.actions["pin"] = lambda node, bits: self.pin(node, None if bits == UNPINNED else bits)
         state.observe(lambda _: self.redraw(), "rewriting")
         styled(self, "account").lay_out(row("asking", self.activity, self.go))
@@ -93,9 +93,9 @@ class LayersPanel(JobPanel[Layers]):
         )
         about = f"The harm is the {result[0].measure} with only that layer quantised."
         return join(
-            tag("p", about, " The first layers gain most from more bits, for their size."),
+            tag("p", about, " The layers at the top gain most from more bits, for their size."),
             tag(
-                "div.scroll.tables",
+                "div.tables",
                 table("table", ["layer", "weights", "harm", "bits", "pin"], map(cells, rows)),
             ),
         )

@@ -171,5 +171,11 @@ class PassList:
         return keys[0] if len(keys) == 1 else None
 
     def for_another_model(self) -> "PassList":
-        """Without the names of nodes, which belong to one model."""
-        return PassList(tuple(replace(entry, skip=()) for entry in self.entries))
+        """Without the names of nodes and of a calibration, which belong to one model."""
+
+        def cleared(entry: PassEntry) -> PassEntry:
+            options = entry.kind.options() if issubclass(entry.kind, CalibratedPass) else {}
+            texts = {name: option.default for name, option in options.items() if option.is_text}
+            return replace(entry, skip=(), values={**entry.values, **texts})
+
+        return PassList(tuple(map(cleared, self.entries)))

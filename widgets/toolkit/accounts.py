@@ -19,8 +19,8 @@ def account_markup(account: Account, figure: Figure, name: str, nodes: Collectio
         return action(".link", ("reveal", words), words) if words in nodes else words
 
     def point(one: Point) -> Markup:
-        label, _, subject = one.lead.removesuffix(".").partition(": ")
-        lead = join(label, ": ", linked(subject), ".") if subject in nodes else one.lead
+        node = max((name for name in nodes if one.lead.endswith(f" {name}.")), key=len, default="")
+        lead = join(one.lead.removesuffix(f"{node}."), linked(node), ".") if node else one.lead
         return tag("p", tag(_MARKS.get(one.verdict or "", "b"), lead), " ", one.text)
 
     def linking(one: Table) -> Markup:
