@@ -19,7 +19,7 @@ import onnx
 
 import workbench as wb
 from benchmarks.loopback import Loopback
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 
 SPLITS = "flash-decoding:splits=1/4/16/32"
 LENGTHS = {"past_sequence_length": [1023, 8191]}
@@ -42,7 +42,7 @@ def table(megabytes: int) -> wb.Model:
 
 def empty_trials(scheduler: str | None, count: int) -> float:
     """Seconds for each of many trials that neither verify nor time, but are sent, run and stored."""
-    settings, model = Request(provider="cpu", scheduler=scheduler, seconds=0, fresh=True), table(0)
+    settings, model = TrialRequest(provider="cpu", scheduler=scheduler, seconds=0, fresh=True), table(0)
     trials = [settings.trial(model, verify=False, tolerance=number) for number in range(count)]
     with Measurer(settings) as measurer:
         measurer.environment()
@@ -57,7 +57,7 @@ def scheduling(folder: Path, workers: int) -> None:
         cluster.add_workers("0")
         there = empty_trials(cluster.address, 50)
         print(f"Through one worker: {there * 1e3:.1f} ms, so {(there - here) * 1e3:.1f} ms of overhead")
-        settings, model = Request(provider="cpu", scheduler=cluster.address, seconds=0), table(200)
+        settings, model = TrialRequest(provider="cpu", scheduler=cluster.address, seconds=0), table(200)
         with Measurer(settings, remember=False) as measurer:
             print(f"On {measurer.environment()}")
             first = timed(lambda: measurer.all([settings.trial(model, verify=False)]))

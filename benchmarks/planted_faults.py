@@ -17,7 +17,7 @@ import numpy as np
 import workbench as wb
 from benchmarks.faults import FAULTS, planted
 from tests.helpers import parse
-from workbench.jobs.trials import Measurer, Settings
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.passes import PASSES
 
 BASES = {"exact": (), "fp16": ("fp16",), "8-bit": ("quantize:bits=8",)}
@@ -90,7 +90,7 @@ def dims_of(model):
 
 
 def measure(model, bases, seeds, counts):
-    settings = Settings(provider="cpu", dims=dims_of(model), seconds=0)
+    settings = TrialRequest(provider="cpu", dims=dims_of(model), seconds=0)
     with Measurer(settings, remember=False) as measurer:
 
         def judge(after):

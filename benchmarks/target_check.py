@@ -15,7 +15,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import workbench as wb
 from workbench.errors import Crash
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.progress import Progress
 from workbench.runtime import host
 from workbench.runtime.sessions import Target
@@ -45,9 +45,9 @@ def placed(progress: Progress, target: Target) -> list[Placed]:
         host.close(progress, [target.path])
 
 
-def really(model: wb.Model, bench: Bench) -> tuple[str, str]:
+def really(model: wb.Model, runner: Runner) -> tuple[str, str]:
     try:
-        nodes = bench.worker.call(placed, Progress(), Target(bench.file(model.ir), bench.provider))
+        nodes = runner.worker.call(placed, Progress(), Target(runner.file(model.ir), runner.provider))
     except wb.RunError as error:
         return "crashes" if isinstance(error, Crash) else "does not load", str(error)
     # Arithmetic on sizes is on the CPU by choice. Nodes that the runtime has made are judged by their type.
@@ -60,7 +60,7 @@ def really(model: wb.Model, bench: Bench) -> tuple[str, str]:
     strays = {
         f"{node.op_type}:{node.name}"
         for node in nodes
-        if node.provider != bench.provider and not by_name.get(node.name, node.op_type in on_sizes)
+        if node.provider != runner.provider and not by_name.get(node.name, node.op_type in on_sizes)
     }
     return ("falls back", " ".join(sorted(strays))) if strays else ("runs", "")
 
@@ -74,15 +74,15 @@ def predicted(model: wb.Model, provider: str) -> tuple[str, str]:
 
 def main(provider: str, *paths: str) -> None:
     tally: Counter[tuple[str, str]] = Counter()
-    with Bench(provider, None, Progress()) as bench:
+    with Runner(provider, None, Progress()) as runner:
         for name, model in models(paths):
-            (said, reason), (real, detail) = predicted(model, provider), really(model, bench)
+            (said, reason), (real, detail) = predicted(model, provider), really(model, runner)
             tally[said, real] += 1
             if said != real:
                 print(f"{name}: said it {said} ({reason[:120]}), but it {real} ({detail[:200]})")
     for (said, real), number in sorted(tally.items()):
         print(f"said {said:14} really {real:14} {number:5}")
-    print(bench.environment)
+    print(runner.environment)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import argparse
 
 import workbench as wb
 from benchmarks.attention_shapes import SHAPES, exported_layer
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.jobs.timing import TimingModes, measure_latencies
 from workbench.measure.inputs import Draw, InputMaker
 from workbench.measure.recorded import split_count
@@ -17,12 +17,12 @@ from workbench.reports.tables import Table
 AT_ONCE, LEADERS = 22, 4
 
 
-def race(bench, model, inputs, counts, seconds):
+def race(runner, model, inputs, counts, seconds):
     """The latency of each count, in new sessions that take turns with the original."""
     progress, modes = wb.Progress(), TimingModes(graphs=False, stock=False)
-    with bench.temporarily(progress):
+    with runner.temporarily(progress):
         models = [model.apply(wb.FlashDecoding(splits=count)) if count else model for count in counts]
-        timed = measure_latencies(bench, model, models, inputs, seconds, modes, progress)
+        timed = measure_latencies(runner, model, models, inputs, seconds, modes, progress)
     return {count: latency for count, (latency, _) in zip(counts, timed, strict=True)}
 
 
@@ -32,19 +32,19 @@ def measurements(tuning):
     return stock + sum(trial.timings + bool(trial.accuracy) for trial in tuning.trials)
 
 
-def row(bench, shape, counts):
+def row(runner, shape, counts):
     model = wb.load(exported_layer(shape))
     others = ["gather-rewrite", "zero-point", "cleanup", "fuse"]
-    tuning = wb.tune(model, provider=bench.provider, dims=shape.dims(), without=others, fresh=True)
+    tuning = wb.tune(model, provider=runner.provider, dims=shape.dims(), without=others, fresh=True)
     tuned = split_count(tuning.best.passes)
 
     maker = InputMaker(model)
     inputs, swept = maker.generate(maker.sizes(shape.dims()), Draw()), {}
     for start in range(0, len(counts), AT_ONCE):
-        swept |= race(bench, model, inputs, counts[start : start + AT_ONCE], 0.2)
+        swept |= race(runner, model, inputs, counts[start : start + AT_ONCE], 0.2)
     # The least of many noisy figures is too low, so the leaders are timed again, beside the tuned count.
     leaders = sorted(swept, key=lambda count: -swept[count].speedup)[:LEADERS]
-    final = race(bench, model, inputs, list(dict.fromkeys([tuned, *leaders])), 1.0)
+    final = race(runner, model, inputs, list(dict.fromkeys([tuned, *leaders])), 1.0)
     best = min(leaders, key=lambda count: final[count].after_ms)
     excess = paired(final[tuned].rounds_ms["after"], final[best].rounds_ms["after"])
     return [
@@ -67,12 +67,12 @@ def main():
     arguments = parser.parse_args()
     header = ["shape", "tuned", "sweep's best", "tuned, µs", "best, µs", "tuned / best", "trials"]
     print(Table(header, []).to_markdown())
-    with Bench(arguments.provider, None, wb.Progress()) as bench:
+    with Runner(arguments.provider, None, wb.Progress()) as runner:
         for shape in (SHAPES[int(position)] for position in arguments.shapes.split(",")):
             shortened = shape._replace(length=shape.length // arguments.shorten)
-            cells = row(bench, shortened, ["auto", *range(1, arguments.most + 1)])
+            cells = row(runner, shortened, ["auto", *range(1, arguments.most + 1)])
             print(Table(header, [cells]).to_markdown().splitlines()[-1], flush=True)
-        print(f"\nMeasured on {bench.environment}.")
+        print(f"\nMeasured on {runner.environment}.")
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 
 import workbench as wb
-from workbench.jobs.bench import Bench
 from workbench.jobs.compare import DEFAULT_SECONDS
+from workbench.jobs.runner import Runner
 from workbench.jobs.timing import TimingModes, measure_latencies
 from workbench.measure.inputs import InputMaker
 from workbench.measure.stats import paired
@@ -67,12 +67,12 @@ def stack(layers, rows, width):
     return model
 
 
-def one_try(bench, first, second, seconds):
+def one_try(runner, first, second, seconds):
     before, after, progress = wb.load(first), wb.load(second), wb.Progress()
     inputs = InputMaker(before).sets(after, {}, None)[0]
-    with bench.temporarily(progress):
+    with runner.temporarily(progress):
         return measure_latencies(
-            bench, before, [after], inputs, seconds, TimingModes(graphs=False), progress
+            runner, before, [after], inputs, seconds, TimingModes(graphs=False), progress
         )[0][0]
 
 
@@ -88,12 +88,12 @@ def main():
     if arguments.simulate:
         return simulate(arguments.tries)
     rows, rounds, is_reliable = [], {}, True
-    with Bench(arguments.provider, None, wb.Progress()) as bench:
+    with Runner(arguments.provider, None, wb.Progress()) as runner:
         for name in arguments.models.split(","):
             layers, *sizes = MODELS[name]
             model, cells = stack(layers, *sizes), []
             for right, other in (("same", model), ("slower", stack(layers * 11 // 10, *sizes))):
-                tries = [one_try(bench, model, other, arguments.seconds) for _ in range(arguments.tries)]
+                tries = [one_try(runner, model, other, arguments.seconds) for _ in range(arguments.tries)]
                 hits, ratios = sum(one.verdict == right for one in tries), [1 / one.speedup for one in tries]
                 cells += [f"{hits} of {len(tries)}", f"{min(ratios):.3f} to {max(ratios):.3f}"]
                 is_reliable &= hits >= 0.95 * len(tries)
@@ -105,7 +105,7 @@ def main():
                 [name, sentences.duration(tries[0].before_ms), *cells, tries[0].method.partition(";")[0]]
             )
         header = ["bound by", "latency", "itself: same", "time ratio", "+10%: slower", "time ratio", "clock"]
-        print(f"{Table(header, rows).to_markdown()}\n\n{bench.environment}")
+        print(f"{Table(header, rows).to_markdown()}\n\n{runner.environment}")
     return 0 if is_reliable else 1
 
 

@@ -93,9 +93,9 @@ def test_cancel_ends_a_run_that_never_would(endless):
 def test_a_killed_caller_leaves_no_worker_and_no_files(tmp_path):
     script = """if True:
         import os, signal, psutil, workbench as wb
-        from workbench.jobs.bench import Bench
-        bench = Bench("cpu", None, wb.Progress())
-        bench.new_store().write({})
+        from workbench.jobs.runner import Runner
+        runner = Runner("cpu", None, wb.Progress())
+        runner.new_store().write({})
         print(psutil.Process().children()[0].pid, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)"""
     done = subprocess.run(

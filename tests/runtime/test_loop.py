@@ -137,15 +137,15 @@ def test_a_tied_head_is_cut_only_where_positions_stay_apart(tail, positions):
 
 def test_a_model_stays_loaded_until_its_file_changes_or_the_memory_is_needed(static, decoder, tmp_path):
     def worker_of(path):
-        with decoders.warm_bench(decoders.load(path), "cpu", None, wb.Progress()) as bench:
-            return bench.worker._process.pid
+        with decoders.warm_runner(decoders.load(path), "cpu", None, wb.Progress()) as runner:
+            return runner.worker._process.pid
 
     path = static.save(tmp_path / "model.onnx")
     first = worker_of(path)
     assert worker_of(path) == first
     decoder.save(path)
     assert (second := worker_of(path)) != first
-    with pytest.raises(wb.Cancelled), decoders.warm_bench(decoders.load(path), "cpu", None, wb.Progress()):
+    with pytest.raises(wb.Cancelled), decoders.warm_runner(decoders.load(path), "cpu", None, wb.Progress()):
         raise wb.Cancelled
     third = worker_of(path)
     warm.unload()

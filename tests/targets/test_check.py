@@ -234,11 +234,11 @@ def test_bad_input(arguments, words, capsys):
 @pytest.mark.gpu
 def test_cuda_s_verdicts_match_where_nodes_really_go():
     from benchmarks import target_check
-    from workbench.jobs.bench import Bench
+    from workbench.jobs.runner import Runner
 
     models = [one("Det(x)"), one("Mish(x)"), one("Relu(x)", "uint8"), one("Sign(x)", "float16")]
     models.append(wb.load("sample:decoder").apply("flash-decoding"))
-    with Bench("cuda", None, wb.Progress()) as bench:
-        real = [target_check.really(model, bench)[0] for model in models]
+    with Runner("cuda", None, wb.Progress()) as runner:
+        real = [target_check.really(model, runner)[0] for model in models]
     assert real == [target_check.predicted(model, "cuda")[0] for model in models]
     assert set(real) == {"runs", "falls back", "does not load"}

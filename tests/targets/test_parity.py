@@ -12,7 +12,7 @@ import workbench as wb
 from tests.helpers import parse
 from workbench.cli import main
 from workbench.jobs import parity as job
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.runtime import host, providers
 from workbench.runtime.worker import Worker
 from workbench.targets.parity_cases import cases
@@ -197,8 +197,8 @@ def test_attention_that_ignored_its_padding_would_fail():
 def test_tensorrt_runs_without_tf32_and_what_it_leaves_to_cuda_is_counted(machine):
     machine.provider, machine.leaves = "tensorrt", ("Neg",)
     model = parse("g (float[2] x) => (float[2] y) { n = Neg(x)  y = Exp(n) }")
-    with Bench("tensorrt", None, wb.Progress()) as bench:
-        assert host._placement(bench.stage(model, wb.Progress()).stock) == (2, 1)
+    with Runner("tensorrt", None, wb.Progress()) as runner:
+        assert host._placement(runner.stage(model, wb.Progress()).stock) == (2, 1)
     assert providers.os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
 
 

@@ -20,7 +20,7 @@ import pytest
 import workbench as wb
 from tests.trials.models import QUICK, WEIGHT, layer
 from workbench.cli import main
-from workbench.jobs.trials import Measurer, Request, digests
+from workbench.jobs.trials import Measurer, TrialRequest, digests
 from workbench.jobs.trials.cluster import link, pool, remote, transfer
 from workbench.jobs.trials.local import LocalExecutor
 from workbench.passes.base import Pass
@@ -159,7 +159,7 @@ def test_the_result_is_that_of_this_machine(on, pair):
 
 
 def test_a_race_runs_on_one_worker_and_keeps_its_rounds(on, ran):
-    request, model = Request(**on), layer()
+    request, model = TrialRequest(**on), layer()
     with Measurer(request) as measurer:
         one, other = measurer.race([request.trial(model, [text]) for text in ("cleanup", "fp16")])
         assert measurer.width == 3
@@ -267,7 +267,7 @@ def test_a_scheduler_without_workers_and_one_that_goes_away(tmp_path, monkeypatc
     monkeypatch.setattr(pool, "FIRST_WORKER_SECONDS", 0)
     with contextlib.ExitStack() as stack:
         with running(tmp_path, {}) as empty:
-            measurer = stack.enter_context(Measurer(Request(scheduler=empty.scheduler_address)))
+            measurer = stack.enter_context(Measurer(TrialRequest(scheduler=empty.scheduler_address)))
             monkeypatch.setattr(link, "CONNECT_SECONDS", 2)
             with pytest.raises(
                 wb.WorkbenchError, match=r"has no workers\. Start one with: dask worker tcp://"

@@ -13,9 +13,9 @@ import workbench as wb
 from tests.helpers import parse
 from tests.trials.models import QUICK, WEIGHT, layer
 from workbench.errors import Crash
-from workbench.jobs.bench import Staged
+from workbench.jobs.runner import Staged
 from workbench.jobs.timing import TimingModes, measure_latencies
-from workbench.jobs.trials import Measurer, Request, digests, local
+from workbench.jobs.trials import Measurer, TrialRequest, digests, local
 from workbench.jobs.trials.store import Store
 from workbench.measure import runs
 from workbench.measure.inputs import InputSet
@@ -24,7 +24,7 @@ from workbench.runtime import environment, host
 from workbench.runtime.sessions import Target
 
 pytestmark = pytest.mark.usefixtures("in_process")
-REQUEST = Request(**QUICK)
+REQUEST = TrialRequest(**QUICK)
 
 
 def one(model=None, passes="cleanup", **arguments):
@@ -41,7 +41,7 @@ def calls(monkeypatch, module, name):
 def test_a_repeated_sweep_starts_nothing_and_says_that_it_is_stored(monkeypatch):
     first = one()
     with monkeypatch.context() as patch:
-        patch.delattr(local, "Bench")
+        patch.delattr(local, "Runner")
         again = one()
     assert (first.stored, again) == (False, replace(first, stored=True))
     assert f"Stored from a run of {first.environment.date}" in repr(again)
@@ -167,14 +167,14 @@ def test_the_kernels_time_is_never_given_as_the_stock_time(stock, kernel):
         return [host.Timing((1.0 if target.library else 4.0,) * 7, 1, 0) for target, _ in runs]
 
     plain, model = Target(Path("model.onnx")), layer()
-    bench = SimpleNamespace(
+    runner = SimpleNamespace(
         provider="cpu",
         stage=lambda model, progress: Staged(model, plain, replace(plain, library=Path("kernel.so"))),
         feed=lambda *arguments: None,
         worker=SimpleNamespace(call=call),
     )
     modes, inputs = TimingModes(stock=stock, kernel=kernel), InputSet({}, {}, 0)
-    ((latency, _),) = measure_latencies(bench, model, [model], inputs, 1, modes, wb.Progress())
+    ((latency, _),) = measure_latencies(runner, model, [model], inputs, 1, modes, wb.Progress())
     assert (latency.fused, latency.after_ms) == (kernel, 1.0 if kernel else 4.0)
     assert latency.stock_ms == (None if kernel and not stock else 4.0)
     assert ("In stock ONNX Runtime" in latency_sentence(latency)) == stock

@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from benchmarks.loopback import Loopback
 from tests.trials.models import QUICK, layer
-from workbench.jobs.trials import Measurer, Request, digests
+from workbench.jobs.trials import Measurer, TrialRequest, digests
 
 HELD, DEADLY = 3, 13
 # The checkout may be edited while the tests run, so the other processes are told the digest of the code.
@@ -144,7 +144,7 @@ def test_finalists_race_on_a_gpu_worker(tmp_path):
     recipes = [["flash-decoding:splits=2"], ["llm-decode"]]
     with Loopback(tmp_path) as cluster:
         cluster.add_workers("gpu", options=("--resources", "GPU=1"))
-        request = Request(
+        request = TrialRequest(
             provider="cuda", scheduler=cluster.address, dims={"past_sequence_length": 1023}, seconds=0.2
         )
         with Measurer(request) as measurer:

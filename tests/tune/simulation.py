@@ -7,7 +7,7 @@ import numpy as np
 
 import workbench as wb
 from tests.helpers import parse
-from workbench.jobs.trials import Request
+from workbench.jobs.trials import TrialRequest
 from workbench.jobs.tune import run_search
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.runner import SearchRunner
@@ -159,7 +159,7 @@ def search(
         Space(passes, without, lossy=bool(tolerance or goal)),
         Budget(seconds, lambda: machine.now),
     )
-    request = Request(tolerance=tolerance)
+    request = TrialRequest(tolerance=tolerance)
     return run_search(
         SearchRunner(machine, request, model, space, shapes, False, budget, wb.Progress(), goal), watcher
     )

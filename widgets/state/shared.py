@@ -11,7 +11,7 @@ import traitlets
 
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import user_path
-from workbench.jobs.trials import Settings
+from workbench.jobs.trials import TrialRequest
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
 from workbench.passes.record import Step
@@ -155,7 +155,7 @@ class State(traitlets.HasTraits):
         dims = {label: int(n) if isinstance(n, Integral) else n for label, n in setup.dims.items()}
         inputs = str(user_path(setup.inputs).absolute()) if setup.inputs else None
         examples = str(user_path(setup.examples).absolute()) if setup.examples else None
-        Settings(scheduler=setup.scheduler, tolerance=setup.tolerance)  # which checks them
+        TrialRequest(scheduler=setup.scheduler, tolerance=setup.tolerance)  # which checks them
         return replace(
             setup, provider=short_name(setup.provider), dims=dims, inputs=inputs, examples=examples
         )

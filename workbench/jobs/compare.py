@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.results import Comparison
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
@@ -35,7 +35,7 @@ def compare(
     `seconds` is the time to spend on timing, and 0 skips that.
     `scheduler` is the address of a Dask scheduler, one of whose workers then runs both.
     """
-    request = Request(
+    request = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         scheduler=scheduler,
@@ -52,7 +52,7 @@ def compare(
 
 
 def _with_other_graphs(
-    main: Comparison, request: Request, before: Pipeline, after: Pipeline, progress: Progress | None
+    main: Comparison, request: TrialRequest, before: Pipeline, after: Pipeline, progress: Progress | None
 ) -> Comparison:
     """Every graph must be accurate. The latency stays that of the main graph, and notes give the others'."""
     for name in before.folder.graphs[1:]:
@@ -75,7 +75,7 @@ def _with_other_graphs(
     return main
 
 
-def compare_with(request: Request, before: Model, after: Model, progress: Progress | None) -> Comparison:
+def compare_with(request: TrialRequest, before: Model, after: Model, progress: Progress | None) -> Comparison:
     with Measurer(request, remember=False) as measurer:
         return measurer.all([request.trial(before, after=after)], progress)[0]
 
@@ -89,7 +89,7 @@ def compare_each(
     **arguments: Any,
 ) -> Iterator[Comparison]:
     """Compare each candidate with one original, in order. The arguments are `compare`'s."""
-    request, early, due = Request(seconds=seconds, **arguments), dict[int, Comparison](), 0
+    request, early, due = TrialRequest(seconds=seconds, **arguments), dict[int, Comparison](), 0
     with Measurer(request, remember=False) as measurer:
         for position, result in measurer.each([request.trial(before, after=c) for c in candidates], progress):
             early[position] = result

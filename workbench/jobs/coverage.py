@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from workbench.errors import RunError, WorkbenchError
 from workbench.graph import formulas
-from workbench.jobs.bench import Bench, Staged
 from workbench.jobs.reference import Case, Reference
+from workbench.jobs.runner import Runner, Staged
 from workbench.measure import runs, unreached
 from workbench.measure.caveats import Caveat, CaveatKind
 from workbench.measure.inputs import InputMaker
@@ -27,9 +27,14 @@ MOST_WEIGHTS, MOST_BRANCHES = 3, 4  # each costs a session of its own
 
 class Coverage:
     def __init__(
-        self, bench: Bench, reference: Reference, candidate: Staged, tolerance: Tolerance, progress: Progress
+        self,
+        runner: Runner,
+        reference: Reference,
+        candidate: Staged,
+        tolerance: Tolerance,
+        progress: Progress,
     ) -> None:
-        self._bench, self._reference, self._candidate = bench, reference, candidate
+        self._runner, self._reference, self._candidate = runner, reference, candidate
         self._before, self._after = reference.original.model, candidate.model
         self._tolerance, self._progress = tolerance, progress
 
@@ -37,7 +42,7 @@ class Coverage:
         if self._before.ir is self._after.ir:
             return []
         found = (self._fixed_sizes(), itertools.chain(self._weights(), self._tables()), self._branches())
-        with self._bench.temporarily(self._progress):
+        with self._runner.temporarily(self._progress):
             return [caveat for one in found if (caveat := next(one, None))]
 
     def _fixed_sizes(self) -> Iterator[Caveat]:
@@ -73,11 +78,11 @@ class Coverage:
 
     def _tables(self) -> Iterator[Caveat]:
         """A table that has changed its form is read in both models, row by row."""
-        bench = self._bench
+        runner = self._runner
         for lookup in unreached.rewritten_lookups(self._before.ir, self._after.ir):
-            targets = [Target(bench.file(part), optimized=False) for part in lookup.parts]
+            targets = [Target(runner.file(part), optimized=False) for part in lookup.parts]
             try:
-                ruined = bench.worker.call(runs.ruined_rows, self._progress, targets, lookup.rows)
+                ruined = runner.worker.call(runs.ruined_rows, self._progress, targets, lookup.rows)
             except RunError:
                 continue
             if ruined:
@@ -112,7 +117,7 @@ class Coverage:
             elif agrees is None and not is_same:
                 if not self._tolerance.passes:
                     yield Caveat(CaveatKind.UNREACHED_BRANCH, f"{never}, in which the models differ.")
-                self._bench.note(f"{never}, so what the passes did there was not run.")
+                self._runner.note(f"{never}, so what the passes did there was not run.")
 
     def _untaken(self) -> list[tuple[ir.Node, bool]]:
         if not (choices := unreached.choices(self._before.ir)):
@@ -121,26 +126,26 @@ class Coverage:
         taken: list[set[bool]] = [set() for _ in choices]
         with contextlib.suppress(RunError):
             for case in self._reference.cases:
-                feed = self._bench.feed(case.inputs, self._before)
-                conditions = self._bench.worker.call(runs.outputs, self._progress, target, feed)
+                feed = self._runner.feed(case.inputs, self._before)
+                conditions = self._runner.worker.call(runs.outputs, self._progress, target, feed)
                 for seen, condition in zip(taken, conditions, strict=True):
                     seen.add(bool(np.all(condition)))
         return [(node, not seen.pop()) for node, seen in zip(choices, taken, strict=True) if len(seen) == 1]
 
     def _agree_when_forced(self, choice: ir.Node, twin: ir.Node, branch: bool) -> bool | None:
         """None where the original does not run that way."""
-        bench, inputs = self._bench, self._reference.cases[-1].inputs
+        runner, inputs = self._runner, self._reference.cases[-1].inputs
         original = self._as_reference(unreached.with_branch_forced(self._before.ir, choice, branch))
-        case, feed = Case(inputs, bench.new_store(), False, {}), bench.feed(inputs, self._before)
+        case, feed = Case(inputs, runner.new_store(), False, {}), runner.feed(inputs, self._before)
         try:
-            content = bench.worker.call(
+            content = runner.worker.call(
                 runs.make_reference, self._progress, original, feed, case.outputs, False
             )
         except RunError:
             return None
         if content is Content.NAN:
             return None
-        path = bench.file(unreached.with_branch_forced(self._after.ir, twin, branch))
+        path = runner.file(unreached.with_branch_forced(self._after.ir, twin, branch))
         try:
             target = replace(self._candidate.stock, path=path, optimized=False)
             errors = self._reference.errors(target, self._after, case, self._progress)
@@ -149,4 +154,4 @@ class Coverage:
         return all(error.severity <= self._tolerance.of(name).rel_l2 for name, error in errors.items())
 
     def _as_reference(self, model: ir.Model) -> Target:
-        return replace(self._reference.target, path=self._bench.file(model))
+        return replace(self._reference.target, path=self._runner.file(model))

@@ -7,15 +7,15 @@ from typing import Any
 
 from workbench import model as models
 from workbench.jobs import warm
-from workbench.jobs.bench import Bench
 from workbench.jobs.decoder_graph import for_generation
+from workbench.jobs.runner import Runner
 from workbench.model import Model, ModelSource
 from workbench.progress import Progress
 from workbench.runtime import providers
 from workbench.runtime.sessions import Target, as_options
 
 _by_files: weakref.WeakValueDictionary[object, Model] = weakref.WeakValueDictionary()
-_targets: weakref.WeakKeyDictionary[Bench, dict[Model, Target]] = weakref.WeakKeyDictionary()
+_targets: weakref.WeakKeyDictionary[Runner, dict[Model, Target]] = weakref.WeakKeyDictionary()
 
 
 def load(source: ModelSource, progress: Progress | None = None) -> Model:
@@ -31,26 +31,26 @@ def load(source: ModelSource, progress: Progress | None = None) -> Model:
 
 
 @contextlib.contextmanager
-def warm_bench(
+def warm_runner(
     model: Model, provider: str, provider_options: Mapping[str, Any] | None, progress: Progress
-) -> Iterator[Bench]:
-    """The bench of the last call, if that had the same arguments and ended well, or else a new one."""
+) -> Iterator[Runner]:
+    """The runner of the last call, if that had the same arguments and ended well, or else a new one."""
     key = model, providers.short_name(provider), as_options(provider_options)
-    bench = warm.take(key) or Bench(provider, provider_options, progress)
+    runner = warm.take(key) or Runner(provider, provider_options, progress)
     try:
-        yield bench
+        yield runner
     except BaseException:
-        bench.close()
+        runner.close()
         raise
-    warm.keep(key, bench)
+    warm.keep(key, runner)
 
 
-def target(bench: Bench, model: Model, progress: Progress) -> Target:
-    """The fastest way to generate with the model on this bench."""
-    known = _targets.setdefault(bench, {})
+def target(runner: Runner, model: Model, progress: Progress) -> Target:
+    """The fastest way to generate with the model on this runner."""
+    known = _targets.setdefault(runner, {})
     if model not in known:
-        staged = bench.stage(for_generation(model, bench.provider), progress)
+        staged = runner.stage(for_generation(model, runner.provider), progress)
         is_static = model.interface.cache.static_length is not None
-        replays = is_static and bench.provider == "cuda" and not bench.capture_refusal(staged, progress)
+        replays = is_static and runner.provider == "cuda" and not runner.capture_refusal(staged, progress)
         known[model] = staged.best.with_graph() if replays else staged.best
     return known[model]

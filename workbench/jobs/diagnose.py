@@ -8,9 +8,9 @@ from typing import Any, Literal
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.files import PathLike, protecting_inputs
 from workbench.jobs import locating
-from workbench.jobs.bench import Bench
 from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
+from workbench.jobs.runner import Runner
 from workbench.jobs.verifying import verify_and_trace
 from workbench.measure import blame, findings, probes
 from workbench.measure import cut_out as cutting
@@ -50,12 +50,12 @@ def diagnose(
     folder = None if cut_out is None else cutting.usable_folder(cut_out)
     usual = default_tolerance(first, second)
     allowed = usual.unless_asked(tolerance)
-    with Bench(provider, provider_options, progress) as bench:
-        job, stage = _Job(bench, first, second, allowed), progress.part(0, 0.9 if folder else 1)
+    with Runner(provider, provider_options, progress) as runner:
+        job, stage = _Job(runner, first, second, allowed), progress.part(0, 0.9 if folder else 1)
         if after is None:
             seen = job.alone(InputMaker(first).sets(first, dims or {}, inputs), stage)
         else:
-            reference, timed = prepare(bench, first, second, dims or {}, inputs, stage.part(0, 0.2))
+            reference, timed = prepare(runner, first, second, dims or {}, inputs, stage.part(0, 0.2))
             if usual.is_lossy and inputs is None:
                 reference = reference.with_own_cache(stage.part(0.2, 0.2))
             seen = job.against(reference, timed, stage.part(0.2, 1))
@@ -63,7 +63,7 @@ def diagnose(
         if folder:
             result = replace(result, cut_out=job.cut(seen, folder, progress.part(0.9, 1)))
         progress.report("Done", 1.0)
-        return replace(result, notes=tuple(bench.notes))
+        return replace(result, notes=tuple(runner.notes))
 
 
 @dataclass(frozen=True)
@@ -92,16 +92,16 @@ class _Seen:
 
 
 class _Job:
-    def __init__(self, bench: Bench, before: Model, after: Model, tolerance: Tolerance) -> None:
-        self._bench, self._before, self._after, self._tolerance = bench, before, after, tolerance
+    def __init__(self, runner: Runner, before: Model, after: Model, tolerance: Tolerance) -> None:
+        self._runner, self._before, self._after, self._tolerance = runner, before, after, tolerance
 
     def against(self, reference: Reference, timed: InputSet, progress: Progress) -> _Seen:
-        bench, after = self._bench, reference.repeatable(self._after)
-        verified = verify_and_trace(bench, reference, after, self._tolerance, progress.part(0, 0.5))
+        runner, after = self._runner, reference.repeatable(self._after)
+        verified = verify_and_trace(runner, reference, after, self._tolerance, progress.part(0, 0.5))
         accuracy = verified.accuracy
         inputs = verified.failing or (reference.cases[0].inputs if reference.cases else timed)
-        runs = reference.runs(bench.stage(after, progress.part(0.5, 0.5)), inputs)
-        trace = verified.trace or bench.worker.call(probes.trace, progress.part(0.5, 1), *runs)
+        runs = reference.runs(runner.stage(after, progress.part(0.5, 0.5)), inputs)
+        trace = verified.trace or runner.worker.call(probes.trace, progress.part(0.5, 1), *runs)
         lossy = locating.lossy_names(self._before, after)
         is_exact = (accuracy.worst_rel_l2 or 0.0) <= FLOAT32 and accuracy.verdict == "pass"
         is_faulty = accuracy.verdict != "pass" and not lossy  # then the first divergence says it all
@@ -110,14 +110,14 @@ class _Job:
 
     def alone(self, sets: list[InputSet], progress: Progress) -> _Seen:
         """The first set that shows a fault, or else the first. The model need not take the others."""
-        bench, seen = self._bench, list[_Seen]()
-        reference = Reference(bench, self._before, [], progress)
+        runner, seen = self._runner, list[_Seen]()
+        reference = Reference(runner, self._before, [], progress)
         for position, inputs in enumerate(sets):
             run, original = reference.runs(reference.original, inputs)
-            runs = run, None if bench.provider == "cpu" else original
+            runs = run, None if runner.provider == "cpu" else original
             stage = progress.part(position / len(sets), (position + 1) / len(sets))
             seen.append(
-                _Seen(inputs, runs, bench.worker.call(probes.trace, stage, *runs), self._tolerance.rel_l2)
+                _Seen(inputs, runs, runner.worker.call(probes.trace, stage, *runs), self._tolerance.rel_l2)
             )
             if seen[-1].fault and not (position and seen[-1].trace.failure):
                 return seen[-1]
@@ -136,7 +136,7 @@ class _Job:
             model=self._before.name,
             passes=self._after.passes_since(self._before),
             dims=seen.inputs.dims,
-            environment=self._bench.environment,
+            environment=self._runner.environment,
             verdict=verdict,
             reason=reason,
             tolerance=seen.tolerance,
@@ -154,19 +154,19 @@ class _Job:
             fault = fault or seen.trace.probes[seen.contributions[0].tensor]
             tolerance = fault.severity / 2  # what that node loses is to be shown, though it fails nothing
         if fault is None:
-            self._bench.note("Nothing was cut out, as no node is to blame.")
+            self._runner.note("Nothing was cut out, as no node is to blame.")
             return None
         if original is None or fault.counterpart is None:  # then the model is its own reference
             original = replace(run[0], provider="cpu", provider_options=(), library=None), run[1]
             fault = replace(fault, counterpart=None)
         try:
-            return self._bench.worker.call(
+            return self._runner.worker.call(
                 cutting.write, progress, run, original, seen.trace, fault, tolerance, folder
             )
         except Cancelled:
             raise
         except WorkbenchError as error:
-            self._bench.note(f"Nothing was cut out. {error}")
+            self._runner.note(f"Nothing was cut out. {error}")
             return None
 
     def _verdict(self, seen: _Seen) -> tuple[Literal["pass", "fail", "error"], str]:
@@ -181,7 +181,7 @@ class _Job:
         return "pass", f"No output holds a stray NaN or Inf{agrees}."
 
     def _note(self, seen: _Seen) -> None:
-        note, trace = self._bench.note, seen.trace
+        note, trace = self._runner.note, seen.trace
         differing = [probe for probe in trace.probes.values() if probe.severity > seen.tolerance]
         if trace.failure:
             note(f"The run ended early. {trace.failure}")

@@ -14,12 +14,12 @@ from workbench.graph import tables
 from workbench.graph.facts import Facts
 from workbench.interface import Role
 from workbench.jobs import decoders
-from workbench.jobs.bench import Bench
 from workbench.jobs.real_input import pairs
 from workbench.jobs.real_input.audio import Listener
 from workbench.jobs.real_input.chat import Messages
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Stream, Text
+from workbench.jobs.runner import Runner
 from workbench.measure import decoding
 from workbench.measure.decoding import Ids
 from workbench.measure.results import FORMAT_VERSION
@@ -91,15 +91,15 @@ def generate(
     if audio is not None and encoder is None:
         raise WorkbenchError(f"{loaded.name} has no encoder, so it takes no audio. Give it a prompt.")
     features = None if audio is None else Listener(loaded).features(audio)
-    with decoders.warm_bench(loaded, provider, provider_options, progress) as bench:
-        generator = Generator(bench, loaded, encoder, progress)
+    with decoders.warm_runner(loaded, provider, provider_options, progress) as runner:
+        generator = Generator(runner, loaded, encoder, progress)
         if text is None:
             result = generator.run(batch, int(max_new_tokens or TOKENS_AFTER_IDS))
         else:
             if words is not None:
                 is_chat = chat or (_is_text(words) and not isinstance(words, str))
                 batch = _batch(
-                    text.encode_chat(words, bench.worker, progress) if is_chat else text.encode(words)
+                    text.encode_chat(words, runner.worker, progress) if is_chat else text.encode(words)
                 )
             most = None if max_new_tokens is TOKENS_AFTER_IDS else max_new_tokens
             result = generator.write(text, batch, most, features, on_text)
@@ -107,10 +107,10 @@ def generate(
 
 
 class Generator:
-    """A decoder, with its encoder if it has one, on a bench that can serve several prompts."""
+    """A decoder, with its encoder if it has one, on a runner that can serve several prompts."""
 
-    def __init__(self, bench: Bench, model: Model, encoder: Model | None, progress: Progress) -> None:
-        self._bench, self._model, self._encoder, self._progress = bench, model, encoder, progress
+    def __init__(self, runner: Runner, model: Model, encoder: Model | None, progress: Progress) -> None:
+        self._runner, self._model, self._encoder, self._progress = runner, model, encoder, progress
         self.running_seconds = 0.0
 
     def write(
@@ -141,7 +141,7 @@ class Generator:
         if self._encoder:
             inputs = pairs.token_inputs(self._encoder, *batch) if batch else features or {}
             given, encoding_seconds = pairs.encode(
-                self._bench, self._encoder, self._model, inputs, self._progress
+                self._runner, self._encoder, self._model, inputs, self._progress
             )
             self.running_seconds += encoding_seconds
             batch = self._start(given)
@@ -154,7 +154,7 @@ class Generator:
         )
         rate = 1 / float(np.median(seconds[1:])) if seconds[1:] else None
         return Generation(
-            tokens, (encoding_seconds + seconds[0]) * 1e3, rate, replayed, self._bench.environment
+            tokens, (encoding_seconds + seconds[0]) * 1e3, rate, replayed, self._runner.environment
         )
 
     def _room_after(self, prompt_length: int) -> int:
@@ -174,10 +174,10 @@ class Generator:
     def _decode(
         self, ids: Ids, mask: Ids, count: int, given: pairs.Arrays, stop: Collection[int], progress: Progress
     ) -> tuple[Ids, list[float], bool]:
-        bench = self._bench
+        runner = self._runner
         plan = decoding.plan(self._model.interface, len(ids), ids.shape[1], count, given=given)
-        target = decoders.target(bench, self._model, progress)
-        tokens, seconds = bench.worker.call(
+        target = decoders.target(runner, self._model, progress)
+        tokens, seconds = runner.worker.call(
             decoding.decode, progress, target, plan, ids, mask, count, stop, given
         )
         self.running_seconds += sum(seconds)

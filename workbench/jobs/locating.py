@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from workbench.errors import RunError
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.measure import blame, lossy_nodes, probes
 from workbench.measure.contributions import contributions
 from workbench.measure.probes import Probe, Run, Trace
@@ -17,7 +17,7 @@ def lossy_names(before: Model, after: Model) -> set[str]:
 
 
 def culprit(
-    bench: Bench,
+    runner: Runner,
     runs: tuple[Run, Run | None],
     trace: Trace,
     tolerance: float,
@@ -35,7 +35,7 @@ def culprit(
         return found
     if not own:
         with contextlib.suppress(RunError):
-            alone = bench.worker.call(probes.own_error, progress, run, original, trace, found)
+            alone = runner.worker.call(probes.own_error, progress, run, original, trace, found)
             if alone > blame.CARRYING * tolerance:
                 return found
     most = max(own or candidates, key=lambda one: one.added)

@@ -12,7 +12,7 @@ from workbench.jobs.destinations import open_sizes, preparation
 from workbench.jobs.tasks.judge import UserData
 from workbench.jobs.tasks.own import Metric
 from workbench.jobs.tasks.verdict import check_max_drop, verified
-from workbench.jobs.trials import Request
+from workbench.jobs.trials import TrialRequest
 from workbench.measure.results import FORMAT_VERSION, Comparison
 from workbench.measure.scores import Evaluation
 from workbench.measure.user_inputs import UserInputs
@@ -88,7 +88,7 @@ def optimize(
     """
     progress, prepare = progress or Progress(), None if target is None else preparation(target)
     chosen = flatten(passes if passes is not None else [] if prepare else "default")
-    request = Request(
+    request = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         dims=dims,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from workbench.errors import RunError
-from workbench.jobs.bench import Bench
 from workbench.jobs.check import COMPILERS
+from workbench.jobs.runner import Runner
 from workbench.measure.results import FORMAT_VERSION
 from workbench.progress import Progress
 from workbench.runtime import host, providers, tensors
@@ -99,50 +99,50 @@ def parity(
     """Run each case, unfused and fused, in float32 and float16, and see where its nodes ran."""
     progress, named = progress or Progress(), providers.short_name(provider)
     try:
-        bench = Bench(named, provider_options, progress)
+        runner = Runner(named, provider_options, progress)
     except providers.Unavailable as error:
         rows = (ParityRow(c.operation, c.form, c.dtype, "missing", reason=str(error)) for c in cases())
         return Parity(named, None, tuple(rows), (str(error),))
-    with bench:
-        runs, measured = list(_runs(bench, progress)), []
+    with runner:
+        runs, measured = list(_runs(runner, progress)), []
         for position, (case, target) in enumerate(runs):
             progress.report(f"{case.operation} in {case.dtype}", position / len(runs))
-            measured.append(_row(bench, case, target, progress))
-        if bench.provider == "cpu":
-            bench.note("The CPU computes most float16 operators in float32, so it rounds less than a GPU.")
-        return Parity(bench.provider, bench.environment, tuple(measured), tuple(bench.notes))
+            measured.append(_row(runner, case, target, progress))
+        if runner.provider == "cpu":
+            runner.note("The CPU computes most float16 operators in float32, so it rounds less than a GPU.")
+        return Parity(runner.provider, runner.environment, tuple(measured), tuple(runner.notes))
 
 
-def _runs(bench: Bench, progress: Progress) -> Iterator[tuple[Case, Target]]:
-    compiler, left_out = COMPILERS.get(bench.provider), dict[str, None]()
+def _runs(runner: Runner, progress: Progress) -> Iterator[tuple[Case, Target]]:
+    compiler, left_out = COMPILERS.get(runner.provider), dict[str, None]()
     for case in cases():
         if compiler and case.form != "unfused" and judge_model(compiler, case.model.ir)[0]:
             left_out[case.form] = None
             continue
         # The runtime's own rewrites would fuse the unfused forms.
-        yield case, replace(bench.stage(case.model, progress).stock, optimized=False)
+        yield case, replace(runner.stage(case.model, progress).stock, optimized=False)
         if case.form == "unfused" and case.operation.startswith("attention"):
             split = case.model.apply("flash-decoding:splits=4")
-            staged = bench.stage(split, progress)
+            staged = runner.stage(split, progress)
             yield replace(case, form=BODY), staged.stock
             if staged.fused:
                 yield replace(case, form=KERNEL), staged.fused
     if compiler and left_out:
-        bench.note(f"Left out, as {compiler.release} does not take them: {', '.join(left_out)}.")
+        runner.note(f"Left out, as {compiler.release} does not take them: {', '.join(left_out)}.")
 
 
-def _row(bench: Bench, case: Case, target: Target, progress: Progress) -> ParityRow:
+def _row(runner: Runner, case: Case, target: Target, progress: Progress) -> ParityRow:
     row = ParityRow(case.operation, case.form, case.dtype, "ran")
-    target = bench.exact(target)
-    if bench.provider == "tensorrt" and case.dtype == "float16":
+    target = runner.exact(target)
+    if runner.provider == "tensorrt" and case.dtype == "float16":
         target = target.with_options(trt_fp16_enable="1")
     try:
-        outputs, placed = bench.worker.call(_run, progress, target, case.inputs)
+        outputs, placed = runner.worker.call(_run, progress, target, case.inputs)
     except RunError as error:
         return replace(row, status="did not run", reason=str(error))
     error_found, max_abs, reason = _errors(outputs, case.expected)
     row = replace(row, error=error_found, max_abs=max_abs, reason=reason)
-    if strays := _strays(placed, bench.provider):
+    if strays := _strays(placed, runner.provider):
         return replace(row, status="fell back", reason=strays)
     operator = case.form.removeprefix("com.microsoft.").partition(",")[0]
     if case.form in ("unfused", BODY) or any(node.op_type.startswith(operator) for node in placed):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.bench import Bench
 from workbench.jobs.reference import Reference
+from workbench.jobs.runner import Runner
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model
@@ -18,7 +18,7 @@ _RETRIES: tuple[tuple[dict[str, Any], str], ...] = (
 
 
 def prepare(
-    bench: Bench,
+    runner: Runner,
     before: Model,
     after: Model,
     dims: Mapping[str, int],
@@ -28,7 +28,7 @@ def prepare(
     """The reference's results, and the inputs to time with."""
     maker = InputMaker(before)
     sets = maker.sets(after, dims, inputs)
-    reference = Reference(bench, before, sets, progress)
+    reference = Reference(runner, before, sets, progress)
     if not reference.failure:
         return reference, sets[0]
     for retry, note in _RETRIES if inputs is None else ():
@@ -37,8 +37,8 @@ def prepare(
         except WorkbenchError:  # too large for the memory
             break
         is_new = others[0].dims != sets[0].dims or "cautious" in retry
-        if is_new and not (retried := Reference(bench, before, others, progress.part(1, 1))).failure:
-            bench.note(f"The original fails on the usual inputs, so {note} were used.")
+        if is_new and not (retried := Reference(runner, before, others, progress.part(1, 1))).failure:
+            runner.note(f"The original fails on the usual inputs, so {note} were used.")
             return retried, others[0]
     limit = maker.dimensions.position_table.safe
     if limit and sets[0].total > limit:

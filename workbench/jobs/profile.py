@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 
 from workbench.errors import RunError, check_amount
-from workbench.jobs.bench import Bench
 from workbench.jobs.diff import Diff
+from workbench.jobs.runner import Runner
 from workbench.measure import profiler
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Run
@@ -44,20 +44,20 @@ def profile(
     models = [load(source) for source in (before, after) if source is not None]
     maker = InputMaker(models[0])
     chosen = maker.sets(models[-1], dims or {}, inputs)[0]
-    with Bench(provider, provider_options, progress) as bench:
+    with Runner(provider, provider_options, progress) as runner:
         try:
-            runs, alone = _each_alone(bench, models, chosen, seconds, progress.part(0, 0.5))
+            runs, alone = _each_alone(runner, models, chosen, seconds, progress.part(0, 0.5))
         except RunError as error:
             if inputs is not None:
                 raise
             chosen = maker.sets(models[-1], dims or {}, None, cautious=True)[0]
             try:
-                runs, alone = _each_alone(bench, models, chosen, seconds, progress.part(0.5, 0.5))
+                runs, alone = _each_alone(runner, models, chosen, seconds, progress.part(0.5, 0.5))
             except RunError:
                 raise error from None
-            bench.note("The usual inputs fail, so short ones with floats in (0, 1) were used.")
-        readings = bench.worker.call(profiler.profile, progress.part(0.5, 1), runs, seconds)
-    on_gpu = bench.provider != "cpu"
+            runner.note("The usual inputs fail, so short ones with floats in (0, 1) were used.")
+        readings = runner.worker.call(profiler.profile, progress.part(0.5, 1), runs, seconds)
+    on_gpu = runner.provider != "cpu"
     sides = [
         ModelProfile(one.kernels, one.runs, wall_ms, host_bytes, one.device_bytes, on_gpu, one.spans)
         for one, (wall_ms, host_bytes) in zip(readings, alone, strict=True)
@@ -67,26 +67,26 @@ def profile(
         model=models[0].name,
         passes=models[-1].passes_since(models[0]),
         dims=chosen.dims,
-        environment=bench.environment,
+        environment=runner.environment,
         method=_method(on_gpu, readings[0].no_device_times),
         before=sides[0],
         after=sides[1] if sides[1:] else None,
-        notes=tuple(bench.notes),
+        notes=tuple(runner.notes),
         listed_under=Diff(models[0], models[-1]).rewritten_as_one(),
     )
 
 
 def _each_alone(
-    bench: Bench, models: list[Model], inputs: InputSet, seconds: float, progress: Progress
+    runner: Runner, models: list[Model], inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[list[Run], list[tuple[float, int]]]:
     """Each model's wall time and peak memory, in a process of its own and without the profiler's records."""
     runs: list[Run] = []
     for model in models:
-        target = bench.stage(model, progress.part(0, 0)).best
+        target = runner.stage(model, progress.part(0, 0)).best
         runs.append(
             (
                 replace(target, provider_options=_without_graph(target.provider_options)),
-                bench.feed(inputs, model),
+                runner.feed(inputs, model),
             )
         )
     found = []
@@ -94,15 +94,15 @@ def _each_alone(
         stage = progress.part(position / len(runs), (position + 1) / len(runs))
         stage.report("Measuring memory")
         if position:
-            bench.worker.stop()
-        with _peak_growth(bench.worker.call(_ready, stage, run)) as growth:
+            runner.worker.stop()
+        with _peak_growth(runner.worker.call(_ready, stage, run)) as growth:
             try:
-                wall_ms = bench.worker.call(profiler.plain_latency, stage, run, seconds / 4)
+                wall_ms = runner.worker.call(profiler.plain_latency, stage, run, seconds / 4)
             except RunError as error:
                 which = ("The first model", "The second model")[position] if models[1:] else models[0].name
                 raise RunError(f"{which} cannot be profiled. {error}") from error
         found.append((wall_ms, max(growth)))
-    bench.worker.call(host.close, progress.part(1, 1), [target.path for target, _ in runs])
+    runner.worker.call(host.close, progress.part(1, 1), [target.path for target, _ in runs])
     return runs, found
 
 

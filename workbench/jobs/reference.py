@@ -11,7 +11,7 @@ import numpy as np
 from workbench.errors import LoadError, RunError
 from workbench.graph import nbits, walk
 from workbench.interface import Role
-from workbench.jobs.bench import Bench, Staged
+from workbench.jobs.runner import Runner, Staged
 from workbench.measure import own_cache, runs, stand_ins
 from workbench.measure.accuracy import Difference
 from workbench.measure.inputs import InputMaker, InputSet
@@ -35,12 +35,12 @@ class Reference:
     """The original on the CPU provider, with its graph optimisations off, run once on each input set."""
 
     def __init__(
-        self, bench: Bench, original: Model, input_sets: Sequence[InputSet], progress: Progress
+        self, runner: Runner, original: Model, input_sets: Sequence[InputSet], progress: Progress
     ) -> None:
-        self._bench, self.source, self._in_numpy = bench, original, False
+        self._runner, self.source, self._in_numpy = runner, original, False
         self.cases: list[Case] = []
         self.failure: str | None = None
-        self.original = bench.stage(self.repeatable(original), progress)
+        self.original = runner.stage(self.repeatable(original), progress)
         self.target = Target(self.original.stock.path, optimized=False)
         self.is_misread = any(map(nbits.runtime_misreads, walk.nodes(original.ir.graph)))
         if any(map(nbits.is_prepacked, walk.nodes(original.ir.graph))):
@@ -62,14 +62,14 @@ class Reference:
             return model
         if not (fixed := stand_ins.with_fixed_noise(model.ir, self.source.ir)):
             return model
-        self._bench.note(
+        self._runner.note(
             "Accuracy was judged with the random operators' noise fixed, the same in both models."
         )
         return Model(fixed, model.origin)
 
     def errors(self, target: Target, model: Model, case: Case, progress: Progress) -> dict[str, Difference]:
         """By output. `target` runs `model`."""
-        exact, feed = self._bench.exact(target), self._bench.feed(case.inputs, model)
+        exact, feed = self._runner.exact(target), self._runner.feed(case.inputs, model)
         caches = (one.interface.cache for one in (self.original.model, model))
         used = {
             name: case.inputs.total
@@ -78,13 +78,13 @@ class Reference:
             for name in cache.names.values()
         }
         kinds = self.source.interface.scores, [*self.source.interface.cache.names.values()]
-        return self._bench.worker.call(runs.errors, progress, exact, feed, case.outputs, used, *kinds)
+        return self._runner.worker.call(runs.errors, progress, exact, feed, case.outputs, used, *kinds)
 
     def runs(self, candidate: Staged, inputs: InputSet) -> tuple[Run, Run | None]:
         """The candidate and the reference, to step through. ONNX's evaluator takes no steps."""
-        bench = self._bench
-        original = None if self._in_numpy else (self.target, bench.feed(inputs, self.original.model))
-        return (bench.exact(candidate.best), bench.feed(inputs, candidate.model)), original
+        runner = self._runner
+        original = None if self._in_numpy else (self.target, runner.feed(inputs, self.original.model))
+        return (runner.exact(candidate.best), runner.feed(inputs, candidate.model)), original
 
     def with_own_cache(self, progress: Progress) -> "Reference":
         """For a decoder: the same cases, on keys and values that the original has made itself.
@@ -96,9 +96,9 @@ class Reference:
             return self
 
         def presents(inputs: InputSet) -> dict[str, Any]:
-            self._run(inputs, outputs := self._bench.new_store(), progress)
+            self._run(inputs, outputs := self._runner.new_store(), progress)
             names = [*self.source.interface.cache.names.values()]
-            return self._bench.worker.call(runs.selected, progress, outputs, names)
+            return self._runner.worker.call(runs.selected, progress, outputs, names)
 
         natural, maker = copy.copy(self), InputMaker(self.source)
         natural.cases = list(self.cases)
@@ -106,7 +106,7 @@ class Reference:
             with contextlib.suppress(RunError):  # then the random cache must do
                 if filled := own_cache.filled(self.source, maker, case.inputs, presents):
                     natural.cases[position] = self._case(filled, progress)
-                    self._bench.note(
+                    self._runner.note(
                         "With a lossy pass, accuracy was judged on a cache that the model filled itself."
                     )
         return natural
@@ -114,7 +114,7 @@ class Reference:
     def rounding_noise(self, progress: Progress) -> float:
         """How far the outputs move when only the rounding changes. Quantised activations can amplify that."""
         model = self.original.model
-        nudged = replace(self.target, path=self._bench.file(stand_ins.with_nudged_weights(model.ir)))
+        nudged = replace(self.target, path=self._runner.file(stand_ins.with_nudged_weights(model.ir)))
         try:
             found = [
                 error for case in self.cases for error in self.errors(nudged, model, case, progress).values()
@@ -133,8 +133,8 @@ class Reference:
             if name in data and isinstance(array, np.ndarray) and array.dtype.kind == "f"
         }
         nudged = replace(case, inputs=replace(case.inputs, arrays=case.inputs.arrays | floats))
-        with self._bench.temporarily(progress), contextlib.suppress(RunError):
-            path = self._bench.file(stand_ins.with_nudged_weights(model.ir, by))
+        with self._runner.temporarily(progress), contextlib.suppress(RunError):
+            path = self._runner.file(stand_ins.with_nudged_weights(model.ir, by))
             return self.errors(replace(self.target, path=path), model, nudged, progress)
         return {}
 
@@ -147,7 +147,7 @@ class Reference:
             return self._case_or_fallback(inputs.fallback(), progress)
 
     def _case(self, inputs: InputSet, progress: Progress) -> Case:
-        outputs = self._bench.new_store()
+        outputs = self._runner.new_store()
         content = (self._run if self.cases else self._first_run)(inputs, outputs, progress)
         if content is Content.NAN:
             raise RunError("An output is all NaN on these inputs.")
@@ -157,8 +157,10 @@ class Reference:
         return case
 
     def _run(self, inputs: InputSet, into: Stored, progress: Progress) -> Content:
-        feed = self._bench.feed(inputs, self.original.model)
-        return self._bench.worker.call(runs.make_reference, progress, self.target, feed, into, self._in_numpy)
+        feed = self._runner.feed(inputs, self.original.model)
+        return self._runner.worker.call(
+            runs.make_reference, progress, self.target, feed, into, self._in_numpy
+        )
 
     def _first_run(self, inputs: InputSet, into: Stored, progress: Progress) -> Content:
         """Settle on the original as it is, with dense layers, or in NumPy."""
@@ -169,10 +171,10 @@ class Reference:
             except RunError as error:
                 refusal = error
         if any(map(nbits.is_nbits, walk.nodes(model.graph))):
-            self.target = replace(self.target, path=self._bench.file(stand_ins.with_dense_layers(model)))
+            self.target = replace(self.target, path=self._runner.file(stand_ins.with_dense_layers(model)))
             with contextlib.suppress(RunError):
                 content = self._run(inputs, into, progress)
-                self._bench.note(
+                self._runner.note(
                     "The CPU provider refuses or misreads a MatMulNBits: NumPy's is the reference."
                 )
                 return content
@@ -183,5 +185,5 @@ class Reference:
             content = self._run(inputs, into, progress)
         except RunError as error:
             raise refusal or error from None
-        self._bench.note("The CPU provider cannot load the original: ONNX's evaluator is the reference.")
+        self._runner.note("The CPU provider cannot load the original: ONNX's evaluator is the reference.")
         return content

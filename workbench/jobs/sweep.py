@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.results import Comparison, Sweep
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import ModelSource, load
@@ -37,7 +37,7 @@ def sweep(
     """
     if not passes:
         raise WorkbenchError("Name a pass to sweep, such as flash-decoding:splits=1/2/4/8.")
-    request = Request(
+    request = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         scheduler=scheduler,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from workbench.errors import RunError
 from workbench.graph import walk
-from workbench.jobs.bench import Bench, Staged
+from workbench.jobs.runner import Runner, Staged
 from workbench.measure.inputs import InputSet
 from workbench.measure.latency import Latency, summarize, with_graph_times
 from workbench.model import Model
@@ -36,13 +36,13 @@ class TimingModes:
 
 
 def measure_latency(
-    bench: Bench, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
+    runner: Runner, before: Model, after: Model, inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[Latency | None, list[str]]:
-    return measure_latencies(bench, before, [after], inputs, seconds, TimingModes(), progress)[0]
+    return measure_latencies(runner, before, [after], inputs, seconds, TimingModes(), progress)[0]
 
 
 def measure_latencies(
-    bench: Bench,
+    runner: Runner,
     before: Model,
     afters: Sequence[Model],
     inputs: InputSet,
@@ -53,11 +53,11 @@ def measure_latencies(
     """All take turns with the original."""
     if not seconds:
         return [(None, []) for _ in afters]
-    sides = [(modes.of(bench.stage(one, progress)), bench.feed(inputs, one)) for one in (before, *afters)]
+    sides = [(modes.of(runner.stage(one, progress)), runner.feed(inputs, one)) for one in (before, *afters)]
     (original, original_feed), *candidates = sides
     original_nodes, *nodes = (sum(1 for _ in walk.nodes(model.ir.graph)) for model in (before, *afters))
     is_layer = min(original_nodes, max(nodes)) <= SINGLE_LAYER_NODES
-    events = is_layer and host.has_events(bench.provider) and not any(one.replay_hazard for one, _ in sides)
+    events = is_layer and host.has_events(runner.provider) and not any(one.replay_hazard for one, _ in sides)
     events &= all(map(tensors.is_plain_tensor, inputs.arrays.values()))
     alone = [(target, feed) for one, feed in candidates for target in modes.targets(one)]
     both = [(original.best, original_feed), *alone]
@@ -65,13 +65,13 @@ def measure_latencies(
     refusal = None
     for runs, by_events in [*[(both, True)] * events, (both, False), (alone, False)]:
         try:
-            timings = iter(bench.worker.call(host.time_in_turns, progress, runs, seconds, by_events))
+            timings = iter(runner.worker.call(host.time_in_turns, progress, runs, seconds, by_events))
         except RunError as error:
             refusal = error
             if by_events:
-                bench.worker.stop()  # a capture that failed may have left its sessions in any state
+                runner.worker.stop()  # a capture that failed may have left its sessions in any state
             continue
-        first, method = next(timings) if runs is both else None, _method(bench.provider, by_events, tf32)
+        first, method = next(timings) if runs is both else None, _method(runner.provider, by_events, tf32)
         latencies = [
             summarize(
                 first,
@@ -83,9 +83,9 @@ def measure_latencies(
             for one, _ in candidates
         ]
         notes = [] if first else [f"The original has no latency here. {refusal}"]
-        if not (modes.graphs and bench.provider == "cuda" and not is_layer):
+        if not (modes.graphs and runner.provider == "cuda" and not is_layer):
             return [(latency, [*notes]) for latency in latencies]
-        replays = _replays(bench, sides if first else candidates, seconds / 4, progress.part(1, 1))
+        replays = _replays(runner, sides if first else candidates, seconds / 4, progress.part(1, 1))
         baseline = replays.pop(0) if first else None
         return [
             _with_graphs(latency, baseline, replay, notes)
@@ -95,17 +95,17 @@ def measure_latencies(
 
 
 def _replays(
-    bench: Bench, sides: Sequence[tuple[Staged, Stored]], seconds: float, progress: Progress
+    runner: Runner, sides: Sequence[tuple[Staged, Stored]], seconds: float, progress: Progress
 ) -> list[Timing | str]:
     """The time of each with ONNX Runtime's CUDA graph, or why there is none."""
     try:
-        refusals = [bench.capture_refusal(staged, progress) for staged, _ in sides]
+        refusals = [runner.capture_refusal(staged, progress) for staged, _ in sides]
         runs = [
             (one.best.with_graph(), feed) for (one, feed), no in zip(sides, refusals, strict=True) if not no
         ]
-        timings = iter(bench.worker.call(host.time_in_turns, progress, runs, seconds, False) if runs else ())
+        timings = iter(runner.worker.call(host.time_in_turns, progress, runs, seconds, False) if runs else ())
     except RunError as error:
-        bench.worker.stop()
+        runner.worker.stop()
         return [f"capturing one failed. {error}" for _ in sides]
     return [refusal or next(timings) for refusal in refusals]
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from workbench.errors import RunError
 from workbench.jobs import locating
-from workbench.jobs.bench import Bench, Staged
 from workbench.jobs.coverage import Coverage
 from workbench.jobs.reference import Case, Reference
+from workbench.jobs.runner import Runner, Staged
 from workbench.measure import accuracy, blame, probes, small_parts, stand_ins
 from workbench.measure.accuracy import Accuracy, Difference, OutputError
 from workbench.measure.answers import Answers
@@ -37,13 +37,13 @@ class Verified:
 
 
 def verify(
-    bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
+    runner: Runner, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
 ) -> Accuracy:
-    return verify_and_trace(bench, reference, model, tolerance, progress).accuracy
+    return verify_and_trace(runner, reference, model, tolerance, progress).accuracy
 
 
 def verify_and_trace(
-    bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
+    runner: Runner, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
 ) -> Verified:
     used = tolerance
     if tolerance.may_widen and not (reference.failure or reference.is_misread):
@@ -52,7 +52,7 @@ def verify_and_trace(
     draft = Accuracy("error", "", tolerance=used.rel_l2, tolerance_basis=used.basis, input_sets=sets)
     if reference.failure:
         return Verified(replace(draft, reason=reference.failure))
-    verification = _Verification(bench, reference, model, used, progress)
+    verification = _Verification(runner, reference, model, used, progress)
     result = verification.decide(draft)
     is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
     if result.verdict == "pass" and is_coarse:
@@ -80,10 +80,15 @@ class _Judged:
 
 class _Verification:
     def __init__(
-        self, bench: Bench, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
+        self, runner: Runner, reference: Reference, model: Model, tolerance: Tolerance, progress: Progress
     ) -> None:
-        self._bench, self._reference, self._tolerance, self._progress = bench, reference, tolerance, progress
-        self._candidate = bench.stage(reference.repeatable(model), progress)
+        self._runner, self._reference, self._tolerance, self._progress = (
+            runner,
+            reference,
+            tolerance,
+            progress,
+        )
+        self._candidate = runner.stage(reference.repeatable(model), progress)
         self._is_alone = model is reference.source
         self._cases = [case for case in reference.cases if not case.inputs.namesakes]  # those that can fail
         self.failing: InputSet | None = None
@@ -119,7 +124,7 @@ class _Verification:
             result = self._check_range(result)
         if result.verdict != "pass":
             return result
-        coverage = Coverage(self._bench, self._reference, self._candidate, self._tolerance, self._progress)
+        coverage = Coverage(self._runner, self._reference, self._candidate, self._tolerance, self._progress)
         return result.with_caveats(*caveats, *coverage.caveats())
 
     def _doubts(self, result: Accuracy, judged: Sequence[_Judged]) -> Iterator[Caveat]:
@@ -228,7 +233,7 @@ class _Verification:
 
     def _check_range(self, result: Accuracy) -> Accuracy:
         before, after = self._reference.original.model, self._candidate.model
-        if self._bench.provider != "cpu" or not probes.narrows(before.ir, after.ir):
+        if self._runner.provider != "cpu" or not probes.narrows(before.ir, after.ir):
             return self._check_as_written(result)
         case = self._reference.cases[0]
         trace = self._follow(case, alone=True)
@@ -262,8 +267,8 @@ class _Verification:
     ) -> str | None:
         """How an output fails when this form of the candidate runs as the reference did, if one does."""
         model = Model(stand_in, self._candidate.model.origin)
-        with self._bench.temporarily(self._progress), contextlib.suppress(RunError):
-            staged = Staged(model, Target(self._bench.file(stand_in), optimized=False), None)
+        with self._runner.temporarily(self._progress), contextlib.suppress(RunError):
+            staged = Staged(model, Target(self._runner.file(stand_in), optimized=False), None)
             for case in cases:
                 errors = self._reference.errors(staged.stock, model, case, self._progress)
                 for output in result.outputs:
@@ -276,12 +281,14 @@ class _Verification:
     def _locate(self, case: Case, candidate: Staged, tolerance: float) -> None:
         trace, runs = self._follow(case, candidate=candidate), self._reference.runs(candidate, case.inputs)
         lossy = locating.lossy_names(self._reference.original.model, candidate.model)
-        self.culprit = locating.culprit(self._bench, runs, trace, tolerance, lossy, self._progress.part(1, 1))
+        self.culprit = locating.culprit(
+            self._runner, runs, trace, tolerance, lossy, self._progress.part(1, 1)
+        )
 
     def _follow(self, case: Case, alone: bool = False, candidate: Staged | None = None) -> Trace:
         run, original = self._reference.runs(candidate or self._candidate, case.inputs)
         try:
-            trace = self._bench.worker.call(
+            trace = self._runner.worker.call(
                 probes.trace, self._progress.part(1, 1), run, None if alone else original
             )
         except RunError as error:

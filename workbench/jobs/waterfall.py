@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.graph.writing import weight_bytes
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.user_inputs import UserInputs
 from workbench.measure.waterfalls import Waterfall, from_comparisons
@@ -35,7 +35,7 @@ def waterfall(
     The other arguments are `compare`'s.
     """
     progress = progress or Progress()
-    request = Request(
+    request = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         dims=dims,

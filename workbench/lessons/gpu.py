@@ -16,10 +16,10 @@ from workbench import notebooks
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path, write_text
 from workbench.graph import walk
-from workbench.jobs.bench import Bench
 from workbench.jobs.contexts import memory_rate
 from workbench.jobs.profile import profile
-from workbench.jobs.trials import Measurer, Request, Trial
+from workbench.jobs.runner import Runner
+from workbench.jobs.trials import Measurer, Trial, TrialRequest
 from workbench.measure.profiles import Profile
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
@@ -131,7 +131,7 @@ def _cuda_works() -> bool:
 @functools.cache
 def _measurer(provider: str) -> Measurer:
     """One for the notebook's life, since starting CUDA takes longer than a lesson's runs."""
-    measurer = Measurer(Request(provider=provider), remember=False)
+    measurer = Measurer(TrialRequest(provider=provider), remember=False)
     atexit.register(measurer.__exit__)
     return measurer
 
@@ -163,11 +163,11 @@ def _pass_identity(applied: Pass) -> str:
 def _measure_card() -> Stored:
     from workbench.runtime import cuda
 
-    with Bench(PROVIDER, None, Progress()) as bench:
+    with Runner(PROVIDER, None, Progress()) as runner:
         return {
-            "environment": dataclasses.asdict(bench.environment),
+            "environment": dataclasses.asdict(runner.environment),
             "multiprocessors": cuda.multiprocessors(0),
-            "bytes_per_second": memory_rate(bench, Progress()),
+            "bytes_per_second": memory_rate(runner, Progress()),
         }
 
 

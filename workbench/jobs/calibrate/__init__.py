@@ -9,10 +9,10 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.jobs import records
-from workbench.jobs.bench import Bench
 from workbench.jobs.calibrate import ranges, weights
 from workbench.jobs.calibrate.examples import gather
 from workbench.jobs.calibrate.result import Calibration, layer_sensitivities, prepared
+from workbench.jobs.runner import Runner
 from workbench.jobs.tasks.judge import UserData
 from workbench.jobs.tasks.task import Samples
 from workbench.jobs.trials import digests
@@ -162,15 +162,15 @@ def _measure(
     progress: Progress,
 ) -> Measurements:
     is_real = isinstance(applied, Int8) or applied.method == "gptq"
-    with Bench("cpu", None, progress.part(0, 0)) as bench:
-        with bench.temporarily(sampling := progress.part(0, 0.25)):
-            examples = gather(bench, model, samples, is_real, sampling)
-        target, stage = Target(bench.file(edit.model)), progress.part(0.25, 1)
+    with Runner("cpu", None, progress.part(0, 0)) as runner:
+        with runner.temporarily(sampling := progress.part(0, 0.25)):
+            examples = gather(runner, model, samples, is_real, sampling)
+        target, stage = Target(runner.file(edit.model)), progress.part(0.25, 1)
         if isinstance(applied, Int8):
-            numbers = bench.worker.call(ranges.measure, stage, target, applied, examples.feeds)
+            numbers = runner.worker.call(ranges.measure, stage, target, applied, examples.feeds)
             return Measurements(applied.measures, examples.source, {**numbers, "weights": keys})
         probes = examples.probes if applied.headroom else []
-        found = bench.worker.call(
+        found = runner.worker.call(
             weights.measure, stage, target, applied, examples.feeds, probes, examples.logits
         )
     measure = "KL divergence" if examples.logits else "squared relative error"

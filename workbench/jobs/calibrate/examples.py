@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.graph.writing import weight_bytes
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.jobs.tasks.data import Arrays
 from workbench.jobs.tasks.language import CALIBRATION_LENGTH, CALIBRATION_TOKENS
 from workbench.jobs.tasks.own_text import CALIBRATION_SEED, own_texts, writes_text
@@ -31,7 +31,7 @@ class Examples:
 
 
 def gather(
-    bench: Bench, model: Model, given: Samples | None, needs_real_inputs: bool, progress: Progress
+    runner: Runner, model: Model, given: Samples | None, needs_real_inputs: bool, progress: Progress
 ) -> Examples:
     """A decoder's own text makes up for what the user's lacks."""
     ports = Ports(model)
@@ -50,7 +50,7 @@ def gather(
     name, length = ports.tokens.name, min(CALIBRATION_LENGTH, ports.longest or CALIBRATION_LENGTH)
     wanted = CALIBRATION_TOKENS if needs_real_inputs else PROBES * length
     if (count := (wanted - sum(one[name].size for one in inputs)) // length) > 0:
-        writer = Subject(bench, Ports(_faster(model)), progress)
+        writer = Subject(runner, Ports(_faster(model)), progress)
         inputs += ({name: ids[None]} for ids in own_texts(writer, count, length, CALIBRATION_SEED))
         sources.append(f"{count * length:,} tokens that the model sampled itself")
     probes = [{name: one[name][:, :PROBE_LENGTH]} for one in _spread(inputs)]

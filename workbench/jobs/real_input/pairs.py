@@ -10,8 +10,8 @@ import numpy.typing as npt
 from workbench.errors import WorkbenchError
 from workbench.interface import Input, Kind, Role
 from workbench.jobs import decoders
-from workbench.jobs.bench import Bench
 from workbench.jobs.real_input.configs import Configs
+from workbench.jobs.runner import Runner
 from workbench.measure.inputs import Draw, InputMaker
 from workbench.measure.user_inputs import cast
 from workbench.model import Model
@@ -50,7 +50,7 @@ def token_inputs(encoder: Model, ids: npt.NDArray[Any], mask: npt.NDArray[Any]) 
 
 
 def encode(
-    bench: Bench, encoder: Model, decoder: Model, inputs: Arrays, progress: Progress
+    runner: Runner, encoder: Model, decoder: Model, inputs: Arrays, progress: Progress
 ) -> tuple[Arrays, float]:
     """The decoder's inputs that stay the same in every step, and the seconds that the encoder took."""
     progress.report("Encoding")
@@ -59,7 +59,7 @@ def encode(
             needs = "an audio file" if item.dtype.is_floating_point() else "a text prompt"
             raise WorkbenchError(f"The encoder of {decoder.name} takes {item.name}. Give it {needs}.")
     feed = {item.name: cast(inputs[item.name], item.dtype) for item in encoder.interface.inputs}
-    results, seconds = bench.worker.call(_run, progress, bench.stage(encoder, progress).best, feed)
+    results, seconds = runner.worker.call(_run, progress, runner.stage(encoder, progress).best, feed)
     masks = [feed[item.name] for item in encoder.interface.inputs if item.role is Role.MASK]
     hidden = next(iter(results.values()))
     given: Arrays = {}
@@ -70,7 +70,7 @@ def encode(
         if found is not None:
             given[item.name] = cast(found, item.dtype)
     if missing := [item for item in _encoder_side(decoder) if item.name not in given]:
-        given |= _from_first_step(bench, decoder, given, missing, hidden.shape, progress)
+        given |= _from_first_step(runner, decoder, given, missing, hidden.shape, progress)
     return given, seconds
 
 
@@ -106,7 +106,7 @@ def present_of(past: str) -> str:
 
 
 def _from_first_step(
-    bench: Bench,
+    runner: Runner,
     decoder: Model,
     given: Arrays,
     missing: list[Input],
@@ -121,7 +121,7 @@ def _from_first_step(
     maker = InputMaker(decoder)
     wishes = {Kind.BATCH: encoded[0], Kind.ENCODED: encoded[1], Kind.NEW: 1, Kind.PAST: 0}
     feed = maker.generate(maker.dimensions.solve({}, wishes), Draw(), given).for_model(decoder)
-    results, _ = bench.worker.call(_run, progress, bench.stage(decoder, progress).best, feed)
+    results, _ = runner.worker.call(_run, progress, runner.stage(decoder, progress).best, feed)
     return {item.name: results[present_of(item.name)] for item in missing}
 
 

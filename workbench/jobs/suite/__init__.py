@@ -12,7 +12,7 @@ from workbench.files import PathLike
 from workbench.interface import Kind
 from workbench.jobs.suite.file import Test, read_suite
 from workbench.jobs.suite.judging import against_baseline, measured_row
-from workbench.jobs.trials import Measurer, Request, Trial
+from workbench.jobs.trials import Measurer, Trial, TrialRequest
 from workbench.measure.inputs import InputMaker
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison
@@ -46,7 +46,7 @@ def suite(
     old_rows = {(row.name, row.batch): row for row in earlier.rows} if earlier else {}
     chosen = listed.provider if provider.lower() == "auto" else provider
     options = {**listed.provider_options, **(provider_options or {})}
-    request = Request(provider=chosen, provider_options=options, scheduler=scheduler)
+    request = TrialRequest(provider=chosen, provider_options=options, scheduler=scheduler)
 
     def judged(row: SuiteRow) -> SuiteRow:
         return against_baseline(row, old_rows.get((row.name, row.batch))) if earlier else row

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from workbench.errors import RunError, WorkbenchError, check_amount, unknown
 from workbench.files import PathLike
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.jobs.tasks.answering import Answering, span_outputs
 from workbench.jobs.tasks.data import Data, read_data
 from workbench.jobs.tasks.encoders import Classifying, Closeness, Embedding, class_names
@@ -51,7 +51,7 @@ class Judge:
         check_amount("drop that is allowed", max_drop)
         self.name, self.max_drop, self._task, self._original = name, max_drop, task, original
         self._place, self._cleanup = (provider, provider_options), contextlib.ExitStack()
-        self._bench: Bench | None = None
+        self._runner: Runner | None = None
         self._expected: list[Any] = []
 
     @classmethod
@@ -76,19 +76,19 @@ class Judge:
         middle, original = 0 if self._expected else 0.5, self._original.model
         self.prepare(progress.part(0, middle))
         predicted = self._predict(Ports(model), "second", progress.part(middle, 1, "After: "))
-        assert self._bench
+        assert self._runner
         found = vars(self._task.judge(self._expected[0], predicted))
-        found["notes"] = (*self._bench.notes, *found["notes"])
-        passes, where = model.passes_since(original), self._bench.environment
+        found["notes"] = (*self._runner.notes, *found["notes"])
+        passes, where = model.passes_since(original), self._runner.environment
         return Evaluation(
             self.name, original.name, passes, max_drop=self.max_drop, environment=where, **found
         )
 
     def _predict(self, ports: Ports, ordinal: str, progress: Progress) -> Any:
-        self._bench = self._bench or self._cleanup.enter_context(Bench(*self._place, progress))
+        self._runner = self._runner or self._cleanup.enter_context(Runner(*self._place, progress))
         try:
-            with self._bench.temporarily(progress):
-                return self._task.predict(Subject(self._bench, ports, progress))
+            with self._runner.temporarily(progress):
+                return self._task.predict(Subject(self._runner, ports, progress))
         except RunError as error:
             raise RunError(f"The {ordinal} model has no score. {error}") from error
 

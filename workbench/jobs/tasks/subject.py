@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import RunError, WorkbenchError, unknown
 from workbench.graph.arrays import Array
 from workbench.interface import Input, Kind, Role
-from workbench.jobs.bench import Bench
+from workbench.jobs.runner import Runner
 from workbench.jobs.tasks.data import Arrays
 from workbench.measure import user_inputs
 from workbench.measure.inputs import Draw, InputMaker, InputSet
@@ -90,11 +90,11 @@ class Ports:
 
 
 class Subject:
-    """It runs in the bench's worker: with the fused kernel where there is one, and without TF32."""
+    """It runs in the runner's worker: with the fused kernel where there is one, and without TF32."""
 
-    def __init__(self, bench: Bench, ports: Ports, progress: Progress) -> None:
-        self.ports, self._progress, self.bench = ports, progress, bench
-        self._target = bench.exact(bench.stage(ports.model, progress).best)
+    def __init__(self, runner: Runner, ports: Ports, progress: Progress) -> None:
+        self.ports, self._progress, self.runner = ports, progress, runner
+        self._target = runner.exact(runner.stage(ports.model, progress).best)
         self.step, self._batch = progress, ports.fixed_batch
 
     def reach(self, activity: str, fraction: float, until: float | None = None) -> None:
@@ -110,7 +110,7 @@ class Subject:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(progress, target, *arguments)` in the worker."""
-        return self.bench.worker.call(function, self.step, self._target, *arguments)
+        return self.runner.worker.call(function, self.step, self._target, *arguments)
 
     def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> dict[str, Any]:
         results: dict[str, Any] = self.call(_run, self.ports.completed(inputs), outputs)
@@ -137,7 +137,7 @@ class Subject:
             if self._batch or count == 1:
                 raise
             self._batch = 1
-            self.bench.note(f"A model took its examples only one at a time. On {count} at once: {error}")
+            self.runner.note(f"A model took its examples only one at a time. On {count} at once: {error}")
             return self.in_batches(count, run)
         return [np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True)]
 

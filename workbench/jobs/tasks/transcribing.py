@@ -64,7 +64,7 @@ class Transcribing:
         # A copy, since what is remembered of a model that generates must not outlive the subject's files.
         decoder, encoder, written = copy.copy(model), pairs.encoder_of(model), []
         for at in subject.through(range(len(self._names)), "Writing"):
-            generator = Generator(subject.bench, decoder, encoder, subject.step)
+            generator = Generator(subject.runner, decoder, encoder, subject.step)
             if self._listener:
                 result = generator.write(
                     self._text, None, features=self._listener.features(self._clips[at].path)

@@ -8,7 +8,7 @@ from workbench.jobs.compare import compare_with
 from workbench.jobs.tasks.judge import DEFAULT_MAX_DROP, Judge, UserData
 from workbench.jobs.tasks.own_text import writes_text
 from workbench.jobs.tasks.subject import Ports
-from workbench.jobs.trials import Request
+from workbench.jobs.trials import TrialRequest
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import Comparison
 from workbench.measure.scores import NO_LIMIT, Evaluation
@@ -25,7 +25,7 @@ def check_max_drop(max_drop: float | None, model: Model, has_data: bool) -> None
 
 
 def verified(
-    request: Request,
+    request: TrialRequest,
     before: Model,
     after: Model,
     user: UserData | None,
@@ -65,7 +65,7 @@ def judged(accuracy: Accuracy, evaluation: Evaluation) -> Accuracy:
     return replace(accuracy, tolerance=None, tolerance_basis=f"judged on the task {evaluation.task}")
 
 
-def _own_limit(request: Request, max_drop: float | None, losses: list[float | None]) -> float | None:
+def _own_limit(request: TrialRequest, max_drop: float | None, losses: list[float | None]) -> float | None:
     """Unless the user sets one, it only catches a model that is broken."""
     if max_drop is not None or request.tolerance is not None:
         return max_drop
@@ -77,7 +77,7 @@ def _own_judge(
     before: Model,
     after: Model,
     limit: float,
-    request: Request,
+    request: TrialRequest,
     was_asked_for: bool,
     progress: Progress,
 ) -> Judge | None:

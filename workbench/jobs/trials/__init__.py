@@ -1,8 +1,6 @@
 """Getting trials measured, here or on a Dask cluster, with the store of earlier results behind both."""
 
 from workbench.jobs.trials.measurer import Measurer
-from workbench.jobs.trials.request import Request, Trial
+from workbench.jobs.trials.request import Trial, TrialRequest
 
-Settings = Request
-
-__all__ = ["Measurer", "Request", "Settings", "Trial"]
+__all__ = ["Measurer", "Trial", "TrialRequest"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from workbench.errors import WorkbenchError
-from workbench.jobs.trials.request import Request
+from workbench.jobs.trials.request import TrialRequest
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import Comparison
 from workbench.measure.tolerance import Tolerance
@@ -24,7 +24,7 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CheckedTrial(Request):
+class CheckedTrial(TrialRequest):
     """A trial whose passes, sizes and inputs have been read and checked."""
 
     before: Model

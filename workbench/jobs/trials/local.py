@@ -9,9 +9,9 @@ import onnx_ir as ir
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.graph.summary import interface_changes
 from workbench.graph.writing import weight_bytes
-from workbench.jobs.bench import Bench
 from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
+from workbench.jobs.runner import Runner
 from workbench.jobs.timing import measure_latencies
 from workbench.jobs.trials import digests
 from workbench.jobs.trials.executor import CheckedTrial, Device, Outcome, TimingGroup
@@ -71,19 +71,19 @@ class LocalExecutor:
     def __init__(self, provider: str, options: tuple[tuple[str, str], ...]) -> None:
         self._provider, self._options = providers.short_name(provider), options
         self._cleanup = contextlib.ExitStack()
-        self._bench: Bench | None = None
+        self._runner: Runner | None = None
         self._rewriter: Rewriter | None = None
         self._prepared: dict[object, _Prepared] = {}
         self._candidates: dict[object, _Candidate] = {}  # the last used comes last
 
     def close(self) -> None:
-        self._bench = None
+        self._runner = None
         self._prepared.clear()
         self._candidates.clear()
         self._cleanup.close()
 
     def likely_device(self, progress: Progress) -> Device:
-        if self._bench:
+        if self._runner:
             return self.device(progress)
         provider = providers.installed()[0] if self._provider == "auto" else self._provider
         return Device(environment.describe(provider, device_id(self._options)), digests.of_code())
@@ -116,14 +116,14 @@ class LocalExecutor:
             self._prepare(trial, model, position == 0, progress.part(0.3 * (position > 0), 0.3))
             for position, (trial, model) in enumerate(zip(group, models, strict=True))
         ]
-        bench, first = self._started(progress), group[0]
-        machine_failures, share = bench.worker.machine_failures, (0.3 if first.seconds else 0.7) / len(group)
+        runner, first = self._started(progress), group[0]
+        machine_failures, share = runner.worker.machine_failures, (0.3 if first.seconds else 0.7) / len(group)
         judged = []
         for position, (trial, model, ready) in enumerate(zip(group, models, prepared, strict=True)):
             stage = progress.part(0.3 + position * share, 0.3 + (position + 1) * share)
-            judged.append(self._judge(bench, trial, model, ready, stage))
-        with bench.noting() as timing_notes:
-            latencies = _time(bench, first, models, prepared[0].timed, progress.part(0.6, 1))
+            judged.append(self._judge(runner, trial, model, ready, stage))
+        with runner.noting() as timing_notes:
+            latencies = _time(runner, first, models, prepared[0].timed, progress.part(0.6, 1))
         comparisons = []
         for trial, model, ready, (accuracy, why), (latency, how) in zip(
             group, models, prepared, judged, latencies, strict=True
@@ -135,24 +135,24 @@ class LocalExecutor:
                     fingerprint=trial.before.fingerprint,
                     passes=trial.passes,
                     dims=prepared[0].timed.dims,
-                    environment=bench.environment,
+                    environment=runner.environment,
                     accuracy=accuracy,
                     latency=latency,
                     notes=tuple(
-                        dict.fromkeys((*bench.notes, *ready.notes, *why, *timing_notes, *how, *changes))
+                        dict.fromkeys((*runner.notes, *ready.notes, *why, *timing_notes, *how, *changes))
                     ),
                 )
             )
-        self._close_idle(bench, progress)
-        is_sound = bench.worker.machine_failures == machine_failures and all(
+        self._close_idle(runner, progress)
+        is_sound = runner.worker.machine_failures == machine_failures and all(
             ready.is_sound for ready in prepared
         )
         return Outcome(tuple(comparisons), is_sound)
 
-    def _started(self, progress: Progress) -> Bench:
-        if not self._bench:
-            self._bench = self._cleanup.enter_context(Bench(self._provider, dict(self._options), progress))
-        return self._bench
+    def _started(self, progress: Progress) -> Runner:
+        if not self._runner:
+            self._runner = self._cleanup.enter_context(Runner(self._provider, dict(self._options), progress))
+        return self._runner
 
     def _rewritten(self, trial: CheckedTrial, progress: Progress) -> Model:
         if isinstance(trial.after, Model):
@@ -171,13 +171,13 @@ class LocalExecutor:
             return self._prepared[key]
         if is_first:
             self._make_room(before)
-        bench = self._started(progress)
-        machine_failures = bench.worker.machine_failures
-        bench.file(before.ir)
-        with bench.noting() as notes:
-            reference, timed = prepare(bench, before, after, trial.dims, arrays, progress)
+        runner = self._started(progress)
+        machine_failures = runner.worker.machine_failures
+        runner.file(before.ir)
+        with runner.noting() as notes:
+            reference, timed = prepare(runner, before, after, trial.dims, arrays, progress)
         prepared = _Prepared(
-            before, reference, timed, notes, bench.worker.machine_failures == machine_failures
+            before, reference, timed, notes, runner.worker.machine_failures == machine_failures
         )
         if prepared.is_sound or not reference.failure:
             self._prepared[key] = prepared
@@ -192,26 +192,26 @@ class LocalExecutor:
             self.close()
 
     def _judge(
-        self, bench: Bench, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
+        self, runner: Runner, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
     ) -> tuple[Accuracy, Sequence[str]]:
         """The accuracy and its notes. From here on the candidate's files are known to be its own."""
         candidate = self._candidates.pop(_key(trial), None) or _Candidate(after, set())
-        self._candidates[_key(trial)], others = candidate, bench.files()
+        self._candidates[_key(trial)], others = candidate, runner.files()
         candidate.input_bytes = max(candidate.input_bytes, prepared.input_bytes)
         try:
-            bench.file(after.ir)
+            runner.file(after.ir)
             if trial.verified:
                 return trial.verified.accuracy, trial.verified.notes
-            return _verify(bench, trial, after, prepared, progress) if trial.verify else (UNVERIFIED, ())
+            return _verify(runner, trial, after, prepared, progress) if trial.verify else (UNVERIFIED, ())
         finally:
-            candidate.files |= bench.files() - others
+            candidate.files |= runner.files() - others
 
-    def _close_idle(self, bench: Bench, progress: Progress) -> None:
+    def _close_idle(self, runner: Runner, progress: Progress) -> None:
         """Close the sessions of the candidates that have waited longest."""
         warm = self._candidates
         while len(warm) > WARM_CANDIDATES or sum(one.bytes for one in warm.values()) > WARM_CANDIDATE_BYTES:
             originals = {ready.before.ir for ready in self._prepared.values()}
-            bench.drop(warm.pop(next(iter(warm))).files - originals, progress)
+            runner.drop(warm.pop(next(iter(warm))).files - originals, progress)
 
 
 def _key(trial: CheckedTrial) -> object:
@@ -219,12 +219,12 @@ def _key(trial: CheckedTrial) -> object:
 
 
 def _time(
-    bench: Bench, trial: CheckedTrial, models: Sequence[Model], inputs: InputSet, progress: Progress
+    runner: Runner, trial: CheckedTrial, models: Sequence[Model], inputs: InputSet, progress: Progress
 ) -> list[tuple[Latency | None, list[str]]]:
     """One that does not run spoils the turns of all, so then the others go again without it."""
 
     def timed(chosen: Sequence[Model], seconds: float) -> list[tuple[Latency | None, list[str]]]:
-        return measure_latencies(bench, trial.before, chosen, inputs, seconds, trial.modes, progress)
+        return measure_latencies(runner, trial.before, chosen, inputs, seconds, trial.modes, progress)
 
     together = timed(models, trial.seconds)
     if len(models) == 1 or together[0][0] or not trial.seconds:
@@ -236,20 +236,20 @@ def _time(
 
 
 def _verify(
-    bench: Bench, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
+    runner: Runner, trial: CheckedTrial, after: Model, prepared: _Prepared, progress: Progress
 ) -> tuple[Accuracy, list[str]]:
     usual = trial.usual or default_tolerance(trial.before, after)
     allowed = usual.unless_asked(trial.tolerance)
     judge, remarks = prepared.reference, list[str]()
     if usual.is_lossy and not trial.arrays:
         if not prepared.with_own_cache:
-            machine_failures = bench.worker.machine_failures
-            with bench.noting() as notes:
+            machine_failures = runner.worker.machine_failures
+            with runner.noting() as notes:
                 prepared.with_own_cache = judge.with_own_cache(progress), notes
-            prepared.is_sound &= bench.worker.machine_failures == machine_failures
+            prepared.is_sound &= runner.worker.machine_failures == machine_failures
         judge, remarks = prepared.with_own_cache
-    with bench.noting() as notes:
-        accuracy = verify(bench, judge, after, allowed, progress)
+    with runner.noting() as notes:
+        accuracy = verify(runner, judge, after, allowed, progress)
     if accuracy.verdict == "fail" and allowed.is_lossy and not trial.arrays:
         notes.append("Generated inputs can overstate what a lossy pass costs. Try real ones.")
     return accuracy, [*remarks, *notes]

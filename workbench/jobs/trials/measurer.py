@@ -11,7 +11,7 @@ from workbench.jobs.trials import digests
 from workbench.jobs.trials.cluster import Cluster
 from workbench.jobs.trials.executor import CheckedTrial, Device, Executor, Inputs, Outcome, unmeasured
 from workbench.jobs.trials.local import LocalExecutor
-from workbench.jobs.trials.request import Request, Trial
+from workbench.jobs.trials.request import Trial, TrialRequest
 from workbench.jobs.trials.rewriter import recipe_key
 from workbench.jobs.trials.store import Store
 from workbench.measure import user_inputs
@@ -35,7 +35,7 @@ class Measurer:
     neither reads nor writes the store.
     """
 
-    def __init__(self, request: Request, *, remember: bool = True) -> None:
+    def __init__(self, request: TrialRequest, *, remember: bool = True) -> None:
         self._request, self._options = request, as_options(request.provider_options)
         self._store = Store() if remember else None
         self._local = LocalExecutor(request.provider, self._options)

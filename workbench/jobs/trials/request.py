@@ -12,8 +12,8 @@ from workbench.passes.base import Pass
 from workbench.runtime import providers
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrialRequest:
     """The arguments that all the jobs which measure share. Most are `compare`'s.
 
     The first three say where to measure. They hold for all the trials of one `Measurer`.
@@ -46,14 +46,14 @@ class Request:
         return TimingModes(self.graphs, self.stock, self.kernel)
 
     def arguments(self, **changes: Any) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Request)} | changes
+        return {field.name: getattr(self, field.name) for field in fields(TrialRequest)} | changes
 
     def trial(self, model: Model, passes: Sequence[str | Pass] = (), **changes: Any) -> "Trial":
         return Trial(model=model, passes=passes, **self.arguments(**changes))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trial(Request):
+class Trial(TrialRequest):
     """A request for one rewrite of a model, to compare with that model at one size."""
 
     model: Model

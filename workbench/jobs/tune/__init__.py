@@ -16,7 +16,7 @@ from workbench.jobs.tasks.own_text import writes_text
 from workbench.jobs.tasks.subject import Ports
 from workbench.jobs.tasks.task import Samples
 from workbench.jobs.tasks.verdict import check_max_drop
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.conclusion import conclude, front
 from workbench.jobs.tune.goal import Goal
@@ -75,7 +75,7 @@ def tune(
     if time_budget is not None and not 0 < time_budget < math.inf:
         raise WorkbenchError(f"The time budget must be more than 0 seconds, not {time_budget}.")
     budget, progress = Budget(time_budget or math.inf), progress or Progress()
-    settings = Request(
+    settings = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         scheduler=scheduler,
@@ -128,7 +128,7 @@ def run_search(runner: SearchRunner, watcher: Callable[[Tuning], object] | None 
 
 
 def _goal(
-    model: Model, request: Request, user: UserData | None, max_drop: float | None, max_size: float | None
+    model: Model, request: TrialRequest, user: UserData | None, max_drop: float | None, max_size: float | None
 ) -> Goal:
     check_max_drop(max_drop, model, has_data=user is not None)
     max_bytes = None if max_size is None else math.ceil(max_size * 1e6)

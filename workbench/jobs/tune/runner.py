@@ -14,7 +14,7 @@ from workbench.jobs.calibrate import calibrated, needs_calibration
 from workbench.jobs.tasks.judge import Judge
 from workbench.jobs.tasks.verdict import judged
 from workbench.jobs.timing import UNTIMED
-from workbench.jobs.trials import Measurer, Request
+from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.entry import Entry, largest_error, worst_within
 from workbench.jobs.tune.goal import Goal
@@ -36,7 +36,7 @@ class SearchRunner:
     def __init__(
         self,
         measurer: Measurer,
-        settings: Request,
+        settings: TrialRequest,
         model: Model,
         space: Space,
         shapes: Sequence[Mapping[str, int]],

@@ -48,7 +48,7 @@ class Staged:
         return replay.hazard(self.model.ir)
 
 
-class Bench:
+class Runner:
     def __init__(self, provider: str, provider_options: Mapping[str, Any] | None, progress: Progress) -> None:
         warm.unload()  # its memory may be needed
         self._options = as_options(provider_options)
@@ -62,7 +62,7 @@ class Bench:
             self.worker = stack.enter_context(FailureCountingWorker(self._folder))
             progress.report("Starting ONNX Runtime")
             chosen = providers.short_name(provider)
-            self.environment, stranded = self.worker.call(
+            self.environment, why_cpu = self.worker.call(
                 host.start, progress, chosen, device_id(self._options)
             )
             if self._options:
@@ -70,8 +70,8 @@ class Bench:
             self._cleanup = stack.pop_all()
         if self.provider == "cpu" and self._options:
             self.note(f"The CPU provider takes no options, and ignored {', '.join(dict(self._options))}.")
-        if stranded:
-            self.note(stranded)
+        if why_cpu:
+            self.note(why_cpu)
         for remark in providers.remarks(self.provider):
             self.note(remark)
 
@@ -94,7 +94,7 @@ class Bench:
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[list[str]]:
-        """Notes made inside go to this list, and not to those of the bench."""
+        """Notes made inside go to this list, and not to those of the runner."""
         lasting, self.notes = self.notes, []
         try:
             yield self.notes
