@@ -23,7 +23,7 @@ class Unlike(Exception):
 
 @dataclass(frozen=True)
 class Stack:
-    """A list of layers that differ in nothing but their weights."""
+    """A list of layers that, from the second on, differ in nothing but their weights."""
 
     name: str  # in the model
     layers: Any
@@ -38,20 +38,24 @@ class Stack:
             self.layers.extend(rest)
 
 
-def find_stack(model: Any) -> Stack | None:
-    config = model.config.get_text_config()
-    count = getattr(config, "num_hidden_layers", 0)
-    lists = [
+def find_stacks(model: Any) -> list[Stack]:
+    """The model's one stack, or an encoder's and a decoder's. None, unless each can be repeated."""
+    config = model.config.get_text_config() if not model.config.is_encoder_decoder else model.config
+    counts = {
+        getattr(config, key, None) for key in ("num_hidden_layers", "decoder_layers", "num_decoder_layers")
+    }
+    stacks = [
         Stack(name, module)
         for name, module in model.named_modules()
-        if isinstance(module, torch.nn.ModuleList) and len(module) == count
+        if isinstance(module, torch.nn.ModuleList) and len(module) in counts and len(module) > TRACED_LAYERS
     ]
-    if len(lists) != 1 or count <= TRACED_LAYERS or model.config.is_encoder_decoder:
-        return None
+    stacks = [one for one in stacks if not any(one.name.startswith(f"{other.name}.") for other in stacks)]
+    if len(stacks) != 1 + model.config.is_encoder_decoder:
+        return []
     # The check against PyTorch is too short to notice a sliding window that only some layers have.
-    by_layer = [one for one in vars(config).values() if isinstance(one, list | tuple) and len(one) == count]
-    series = [*by_layer, [_settings(layer) for layer in lists[0].layers]]
-    return lists[0] if all(item == items[0] for items in series for item in items) else None
+    series = [one for one in vars(config).values() if isinstance(one, list | tuple) and len(one) in counts]
+    series += [list(map(_settings, stack.layers)) for stack in stacks]
+    return stacks if all(item == items[1] for items in series for item in items[2:]) else []
 
 
 def is_traced(name: str) -> bool:
@@ -63,14 +67,15 @@ def repeat(graph: ir.Graph, stack: Stack, prefix: str) -> None:
     """Add the layers that were not traced. `prefix` is the model's name in the traced module."""
     path = f"{prefix}.{stack.name}"
     second, third = ([node for node in graph if _is_in(node, f"{path}.{index}")] for index in (1, 2))
+    if not (second or third):  # the encoder's stack, in the decoder's graph
+        return
     following = _correspondence(second, third, path)
     inside = set(third)
     later_uses = [(value, use) for node in third for value in node.outputs for use in value.uses()]
     later_uses = [(value, use) for value, use in later_uses if use.node not in inside]
-    presents = [value for value in graph.outputs if _layer_of(value) == 2]
+    pasts = [value for value in graph.inputs if _layer_of(value) == 2]
+    presents = [value for value in graph.outputs if value.producer() in inside and _layer_of(value) == 2]
     results = [value for value in graph.outputs if value.producer() in inside and value not in presents]
-    if any(value.producer() not in inside for value in presents):
-        raise Unlike
     if any(
         use.node not in {*second, *third} for node in second for value in node.outputs for use in value.uses()
     ):
@@ -89,7 +94,7 @@ def repeat(graph: ir.Graph, stack: Stack, prefix: str) -> None:
                 made[value] = _like(value, f"{path}.{index}.{own}")
                 made[value].const_value = ir.tensor(weights[own].numpy(), name=made[value].name)
                 graph.register_initializer(made[value])
-        for value in [value for value in graph.inputs if _layer_of(value) == 2]:
+        for value in pasts:
             made[value] = _like(value, _renumbered(value, index))
             graph.inputs.append(made[value])
         for node in third:

@@ -57,15 +57,23 @@ def write(graph: Graph, path: Path, every_layer: bool = False) -> bool:
 
 
 def _repeated(graph: Graph) -> ir.Model | None:
-    if (stack := layers.find_stack(graph.model)) is None:
+    if not (stacks := layers.find_stacks(graph.model)):
         return None
     inputs = {name: dims for name, dims in graph.inputs.items() if layers.is_traced(name)}
     try:
-        with stack.shortened():
+        with contextlib.ExitStack() as shortened:
+            for stack in stacks:
+                shortened.enter_context(stack.shortened())
             model = _traced(dataclasses.replace(graph, inputs=inputs))
-        layers.repeat(model.graph, stack, "model")
+        for stack in stacks:
+            layers.repeat(model.graph, stack, "model")
     except (layers.Unlike, WorkbenchError):
         return None
+    by_name = {value.name: value for value in model.graph.inputs}
+    if by_name.keys() != graph.inputs.keys():
+        return None
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(by_name[name] for name in graph.inputs)
     return model
 
 
