@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.whole_models.catalog import ENCODERS, PAST, SMALL_VOCABULARY, TOKENS
 
-WARM_UPS, RUNS = 5, 40
+RUNS_PER_ROUND, TIMING_SECONDS = 20, 0.6
 
 
 @dataclass(frozen=True)
@@ -80,20 +80,27 @@ class Job:
             others = [one for one in me.parent().children(recursive=True) if one not in mine]
             try:
                 signal_each(others, psutil.Process.suspend)
-                time.sleep(0.1)  # for the work that they have queued
                 yield
             finally:
                 signal_each(others, psutil.Process.resume)
 
     def median_ms(self, run: Callable[[], object], prepare: Callable[[], object] = lambda: None) -> float:
-        """The wall time of `run`, which waits for the device."""
-        times = []
-        for _ in range(WARM_UPS + (RUNS if self.device == "cuda" else 1)):
+        """The wall time of `run`, which waits for the device, in its best round.
+
+        The first rounds may meet a clock that is still rising, or work that a paused process had queued.
+        """
+
+        def once() -> float:
             prepare()
             began = time.perf_counter()
             run()
-            times.append((time.perf_counter() - began) * 1e3)
-        return statistics.median(times[WARM_UPS:])
+            return (time.perf_counter() - began) * 1e3
+
+        count, end = RUNS_PER_ROUND if self.device == "cuda" else 1, time.monotonic() + TIMING_SECONDS
+        medians: list[float] = []
+        while len(medians) < 2 or time.monotonic() < end:
+            medians.append(statistics.median(once() for _ in range(count)))
+        return min(medians)
 
 
 @contextlib.contextmanager

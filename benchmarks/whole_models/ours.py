@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from workbench.runtime.replay import GraphSession, Replay
 from workbench.runtime.sessions import Target
 
 PROMPT_PIECE = 120  # tokens; the logits of a whole prompt would take gigabytes
-PROFILED_RUNS = 10
+PROFILED_RUNS, WARM_CALLS = 10, 5
 
 
 def measure(job: Job) -> None:
@@ -88,20 +89,20 @@ def _after_prompt(
 
 
 def _generate(job: Job, model: wb.Model, batch: int) -> None:
-    """The first call loads the model, and the second is timed."""
+    """The first call loads the model, and the median of the later ones counts."""
     prompt, count = job.inputs(batch)["input_ids"][:, :PAST], CAPACITY - PAST if job.device == "cuda" else 4
     cold = wb.generate(model, prompt, count, provider=job.device)
     with job.alone():
-        result = wb.generate(model, prompt, count, provider=job.device)
+        calls = [wb.generate(model, prompt, count, provider=job.device) for _ in range(WARM_CALLS)]
     job.report(
         batch,
         side=f"{job.side}, generate",
-        ms=1e3 / result.tokens_per_second,
-        first_token_ms=result.first_token_ms,
-        load_ms=result.load_ms,
+        ms=1e3 / median(call.tokens_per_second for call in calls),
+        first_token_ms=median(call.first_token_ms for call in calls),
+        load_ms=median(call.load_ms for call in calls),
         cold_first_token_ms=cold.first_token_ms,
         start_s=cold.load_ms / 1e3,
-        no_graph=None if result.cuda_graph else "generate used none",
+        no_graph=None if cold.cuda_graph else "generate used none",
     )
 
 
