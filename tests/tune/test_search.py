@@ -109,6 +109,7 @@ def test_only_what_changes_this_model_is_tried_and_each_model_once():
         "flash-decoding",
         "gather-rewrite",
         "cleanup",
+        "compile",
     }
     assert len({block().apply(*trial.passes).fingerprint for trial in result.trials}) == len(result.trials)
 

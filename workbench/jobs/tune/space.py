@@ -60,7 +60,7 @@ class Space:
         convolves = any(node.op_type == "Conv" for root in walk.roots(model.ir) for node in walk.nodes(root))
 
         def matters(applied: Pass) -> bool:
-            if applied.name == PROVIDER_OPTIONS:
+            if applied.name in (PROVIDER_OPTIONS, "compile"):
                 return provider == "cuda"
             if applied.name == FP16:  # the CPU computes most of it in float32
                 return not self._is_cpu or goal.max_bytes is not None
