@@ -14,6 +14,7 @@ from workbench.jobs.history import History
 from workbench.measure.results import Comparison
 from workbench.model import Model, ModelSource
 from workbench.notebooks import MODEL_VARIABLE
+from workbench.ops.region import region_functions
 from workbench.passes import Quantize
 from workbench.passes.base import Pass
 from workbench.recipes import Recipe
@@ -31,6 +32,7 @@ from workbench.widgets.panels.layers import LayersPanel
 from workbench.widgets.panels.passes import PassesPanel
 from workbench.widgets.panels.picker import ModelPicker
 from workbench.widgets.panels.profile import ProfilePanel
+from workbench.widgets.panels.regions import RegionsPanel
 from workbench.widgets.panels.results import ResultsPanel
 from workbench.widgets.panels.roles import RolesPanel
 from workbench.widgets.panels.setup import SetupPanel
@@ -122,6 +124,8 @@ class Workbench(Panel):
             self.tuning = TuningPanel(state)
             self.check, self.atc_log = CheckPanel(state, self.graph), LogPanel(state, self.graph)
             self.layers = LayersPanel(state, self.graph)
+            self.regions = RegionsPanel(state, self.graph)
+            self.graph.actions["code"] = self._show_code
             self.roles = RolesPanel(state)
             self.parity = ParityPanel(state)
             self.status = StatusLine(state, runs)
@@ -238,6 +242,7 @@ class Workbench(Panel):
             "Errors": Stack("errors", self.diagnosis, self.waterfall),
             "Profile": self.profile,
             "Layers": self.layers,
+            "Regions": self.regions,
             "Task": self.task,
             "Text": self.generation,
             "Tune": self.tuning,
@@ -250,10 +255,7 @@ class Workbench(Panel):
         by_label = dict(zip(panels, tabs, strict=True))
         by_label["History"].on_click(lambda _: self.history.refresh())
         by_label["Roles"].on_click(lambda _: self.roles.fill())
-        self._optional_tabs: dict[Panel, Any] = {
-            self.generation: by_label["Text"],
-            self.layers: by_label["Layers"],
-        }
+        self._tab_of = {panel: by_label[label] for label, panel in panels.items()}
         self._tabs.show(self.changes)
         main = column("main", self.graph, row("tabs", *tabs), *pages)
         body = row("body", column("side", self.passes, self.setup), main)
@@ -266,6 +268,10 @@ class Workbench(Panel):
     def _show_changes(self, node: str) -> None:
         self._tabs.show(self.changes)
         self.graph.reveal([node])
+
+    def _show_code(self, node: str) -> None:
+        self._tabs.show(self.regions)
+        self.regions.show_code(node)
 
     def _run_or_cancel(self) -> None:
         self.cancel() if self._runs.activity else self.run()
@@ -282,7 +288,7 @@ class Workbench(Panel):
             self._tabs.show(self.results)
 
     def _offer(self, panel: Panel, applies: bool) -> None:
-        set_shown(self._optional_tabs[panel], applies)
+        set_shown(self._tab_of[panel], applies)
         if not applies and self._tabs.shown is panel:
             self._tabs.show(self.changes)
 
@@ -297,6 +303,7 @@ class Workbench(Panel):
         self._offer(self.layers, any(entry.kind is Quantize for entry in state.pass_list.active))
         if state.loading or (state.rewriting and state.tuned):
             return  # the graphs stay until there are new ones
+        self._offer(self.regions, bool(state.tuned and region_functions(state.tuned.ir)))
         notice = "Applying the passes…" if state.rewriting else "The passes could not be applied."
         self.graph.show(source, state.tuned, notice)
         step = state.steps().get(state.pass_list.tuned_since(self._drawn_passes) or "")

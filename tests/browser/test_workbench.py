@@ -228,6 +228,16 @@ def test_the_wheel_over_the_graph_scrolls_the_page(ui):
         assert place_in_pane() == place
 
 
+def test_a_region_opens_to_its_body_and_its_code(ui):
+    ui.add_pass("compile")
+    ui.button("Regions").click()
+    with ui.window(1280, 700):
+        ui.root.locator(".wb-regions").get_by_text("CUDA C").last.click()
+        expect(ui.root.locator(".wb-code pre")).to_be_in_viewport(ratio=0.9)
+    ui.button("Open Region").click()
+    expect(ui.graph("after").locator(".graph-node", has_text="Tanh").first).to_be_attached()
+
+
 def test_a_wrong_role_is_corrected(ui):
     ui.button("Roles").click()
     role = ui.root.get_by_label("Role of the input mask")

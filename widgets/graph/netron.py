@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 import traitlets
 
+from workbench.ops.region import REGION
 from workbench.widgets.toolkit.panel import Script, static
 
 MODULES = ("base", "browser", "dagre", "grapher", "onnx", "onnx-proto", "protobuf", "text", "view", "zip")
+DIGEST_SHOWN = 8  # hex digits, which are enough to tell the regions of one model apart
 WORDING = {
     r"\u3008": r"\u27E8",  # these brackets are missing wherever no East Asian font is installed
     r"\u3009": r"\u27E9",
@@ -48,7 +50,21 @@ def packed(proto: onnx.ModelProto) -> bytes:
                 if name in constants:
                     node.input[index] = own = f"{name}/{number}.{index}"
                     function.node.append(onnx.helper.make_node("Constant", [], [own], value=constants[name]))
+    _shorten_region_names(proto)
     return gzip.compress(proto.SerializeToString(), compresslevel=3, mtime=0)
+
+
+def _shorten_region_names(proto: onnx.ModelProto) -> None:
+    """With its whole digest, a region's box is as wide as the pane."""
+    kept = len(REGION.name) + 1 + DIGEST_SHOWN
+    for function in proto.functions:
+        if REGION.answers_to(function.name):
+            function.name = function.name[:kept]
+    graphs = [proto.graph]
+    for graph in graphs:
+        for node in graph.node:
+            node.op_type = node.op_type[:kept] if REGION.answers_to(node.op_type) else node.op_type
+            graphs += (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
 def _take_constants(graph: onnx.GraphProto | onnx.FunctionProto) -> dict[str, onnx.TensorProto]:

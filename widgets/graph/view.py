@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import ipywidgets
+import onnx_ir as ir
 import traitlets
 
 from workbench.errors import unknown
 from workbench.jobs.diff import SIDES, Diff
 from workbench.model import Model, ModelSource, load
+from workbench.ops.region import REGION
 from workbench.reports.markup import Markup, join, tag
 from workbench.reports.sentences import count, size
 from workbench.widgets.graph.colouring import Colouring, weight_bytes
@@ -246,16 +248,32 @@ class GraphView(Panel):
         if colouring:
             figures = ((one, colouring.figures[one].get(diff.counterpart(name, one) or "")) for one in SIDES)
             story = ", ".join(f"{one} {colouring.written(x)}" for one, x in figures if x is not None)
-        calls = (
-            action(".link", ("open", "body", one), f"Open {call.op_type}", title="Show the function's body")
-            for one in reversed(SIDES)
-            if (call := diff.nodes[one].get(diff.counterpart(name, one) or ""))
-            and call.op_identifier() in diff.models[one].ir.functions
-        )
+        found = ((one, diff.nodes[one].get(diff.counterpart(name, one) or "")) for one in reversed(SIDES))
+        calls = [
+            (one, call)
+            for one, call in found
+            if call and call.op_identifier() in diff.models[one].ir.functions
+        ]
+        ways_in = [
+            action(
+                ".link", ("open", "body", one), f"Open {_operator(call)}", title="Show the function's body"
+            )
+            for one, call in calls[:1]
+        ]
+        for one, call in calls[:1]:
+            if one == "after" and "code" in self.actions and REGION.answers_to(call.op_type):
+                ways_in.append(
+                    action(".link", ("code", call.name), "CUDA C", title="Show the generated code")
+                )
         return join(
-            tag(f"b.mark.{mark}" if mark else "b", node.op_type, title=mark),
+            tag(f"b.mark.{mark}" if mark else "b", _operator(node), title=mark),
             tag("code", tag("bdi", name), title=name),
             tag("span.story", story, title=story),
-            next(calls, None),
+            *ways_in,
             action(".link", ("open", "properties", side), "Properties"),
         )
+
+
+def _operator(node: ir.Node) -> str:
+    """A region's name ends in a long digest, which tells a reader nothing."""
+    return REGION.name if REGION.answers_to(node.op_type) else node.op_type

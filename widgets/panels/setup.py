@@ -45,7 +45,7 @@ class SetupPanel(Panel):
             lambda typed: self._configure(examples=_existing("examples", typed)),
             description="examples",
             placeholder="none",
-            tooltip="A file of your own data, as under Task. Passes are calibrated on it.",
+            tooltip="Your own data, as under Task. Passes are calibrated on it, and Tune judges by it.",
         )
         self.tolerance = CheckedField(
             state,

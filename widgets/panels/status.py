@@ -115,9 +115,9 @@ def summary(comparison: Comparison) -> Markup:
     if latency:
         way = deployed(latency)
         before, after = map(sentences.duration, (way.latency.before_ms, way.latency.after_ms))
-        times = f"{before} → {after} {times} {way.how}"
+        times = f"{before} → {after} {times}"
         if way.how:
-            times += f"; {sentences.duration(latency.stock_ms)} in a plain session"
+            times = f"{way.how}: {times}, and {sentences.duration(latency.stock_ms)} in stock ONNX Runtime"
     return join(
         tag(
             "span",

@@ -26,7 +26,7 @@ Spot = tuple[Candidate, float, float]  # in percent of the picture, from its top
 
 
 class TuningPanel(JobPanel[Tuning]):
-    USES = ("model", "sizes", "provider", "inputs", "cluster")
+    USES = ("model", "sizes", "provider", "inputs", "cluster", "examples")
 
     def __init__(self, state: State) -> None:
         hint = "Searches the passes and their options for the fastest recipe, at the sizes under Measure."
@@ -36,18 +36,28 @@ class TuningPanel(JobPanel[Tuning]):
             placeholder="nothing lossy",
             tooltip="The relative L2 error that an output may have, such as 0.01",
         )
+        self.max_drop = Field(
+            description="score drop up to",
+            placeholder="none",
+            tooltip="The share of the task's score that may be lost, such as 0.01",
+        )
+        self.max_size = Field(description="MB up to", placeholder="any", tooltip="The size of the file")
         self.time_budget = Field(description="seconds", placeholder="by model size")
         self.stock = ipywidgets.Checkbox(description="without the fused kernel", indent=False)
         self.ask({"allowed error": self.tolerance, "time": self.time_budget, "kernel": self.stock})
+        self.ask({"allowed drop": self.max_drop, "allowed size": self.max_size})
         self._picture = functools.lru_cache(maxsize=2)(_picture)
         self.actions["use"] = lambda passes, place: state.edit(PassList.of(Recipe(passes).passes))
         state.observe(lambda _: self.redraw(), "tuned")
-        asking = row("asking", self.tolerance, self.time_budget, self.stock, self.go)
+        asking = row(
+            "asking", self.tolerance, self.max_drop, self.max_size, self.time_budget, self.stock, self.go
+        )
         self.lay_out(asking, self.activity)
 
     def tune(self) -> Future[Tuning]:
         """What the button does. The controls stay as they are until a trial is chosen."""
         tolerance, seconds, stock = self.tolerance.value, self.time_budget.value, self.stock.value
+        drop, size = self.max_drop.value, self.max_size.value
 
         def work(request: Request, progress: Progress) -> Tuning:
             due = 0.0
@@ -63,6 +73,9 @@ class TuningPanel(JobPanel[Tuning]):
                 request.rewriter(progress).source,
                 **{**request.setup.arguments(), "tolerance": typed_number(float, tolerance, "The error")},
                 time_budget=typed_number(float, seconds, "The time"),
+                max_drop=typed_number(float, drop, "The drop"),
+                max_size=typed_number(float, size, "The size"),
+                data=request.setup.examples,
                 stock=stock,
                 progress=progress,
                 watcher=show_so_far,

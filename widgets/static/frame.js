@@ -71,8 +71,9 @@ function readOnlyOnnx(view, host) {
     const model = await new ModelFactory().open({ value, asset: () => host.asset() });
     // Only a call shows its attributes, such as the split count, in the graph itself.
     for (const node of [...model.modules, ...model.functions].flatMap((graph) => graph.nodes)) {
+      const shows = node.type.type === "function" && !node.type.name.startsWith("Region");
       for (const attribute of node.attributes) {
-        attribute.visible = node.type.type === "function" || attribute.type?.startsWith("graph") === true;
+        attribute.visible = shows || attribute.type?.startsWith("graph") === true;
       }
     }
     return model;
@@ -211,7 +212,8 @@ class Viewer {
   centre(behavior) {
     // A function's body opens on its first product, past the arithmetic on shapes.
     const product = () => [...this.labels.values()].find((label) => label.value.type?.name === "MatMul");
-    const label = this.view.activeTarget.type === "function" ? product() : this.nodes.get(this.scene.selected);
+    const first = () => [...this.labels.values()].find((label) => label.class === "graph-node");
+    const label = this.view.activeTarget.type === "function" ? product() ?? first() : this.nodes.get(this.scene.selected);
     const box = label?.element.getBoundingClientRect();
     if (!box) return;
     const left = box.left + box.width / 2 - container.clientWidth / 2;

@@ -63,6 +63,14 @@ function revealCurrent(panel) {
   if (inner.top < outer.top || inner.bottom > outer.bottom) list.scrollTop += inner.top - outer.top - outer.height / 3;
 }
 
+/** An answer that the user has asked for, and that comes below the window's edge. */
+function revealAnswer(panel) {
+  const answer = panel.querySelector(":scope > * > div > [data-reveal]");
+  if (!answer?.offsetParent) return;
+  delete answer.dataset.reveal;
+  if (panel.closest(".wb-workbench")?.matches(":focus-within")) answer.scrollIntoView({ block: "nearest" });
+}
+
 /** ipywidgets gives a checkbox its own label for a tooltip, and a slider's handle no name. */
 function explainControls(panel) {
   for (const help of panel.querySelectorAll(".wb-help")) {
@@ -121,6 +129,7 @@ function wire(model, panel, signal) {
   panel.addEventListener("focusout", () => setTimeout(keepFocus), { signal });
   const changes = new MutationObserver(() => {
     keepFocus();
+    revealAnswer(panel);
     revealCurrent(panel);
     explainControls(panel);
   });
