@@ -18,6 +18,7 @@ PACKAGE = Path(wb.__file__).parent
 TESTS = Path(__file__).parents[1] / "tests"
 OTHER_COMMANDS = {  # each with its exit status; 2 is the one line that names a missing extra
     "passes": 0,
+    "calibrate sample:decoder --pass quantize:method=gptq -o calibration.npz": 0,
     "generate tuned.onnx --prompt 'a b' --max-new-tokens 4": 0,
     "export owner/model -o exported": 2,
     "kernels -o library": 2,

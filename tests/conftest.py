@@ -53,8 +53,8 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item.nodeid not in passed]
 
 
-def pytest_terminal_summary(terminalreporter):
-    if PASSED:
+def pytest_terminal_summary(terminalreporter, config):
+    if PASSED and not hasattr(config, "workerinput"):
         with Path(PASSED).open("a", encoding="utf-8") as file:
             file.writelines(f"{report.nodeid}\n" for report in terminalreporter.stats.get("passed", ()))
 
