@@ -18,6 +18,7 @@ from workbench.passes import BUILT_IN, PASSES
 
 NEEDS = {
     "docs/deploying.md": [pytest.mark.gpu],
+    "docs/folders.md": [pytest.mark.slow, pytest.mark.exports],
     "docs/exporting.md": [pytest.mark.slow, pytest.mark.exports, pytest.mark.hub],
 }
 TIMING = {

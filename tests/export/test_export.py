@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -141,3 +142,68 @@ def test_missing_weights_are_not_made_up(tmp_path):
     config.write_text(json.dumps({**json.loads(config.read_text()), "num_hidden_layers": 2}))
     with pytest.raises(wb.WorkbenchError, match="lacks 16 of its weights"):
         wb.export(tmp_path, tmp_path / "out")
+
+
+DEEP = {**SMALL, "num_hidden_layers": 5, "vocab_size": 50, "num_key_value_heads": 2, "initializer_range": 0.3}
+
+
+@pytest.mark.exports
+def test_the_layers_of_a_deep_mixture_of_experts_are_traced_once_and_copied(tmp_path, monkeypatch):
+    from workbench.checkpoints import tracing
+
+    traced, real = [], tracing._traced
+    monkeypatch.setattr(tracing, "_traced", lambda graph: traced.append(len(graph.inputs)) or real(graph))
+    result = wb.export(
+        checkpoint(tmp_path / "in", "MixtralForCausalLM", **DEEP, num_local_experts=4), tmp_path / "out"
+    )
+    assert (result.verdict, traced) == ("pass", [3 + 2 * 3])
+    assert result.files[0].outputs[-1] == "present.4.value"
+    assert "model.layers.4.self_attn.q_proj/MatMul" in {node.name for node in wb.load(result.path).ir.graph}
+
+
+@pytest.mark.exports
+def test_a_window_that_only_a_late_layer_has_rules_out_copying():
+    import transformers
+
+    from workbench.checkpoints.layers import find_stacks
+
+    def stacks(**config):
+        return find_stacks(transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**DEEP, **config)))
+
+    assert [stack.name for stack in stacks()] == ["model.layers"]
+    assert stacks(use_sliding_window=True, sliding_window=64, max_window_layers=4) == []
+
+
+@pytest.mark.slow
+@pytest.mark.exports
+def test_layers_that_turn_out_to_differ_are_all_traced(tmp_path, monkeypatch):
+    from transformers.models.bert.modeling_bert import BertLayer
+
+    forward = BertLayer.forward
+
+    def last_one_differs(layer, hidden, *arguments, **keywords):
+        scale = 2 if layer.attention.self.layer_idx == 3 else 1
+        return forward(layer, hidden * scale + scale, *arguments, **keywords)
+
+    monkeypatch.setattr(BertLayer, "forward", last_one_differs)
+    source = checkpoint(tmp_path / "in", "BertModel", **DEEP | {"num_hidden_layers": 4})
+    assert wb.export(source, tmp_path / "out").verdict == "pass"
+
+
+@pytest.mark.exports
+def test_sentence_transformers_keep_their_pooling(tmp_path):
+    source = checkpoint(tmp_path / "in", "BertModel", **SMALL, vocab_size=50)
+    modules = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    listed = [
+        {"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in modules.items()
+    ]
+    (source / "modules.json").write_text(json.dumps(listed))
+    (source / "1_Pooling").mkdir()
+    flags = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": True, "pooling_mode_lasttoken": True}
+    (source / "1_Pooling/config.json").write_text(json.dumps(flags))
+    ids = np.array([[4, 9, 2, 0]])
+    feed = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+    session = wb.session(wb.export(source, tmp_path / "out").path, provider="cpu")
+    (tokens,), (embedding,) = session.run(["last_hidden_state", "sentence_embedding"], feed)
+    expected = np.concatenate([tokens[0], tokens[:3].mean(axis=0), tokens[2]])
+    np.testing.assert_allclose(embedding, expected / np.linalg.norm(expected), rtol=0, atol=1e-6)
