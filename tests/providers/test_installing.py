@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -99,6 +100,13 @@ def test_the_advice_names_what_does_not_fit(machine, state, words):
 def test_an_overwritten_build_is_recognised(machine, monkeypatch):
     machine(cuda=None, cann="1.24.4")
     assert "overwritten onnxruntime-cann" in providers.trouble.__wrapped__("cann")
+
+
+def test_a_command_without_onnx_runtime_names_the_mend():
+    script = "import sys; sys.modules['onnxruntime'] = None\n"
+    script += "from workbench.cli import main; sys.exit(main(['doctor']))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "doctor --fix" in done.stderr) == (2, 1, True)
 
 
 def test_exactly_the_running_build_is_in_place():

@@ -127,10 +127,11 @@ def test_a_job_called_from_python_has_the_same_rule():
     scaling(OLD).save("real.npz")  # the job has ended
 
 
-def test_a_command_may_save_a_model_in_place(tmp_path):
+def test_a_command_may_save_a_model_in_place(tmp_path, capsys):
     scaling(OLD).save("model.onnx", external_data=True)
     assert main(["optimize", "model.onnx", "-o", "model.onnx", "--pass", "cleanup", "--no-verify"]) == 0
     assert (names(tmp_path), factor("model.onnx")) == (PAIR, OLD)
+    assert "Its weights are in model.onnx.data." in capsys.readouterr().out
     assert wb.Recipe.load("model.onnx").passes == (wb.Cleanup(),)
 
 

@@ -13,6 +13,7 @@ from tests.helpers import parse
 from workbench.cli import main
 from workbench.jobs import parity as job
 from workbench.jobs.runner import Runner
+from workbench.reports.targets import parity_table
 from workbench.runtime import host, providers
 from workbench.runtime.worker import Worker
 from workbench.targets.parity_cases import cases
@@ -172,6 +173,8 @@ def test_a_right_answer_from_a_fallback_does_not_pass(machine):
         ("LayerNorm", "unfused", "fell back")
     }
     assert all(row.error < row.tolerance for row in strays)
+    table = parity_table(found)
+    assert [table.rows[down][across] for down, across in table.faults] == ["FELL BACK"] * len(strays)
     assert "2 of 9 nodes fell back to CUDA: ReduceMean." in repr(found)
     assert "fell back" in [text.get_text() for text in found.plot().axes[0].texts]
 

@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from itertools import starmap
 from typing import TypeVar
 
 import ipywidgets
@@ -209,10 +208,11 @@ def _part(part: targets.Part) -> Markup:
 
 
 def _table(figures: Table) -> Markup:
-    """Parity's, in whose last two columns all but a pass stands out."""
-
-    def cell(column: int, words: str) -> Markup:
-        return tag("td" if column < 2 or words.startswith("pass") else "td.bad", words)
-
-    rows = (starmap(cell, enumerate(one)) for one in figures.rows)
+    rows = (
+        [
+            tag("td.bad" if (down, across) in figures.faults else "td", words)
+            for across, words in enumerate(row)
+        ]
+        for down, row in enumerate(figures.rows)
+    )
     return tag("div.tables", table("table", figures.header, rows))

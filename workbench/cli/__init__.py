@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+import importlib.util
 import io
 import os
 import sys
@@ -35,6 +36,13 @@ def _run(given: list[str]) -> int:
     except OSError as error:
         where = error.filename or ("Cannot write to standard output" if _drop_unwritable_output() else "")
         message, status = ": ".join(map(str, filter(None, (where, error.strerror or error)))) + ".", BAD_INPUT
+    except (ImportError, AttributeError):
+        if getattr(importlib.util.find_spec("onnxruntime"), "origin", None):
+            raise
+        message = (
+            "ONNX Runtime is missing; removing one build removes them all. Run `workbench doctor --fix`."
+        )
+        status = BAD_INPUT
     except WorkbenchError as error:
         message, status = str(error), CHECK_FAILED if isinstance(error, RunError) else BAD_INPUT
     except typer.TyperException as error:

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from workbench.cli import arguments, pairs, targets, task_options
+from workbench.files.external_data import weights_remark
 
 if TYPE_CHECKING:
     from workbench.jobs.optimize import Optimization
@@ -78,7 +79,9 @@ def optimize(
     if not result.saved:
         terminal.say(("Nothing was saved. ", "bold"), _way_on(result))
         return arguments.CHECK_FAILED
-    terminal.say((f"Saved {result.saved}", "bold"), "." if verify else ", unverified.")
+    terminal.say(
+        (f"Saved {result.saved}", "bold"), "." if verify else ", unverified.", weights_remark(result.saved)
+    )
     if not (folder or target) and (advice := sentences.speed_advice(result.model)):
         terminal.say(advice)
     return 0

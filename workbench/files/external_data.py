@@ -46,6 +46,11 @@ def check_holds_no_weights(targets: Collection[Path], replaced: Collection[Path]
         raise WorkbenchError(f"Cannot write {target}: it holds the weights of {model}. Choose another name.")
 
 
+def weights_remark(model: Path) -> str:
+    """A sentence to add after a save, since the data file must travel with the model. Its name can vary."""
+    return "".join(f" Its weights are in {name}." for name in sorted(locations(model)))
+
+
 def _named_in(content: mmap.mmap) -> Iterator[str]:
     at = 0
     while (at := content.find(_KEY, at + 1)) >= 0:

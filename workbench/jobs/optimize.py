@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.files import PathLike, output_path, protecting_inputs
+from workbench.files.external_data import weights_remark
 from workbench.jobs.calibrate import apply_calibrated, needs_calibration
 from workbench.jobs.check import TargetCheck, check
 from workbench.jobs.destinations import open_sizes, preparation
@@ -55,7 +56,9 @@ class Optimization:
     def _outcome(self) -> str:
         if not self.saved:
             return "Nothing was saved."
-        return f"Saved {self.saved}{'.' if self.verification else ', unverified.'}"
+        return (
+            f"Saved {self.saved}{'.' if self.verification else ', unverified.'}{weights_remark(self.saved)}"
+        )
 
 
 @protecting_inputs()

@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[-+](\d[\d,]*\.?\d*|\.\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    faults: frozenset[tuple[int, int]] = frozenset()  # the row and the column of each cell to mark
 
     def to_text(self) -> str:
         lines = (self.header, *self.rows)

@@ -121,11 +121,20 @@ def parity_table(parity: Parity) -> Table:
             return row.status.upper()
         return f"{'pass' if row.verdict == 'pass' else 'FAIL'} {sentences.error(row.error)}"
 
-    cells: dict[tuple[str, str], dict[str, str]] = {}
+    cells: dict[tuple[str, str], dict[str, ParityRow]] = {}
     for row in parity.rows:
-        cells.setdefault((row.operation, row.form), {})[row.dtype] = cell(row)
-    rows = [[*key, *(by_type.get(dtype, "–") for dtype in TOLERANCES)] for key, by_type in cells.items()]
-    return Table(["operation", "form", *TOLERANCES], rows)
+        cells.setdefault((row.operation, row.form), {})[row.dtype] = row
+    grid = [[by_type.get(dtype) for dtype in TOLERANCES] for by_type in cells.values()]
+    rows = [
+        [*key, *(cell(row) if row else "–" for row in line)] for key, line in zip(cells, grid, strict=True)
+    ]
+    faults = (
+        (down, across)
+        for down, line in enumerate(grid)
+        for across, row in enumerate(line, 2)
+        if row and row.verdict != "pass"
+    )
+    return Table(["operation", "form", *TOLERANCES], rows, frozenset(faults))
 
 
 def mentioned(group: Group) -> str:
