@@ -7,7 +7,7 @@ from PIL import Image
 import workbench as wb
 from tests.folders.folders import write_json
 from tests.helpers import parse
-from workbench.jobs.real_input.audio import Listener
+from workbench.jobs.real_input.audio import SoundPreprocessor
 from workbench.jobs.tasks.media import read_clips
 
 
@@ -44,12 +44,12 @@ def test_a_sound_is_mixed_down_and_resampled(by_colour, tmp_path):
     )
     tone = np.sin(2 * np.pi * 440 * np.arange(44100) / 44100)
     soundfile.write(tmp_path / "a.flac", np.stack([0.8 * tone, 0 * tone], axis=1), 44100)
-    listener = Listener(wb.load(by_colour))
-    (samples,) = listener.features(tmp_path / "a.flac")["input_values"]
+    preprocessor = SoundPreprocessor(wb.load(by_colour))
+    (samples,) = preprocessor.features(tmp_path / "a.flac")["input_values"]
     assert (len(samples), np.abs(np.fft.rfft(samples)).argmax()) == (16000, 440)
     assert samples[100:-100].max() == pytest.approx(0.4, abs=0.01)
     with pytest.raises(wb.WorkbenchError, match="as sound"):
-        listener.features(by_colour / "config.json")
+        preprocessor.features(by_colour / "config.json")
 
 
 def test_transcripts_beside_the_clips_or_in_a_table(tmp_path):

@@ -157,7 +157,7 @@ def _operator(node: ir.Node) -> object:
 
 def _settings(layer: Any) -> list[object]:
     """Everything about a layer but its weights' values and its number."""
-    plain = bool | int | float | str | tuple | list | None
+    plain = (bool, int, float, str, tuple, list, type(None))
     found: list[object] = [(name, tensor.shape) for name, tensor in layer.state_dict().items()]
     for module in layer.modules():
         own = vars(module).items()

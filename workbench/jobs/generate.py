@@ -15,7 +15,7 @@ from workbench.graph.facts import Facts
 from workbench.interface import Role
 from workbench.jobs import decoders
 from workbench.jobs.real_input import pairs
-from workbench.jobs.real_input.audio import Listener
+from workbench.jobs.real_input.audio import SoundPreprocessor
 from workbench.jobs.real_input.chat import Messages
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Stream, Text
@@ -90,7 +90,7 @@ def generate(
     encoder, text = pairs.encoder_of(loaded), None if batch else Text(loaded)
     if audio is not None and encoder is None:
         raise WorkbenchError(f"{loaded.name} has no encoder, so it takes no audio. Give it a prompt.")
-    features = None if audio is None else Listener(loaded).features(audio)
+    features = None if audio is None else SoundPreprocessor(loaded).features(audio)
     with decoders.warm_runner(loaded, provider, provider_options, progress) as runner:
         generator = Generator(runner, loaded, encoder, progress)
         if text is None:

@@ -57,7 +57,7 @@ def merge(function: Callable[[Any, Any], Any]) -> Grade:
         expected = (np.exp(a[1] - total) * a[0] + np.exp(b[1] - total) * b[0], total)
         call = f"merge({written(a)}, {written(b)})"
         try:
-            got = function(*(tuple(np.float64(part)) for part in (a, b)))
+            got = function(tuple(np.array(a)), tuple(np.array(b)))
         except OverflowError:
             raise Unmet(f"{call} overflowed. Subtract the larger log-sum-exp before you use exp.") from None
         seen = f"{call} gave {written(got)}"

@@ -94,7 +94,8 @@ _asked: dict[tuple[str, tuple[Choice, ...], str], Question] = {}
 
 def predict(text: str, choices: Sequence[str] | Sequence[float], unit: str = "") -> Question:
     """Ask a question. When its cell runs again, the question keeps its prediction."""
-    key = (text, tuple(choices), unit)
+    listed: Sequence[Choice] = choices
+    key = (text, tuple(listed), unit)
     if key not in _asked:
         _asked[key] = Question(*key)
     _asked[key].ask()

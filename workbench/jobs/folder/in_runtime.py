@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 
-def in_genai(folder: str, ids: list[int], prompt: str, count: int, start: None) -> dict[str, Any]:
+def in_genai(folder: str, ids: list[int], prompt: str, count: int, start: list[int] | None) -> dict[str, Any]:
     genai = importlib.import_module("onnxruntime_genai")
     config = genai.Config(folder)
     config.clear_providers()

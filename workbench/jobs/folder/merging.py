@@ -47,7 +47,7 @@ def _take_projections(decoder: ir.Model, encoder: ir.Model) -> None:
     pasts = [value for value in graph.inputs if present_of(value.name or "") in made]
     results = [made[present_of(past.name or "")] for past in pasts]
     last = encoder.graph.outputs[0]
-    batch, _, length, _ = pasts[0].shape or ()
+    batch, _, length, _ = list(pasts[0].shape or ())
     hidden = ir.Value(name=HIDDEN, type=last.type, shape=ir.Shape([batch, length, [*(last.shape or ())][-1]]))
     flag = ir.Value(name="use_cache_branch", type=ir.TensorType(ir.DataType.BOOL), shape=ir.Shape([1]))
     first_step = _after(encoder.graph, last, hidden, results, names)
@@ -94,7 +94,9 @@ def _after(
     for node in graph:
         node.name = names.fresh(f"first_step/{node.name}")
     for value in [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]:
-        value.name, value.shape = names.fresh(f"first_step/{value.name}"), value.const_value and value.shape
+        value.name = names.fresh(f"first_step/{value.name}")
+        if value.const_value is None:
+            value.shape = None  # it names the encoder's dimensions
     return graph
 
 

@@ -110,7 +110,7 @@ def _cache_patterns(model: Pipeline) -> list[tuple[str, str]] | None:
 def _genai_config(model: Pipeline) -> dict[str, Any]:
     """Of an earlier config, only plain settings are kept: it can also name libraries to load."""
     interface, configs = model.interface, Configs(model)
-    (past_key, present_key), (past_value, present_value) = _cache_patterns(model) or ()
+    (past_key, present_key), (past_value, present_value) = _cache_patterns(model) or []
     settings, earlier = configs.settings, configs.read(GENAI_CONFIG)
     shape = interface.dimensions.solve({}, {Kind.PAST: 1}).shapes[next(iter(interface.cache.names))]
     kv_heads, head_size = shape[LENGTH_AXIS - 1], shape[-1]

@@ -1,7 +1,7 @@
 """A sound file as a model's input, by the model's own preprocessor."""
 
 import importlib.util
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -14,7 +14,7 @@ from workbench.model import Model
 _CONFIG = "preprocessor_config.json"
 
 
-class Listener:
+class SoundPreprocessor:
     def __init__(self, model: Model) -> None:
         if missing := [
             name for name in ("transformers", "soundfile", "soxr") if not importlib.util.find_spec(name)
@@ -31,7 +31,7 @@ class Listener:
         kind = getattr(transformers, str(settings.get("feature_extractor_type")), None)
         if not (isinstance(kind, type) and issubclass(kind, transformers.SequenceFeatureExtractor)):
             raise WorkbenchError(f"The {_CONFIG} of {model.name} names no preprocessor of transformers.")
-        self._name, self._extractor = model.name, kind.from_dict(settings)
+        self._name, self._extractor = model.name, cast(Any, kind).from_dict(settings)
 
     def features(self, file: PathLike) -> dict[str, npt.NDArray[Any]]:
         """The inputs for a batch of one, by name."""

@@ -13,7 +13,7 @@ from workbench.jobs.prompts import companion
 from workbench.model import Model
 
 
-class Viewer:
+class ImagePreprocessor:
     def __init__(self, model: Model) -> None:
         if not (config := companion(model, "preprocessor_config.json")):
             raise WorkbenchError(

@@ -13,8 +13,8 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.files import read_text, user_path
-from workbench.jobs.real_input.audio import Listener
-from workbench.jobs.real_input.images import Viewer
+from workbench.jobs.real_input.audio import SoundPreprocessor
+from workbench.jobs.real_input.images import ImagePreprocessor
 from workbench.jobs.tasks.data import Arrays, Data
 from workbench.model import Model
 
@@ -43,7 +43,7 @@ def read_media(source: Any, model: Model, classes: Collection[str], limit: int |
     if len(is_sound) > 1:
         raise WorkbenchError(f"{source} holds both images and sounds. Name a folder with one kind.")
     prepare: Callable[[Path], Arrays] = (
-        Listener(model).features if True in is_sound else Viewer(model).features
+        SoundPreprocessor(model).features if True in is_sound else ImagePreprocessor(model).features
     )
     rows, taken = list(map(prepare, files)), {item.name for item in model.interface.inputs}
     arrays = {}

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.jobs.generate import Generator
 from workbench.jobs.real_input import pairs
-from workbench.jobs.real_input.audio import Listener
+from workbench.jobs.real_input.audio import SoundPreprocessor
 from workbench.jobs.real_input.text import Text
 from workbench.jobs.tasks.data import read_data
 from workbench.jobs.tasks.media import is_media, read_clips
@@ -40,9 +40,9 @@ class Transcribing:
         model = settings.before.model
         if pairs.encoder_of(model) is None:
             raise WorkbenchError(f"The task wer needs an encoder and a decoder, and {model.name} is no pair.")
-        self._text, self._listener = Text(model), Listener(model) if is_media(source) else None
+        self._text, self._preprocessor = Text(model), SoundPreprocessor(model) if is_media(source) else None
         references: Sequence[Any]
-        if self._listener:
+        if self._preprocessor:
             self._clips = read_clips(source, settings.limit)
             self._names, references = [c.name for c in self._clips], [c.transcript for c in self._clips]
         else:
@@ -65,9 +65,9 @@ class Transcribing:
         decoder, encoder, written = copy.copy(model), pairs.encoder_of(model), []
         for at in subject.through(range(len(self._names)), "Writing"):
             generator = Generator(subject.runner, decoder, encoder, subject.step)
-            if self._listener:
+            if self._preprocessor:
                 result = generator.write(
-                    self._text, None, features=self._listener.features(self._clips[at].path)
+                    self._text, None, features=self._preprocessor.features(self._clips[at].path)
                 )
             else:
                 ids = np.array([self._text.encode(self._names[at])], np.int64)
@@ -85,7 +85,7 @@ class Transcribing:
         rows = zip(self._names, before, after, expected, strict=True)
         changes = tuple(Change(*row) for row in rows if row[1] != row[2])
         method = "Greedy decoding. Words are compared without letter case and punctuation."
-        counted = "clip" if self._listener else "text"
+        counted = "clip" if self._preprocessor else "text"
         return Findings(tuple(scores), len(before), counted, method, changes, first.curve())
 
 

@@ -130,7 +130,7 @@ class StaticCache(Pass):
 
 def _add_mask(edit: Edit, cache: Cache) -> str:
     """The decoder of a pair is never padded, so it is exported with no mask."""
-    batch, *_ = next(iter(cache.presents)).shape or ()
+    batch, *_ = list(next(iter(cache.presents)).shape or ())
     name = edit.names.fresh("attention_mask")
     shape = ir.Shape([batch, "total_sequence_length"])
     edit.model.graph.inputs.append(ir.Value(name=name, type=ir.TensorType(ir.DataType.INT64), shape=shape))
