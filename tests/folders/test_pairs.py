@@ -93,6 +93,14 @@ def test_llm_decode_writes_the_cache_in_place_and_changes_no_token(pair, expecte
     assert wb.compare(pair, tuned, provider="cpu", dims=dims, seconds=0).accuracy.verdict == "pass"
 
 
+def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pair, tmp_path):
+    pair.encoder.apply("fix-dims:sequence_length=300").save(
+        pair.save(tmp_path / "out") / "encoder_model.onnx"
+    )
+    tuned = wb.load(tmp_path / "out").apply("static-cache:max_length=24")
+    assert wb.open_dimensions(tuned)["encoder_sequence_length"] == 300
+
+
 def test_optimums_layout_gives_the_same_tokens_and_keeps_its_cache(pair, expected, tmp_path):
     result = wb.optimize(pair, tmp_path / "out", "cleanup", target="optimum", verify=False)
     merged = wb.load(result.saved)

@@ -46,6 +46,12 @@ def test_whisper_transcribes(tmp_path):
     )
 
 
-def test_t5_translates():
+@pytest.mark.runtimes
+def test_t5_translates_and_runs_in_optimum(tmp_path):
     prompt = "translate English to German: The house is wonderful."
     assert same_text_after_llm_decode("hf://google-t5/t5-small", prompt=prompt) == "Das Haus ist wunderbar."
+    result = wb.optimize(
+        "hf://google-t5/t5-small", tmp_path / "out", "cleanup", target="optimum", provider="cpu"
+    )
+    assert (result.runtimes[1].verdict, bool(result.runtimes[1].text)) == ("pass", True), result
+    assert "tokenizer" not in result.runtimes[1].reason

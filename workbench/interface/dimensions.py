@@ -285,7 +285,9 @@ class Dimensions:
         past = known.get(Kind.PAST, max(0, past) if decodes else 0)
         defaults = {
             Kind.BATCH: wishes.get(Kind.BATCH, 1),
-            Kind.ENCODED: min(wishes.get(Kind.ENCODED, 128), limit),
+            Kind.ENCODED: wishes.get(
+                Kind.ENCODED, min(128, limit)
+            ),  # the decoder's limit is not the encoder's
             Kind.TOTAL: past + new,
         }
         return {**defaults, **known, Kind.NEW: new, Kind.PAST: past}

@@ -21,7 +21,7 @@ from workbench.jobs.warm import unload
 from workbench.pipeline import Pipeline
 from workbench.progress import Progress
 
-PROMPT, NEW_TOKENS = "Once upon a time, there was", 16
+PROMPT, NEW_TOKENS = "Once upon a time there was a girl who lived in a forest. One day she found", 16
 SCRIPT = Path(__file__).with_name("in_runtime.py")
 
 
@@ -75,7 +75,8 @@ def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
         return Outcome(
             runtime.name, "fail", f"It generated {said!r}, and we generate {text.decode(ours)!r}.", said
         )
-    reason = f"On the CPU it generated the same {len(ours)} tokens as we do."
+    same = f"generated the same {len(ours)} tokens as we do" if ours else "ended the text at once, as we do"
+    reason = f"On the CPU it {same}."
     if encoded and reply["prompt_ids"] != encoded:
         fault = "gave other ids for the prompt" if reply["prompt_ids"] else "could not be loaded"
         reason += f" But its tokenizer {fault}, so make the token ids yourself."
