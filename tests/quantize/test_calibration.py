@@ -167,6 +167,22 @@ def test_a_calibrated_network_runs_in_integers_from_end_to_end(opset, tmp_path):
     assert_close(model, spared, x=x)
 
 
+def test_a_loud_channel_does_not_take_the_levels_of_the_others():
+    loudness = np.float32([40, 1, 1, 1, 1, 2]).reshape(-1, 1, 1, 1)
+    model = parse(
+        """g (float[b,3,8,8] x) => (float[b,4,4,4] y) {
+            a = Conv(x, w1)  r = Relu(a)  m = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+            [second] y = Conv<group=2>(m, w2) }""",
+        w1=normal(6, 3, 1, 1) * loudness,
+        w2=normal(4, 3, 1, 1) / loudness.reshape(2, 3, 1, 1).repeat(2, axis=0),
+    )
+    x = normal(16, 3, 8, 8)
+    result = wb.calibrate(model, "int8:mode=static", {"x": x})
+    assert_close(model, result.model, x=x)
+    spared = model.apply(f"{result.recipe.passes[0]},skip=second")  # whose input must stay what it was
+    assert 0.04 < relative_error(run(spared, x=x)[0], run(model, x=x)[0]) < 0.3
+
+
 def test_a_range_gives_up_a_rare_outlier_but_not_a_common_one():
     usual = np.random.default_rng(0).normal(size=4_000_000).clip(0)
     rare, common = (ranges.histogram(np.append(usual, [30] * count)) for count in (1, 1000))

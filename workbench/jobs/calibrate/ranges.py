@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.graph.arrays import Array
@@ -30,18 +31,27 @@ def measure(progress: Progress, target: Target, options: Int8, feeds: Sequence[F
     stages = cut(model.graph, (), wanted)
     sessions = [stage.open(model, target, first_state(model.graph, feeds[0])) for stage in stages]
     counts = {value: np.zeros(_BINS, np.int64) for value in wanted}
+    channels: dict[ir.Value, Array] = {}  # each one's largest magnitude, below zero and above
     for done, feed in enumerate(feeds):
         progress.report(f"Measuring ranges, {done + 1} of {len(feeds)}", done / len(feeds))
         state = first_state(model.graph, feed)
         for stage, session in zip(stages, sessions, strict=True):
             state = stage.run(session, state)
         for value in counts.keys() & state.keys():
-            counts[value] += histogram(state[value])
+            counts[value] += histogram(array := state[value])
+            if array.size and _is_convolved(value):
+                others = (0, *range(2, array.ndim))
+                ends = np.stack([-array.min(others), array.max(others)])
+                channels[value] = np.maximum(channels.get(value, 0), ends)
     seen = {value.name or "": found for value, found in counts.items() if found.any()}
-    return {
+    return {"channels": {v.name: (ends * [[-1], [1]]).tolist() for v, ends in channels.items()}} | {
         key: {name: best_range(name, found, symmetric) for name, found in seen.items()}
         for key, symmetric in (("ranges", False), ("symmetric_ranges", True))
     }
+
+
+def _is_convolved(value: ir.Value) -> bool:
+    return any(reader.op_type in ("Conv", "MaxPool") for reader in value.consumers())
 
 
 def histogram(array: Array) -> Array:

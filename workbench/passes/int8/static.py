@@ -22,6 +22,7 @@ from workbench.passes.quantize.layers import Layer
 JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool")
 """Between quantised tensors these are quantised too, which saves going to floats and back."""
 PER_CHANNEL_OPSET = 13
+_LARGEST_GAIN = 8.0
 _LARGEST_BIAS = 2.0**30
 _UNREACHED = "No example of the calibration reached it, so its range is unknown."
 
@@ -71,15 +72,21 @@ class Static:
         self._domain = "" if edit.opset >= PER_CHANNEL_OPSET else nbits.DOMAIN
         self._inputs: dict[tuple[ir.Value, ir.Graph], ir.Value] = {}
         self._made = set[ir.Value | None]()  # results that are quantised for all their readers
+        self._convolutions: set[ir.Node] = set()  # that will be quantised
+        self._gains: dict[ir.Value, Array] = {}  # by which a result's channels were multiplied
 
     def run(self, found: Mapping[ir.Node, Layer | str]) -> None:
         chosen = {node: self._reached(one) if isinstance(one, Layer) else one for node, one in found.items()}
         self._check_model(found.values())
+        self._convolutions = {
+            node
+            for node, one in chosen.items()
+            if isinstance(one, Layer) and one.shape and not self._edit.skips(node)
+        }
         self._weights.multiplied = layers.multiplied_keys(chosen.values())
 
         def match(node: ir.Node, facts: Facts) -> Layer | ir.Node | str | None:
-            joins = walk.is_op(node, *JOINS) and len(node.outputs) == 1 and self._made.issuperset(node.inputs)
-            return node if joins and node.outputs[0].name in self._ranges else chosen.get(node)
+            return node if self._is_join(node) and self._made.issuperset(node.inputs) else chosen.get(node)
 
         self._edit.each_match(match, self._rewrite)
         self._edit.note(f"It was calibrated on {self._measured.source}.")
@@ -138,6 +145,12 @@ class Static:
             gain, shift, mean, variance = norm
             gain = gain / np.sqrt(variance + (followers[0].attributes.get_float("epsilon", 1e-5) or 0))
             rows, bias = rows * gain[:, None], (bias - mean) * gain + shift
+        if (earlier := self._gains.get(layer.input)) is not None:
+            groups = node.attributes.get_int("group", 1)
+            by_channel = rows.reshape(groups, len(rows) // groups, layer.shape[1], -1)
+            rows = (by_channel / earlier.reshape(groups, 1, -1, 1)).reshape(rows.shape)
+        if (gains := self._evened([node, *followers][-1])) is not None:
+            rows, bias = rows * gains[:, None], bias * gains
         input_scale, build = (
             self._grid(layer.input)[0],
             self._edit.before([node, *followers][-1], node.name or ""),
@@ -150,38 +163,62 @@ class Static:
         )
         x = self._input(layer.input, self._edit.before(node))
         stored_bias = self._stored_bias(bias, input_scale * made.scales, build)
-        self._finish(
-            node,
-            followers,
-            build.node("Conv", x, weights, stored_bias, domain="", outputs=1, **node.attributes),
-            build,
-        )
+        new = build.node("Conv", x, weights, stored_bias, domain="", outputs=1, **node.attributes)
+        self._finish(node, followers, new, build, gains)
         return made.description
+
+    def _evened(self, last: ir.Node) -> Array | None:
+        """A gain for each channel of a result that only convolutions read, which divide it out again.
+
+        All channels share one grid, so one loud channel would leave the others few levels. The gain goes
+        half the way, since the readers' weights lose what the activations win.
+        """
+        result = last.outputs[0]
+        ends = self._measured.numbers.get("channels", {}).get(result.name)
+        if ends is None or last.op_type == "Clip" or not self._only_convolutions_read(result):
+            return None
+        low, high = np.array(ends)
+        sizes = np.maximum(high, -low)
+        gains: Array = np.maximum(sizes / (sizes.max() or 1), _LARGEST_GAIN**-2) ** -0.5
+        self._ranges[result.name] = (low * gains).min(initial=0), (high * gains).max(initial=0)
+        return gains
+
+    def _only_convolutions_read(self, value: ir.Value) -> bool:
+        def takes_gains(node: ir.Node, index: int) -> bool:
+            if self._is_join(node) and node.op_type == "MaxPool" and not self._edit.skips(node):
+                return self._only_convolutions_read(node.outputs[0])
+            return node in self._convolutions and index == 0
+
+        return not value.is_graph_output() and all(takes_gains(*use) for use in value.uses())
+
+    def _is_join(self, node: ir.Node) -> bool:
+        return walk.is_op(node, *JOINS) and len(node.outputs) == 1 and node.outputs[0].name in self._ranges
 
     def _join(self, node: ir.Node) -> str:
         followers = self._followers(node)
         build = self._edit.before([node, *followers][-1], node.name or "")
         if node.op_type == "MaxPool":  # which runs in integers only where both sides have one grid
             self._ranges[node.outputs[0].name] = self._ranges[walk.required_input(node, 0).name]
-        self._finish(
-            node,
-            followers,
-            build.node(node.op_type, *node.inputs, domain="", outputs=1, **node.attributes),
-            build,
-        )
+        new = build.node(node.op_type, *node.inputs, domain="", outputs=1, **node.attributes)
+        self._finish(node, followers, new, build, self._gains.get(walk.required_input(node, 0)))
         return "In 8 bits, as its inputs are"
 
     def _followers(self, node: ir.Node) -> list[ir.Node]:
         found = list(_followers(node, self._edit.facts))
         return [] if any(map(self._edit.skips, found)) else found
 
-    def _finish(self, node: ir.Node, followers: list[ir.Node], new: ir.Node, build: Builder) -> None:
+    def _finish(
+        self, node: ir.Node, followers: list[ir.Node], new: ir.Node, build: Builder, gains: Array | None
+    ) -> None:
         last, result = [node, *followers][-1], new.outputs[0]
         if last.op_type in ("Relu", "Clip"):
             result = build.op(last.op_type, result, *last.inputs[1:], **last.attributes)
         self._made.add(result := self._pair(result, self._grid(last.outputs[0]), build))
         self._edit.replace(last.outputs[0], result)
         self._edit.point_at(node, new)
+        if gains is not None:  # it no longer holds what the original's tensor of that name does
+            old, result.name = result.name, self._edit.names.fresh(f"{result.name}/evened")
+            self._gains[result], self._ranges[result.name] = gains, self._ranges[old]
 
     def _bias(self, node: ir.Node) -> Array | None:
         value = walk.optional_input(node, 2)
