@@ -12,6 +12,7 @@ ELEMENTS = {
     torch.float16: onnx.TensorProto.FLOAT16,
     torch.bfloat16: onnx.TensorProto.BFLOAT16,
     torch.float32: onnx.TensorProto.FLOAT,
+    torch.int8: onnx.TensorProto.INT8,
     torch.int32: onnx.TensorProto.INT32,
     torch.bool: onnx.TensorProto.BOOL,
 }

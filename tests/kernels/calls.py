@@ -1,14 +1,16 @@
 """FlashDecode calls as small models, and what they should give, in float64."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from onnx import TensorProto, helper
 
 from workbench.graph.calls import DOMAIN
+from workbench.ops.flash_decode.quantized import dequantize, quantize
 from workbench.ops.spec import Variant
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -18,6 +20,7 @@ DEFAULTS = {"scale": 1.0, "softcap": 0.0, "fill": -np.inf, "zero_masked_rows": 0
 # Relative L2 error against float64. The weights and the output are each rounded once to the type.
 TOLERANCES = {"float16": 6e-4, "bfloat16": 5e-3, "float32": 3e-6}
 TF32_TOLERANCE = 1.5e-3
+QUANTIZED_TOLERANCE = 9e-4  # from 8 bits, the values and their scales are rounded to float16 too
 
 
 @dataclass
@@ -77,7 +80,9 @@ class Call:
     def expected(self):
         """The output and the log-sum-exp."""
         options = DEFAULTS | self.attributes
-        q, k, v = (x.astype(np.float64) for x in (self.q, self.k, self.v))
+        q, k, v = (
+            (dequantize(x) if x.dtype == np.int8 else x).astype(np.float64) for x in (self.q, self.k, self.v)
+        )
         k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
         scores = options["scale"] * q @ k.swapaxes(2, 3)
         scores = np.broadcast_to(scores, np.broadcast_shapes(scores.shape, (len(v), 1, 1, 1)))
@@ -101,6 +106,20 @@ class Call:
 
 def attention(dtype, key_size, value_size):
     return Variant("FlashDecode", dtype, (key_size, value_size))
+
+
+def quantized_attention(dtype, key_size, value_size):
+    return Variant("FlashDecode", dtype, (key_size, value_size, ir.DataType.INT8))
+
+
+def quantized(call):
+    """The call with K and V in 8 bits. Each row gets a scale and a zero point of its own."""
+    rng = np.random.default_rng(0)
+    k, v = (
+        quantize((x + rng.uniform(-1, 1, (*x.shape[:3], 1))) * rng.uniform(0.2, 1.2, (*x.shape[:3], 1)))
+        for x in (call.k.astype(np.float32), call.v.astype(np.float32))
+    )
+    return replace(call, k=k, v=v)
 
 
 def element(array):
@@ -192,6 +211,8 @@ class Backend:
 
 def assert_matches(outputs, call, tolerance=None):
     tolerance = tolerance or TOLERANCES[call.q.dtype.name]
+    if call.k.dtype == np.int8:
+        tolerance = max(tolerance, QUANTIZED_TOLERANCE)
     output, log_sum_exp = call.expected()
     assert outputs[0].shape == output.shape, call
     assert np.array_equal(np.isnan(outputs[0]), np.isnan(output)), call

@@ -56,6 +56,12 @@ inline int __reduce_max_sync(unsigned, int value) {
   for (int lane = 0; lane < 32; lane++) value = max(value, bits_as<int>(offers[lane]));
   return value;
 }
+inline int __reduce_add_sync(unsigned, int value) {
+  const Offer *offers = exchange(&value, 4);
+  int sum = 0;
+  for (int lane = 0; lane < 32; lane++) sum += bits_as<int>(offers[lane]);
+  return sum;
+}
 inline bool __any_sync(unsigned lanes, bool vote) { return __reduce_max_sync(lanes, vote); }
 
 inline char *shared_memory() { return running->shared; }
@@ -109,6 +115,7 @@ inline unsigned pack_bfloat16(float low, float high) {
   };
   return narrow(low) | narrow(high) << 16;
 }
+inline unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) { return bits & mask ^ flip; }
 inline unsigned subtract_float16s(unsigned a, unsigned b) {
   return pack_float16(widen_float16(a) - widen_float16(b), widen_float16(a >> 16) - widen_float16(b >> 16));
 }
@@ -122,8 +129,8 @@ inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(e
 inline float maximum(float a, float b) { return std::isnan(a) || std::isnan(b) ? NAN : max(a, b); }
 
 // `dot` multiplies what one register of A holds by what one register of B does.
-template <class Dot>
-void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot dot) {
+template <class Sum, class Dot>
+void mma(Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot dot) {
   struct Registers {
     unsigned a[4], b[2];
   } own = {{a[0], a[1], a[2], a[3]}, {b0, b1}};
@@ -143,6 +150,13 @@ inline void mma_float16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsi
 inline void mma_bfloat16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   auto widen = [](unsigned bits) { return __uint_as_float(bits << 16); };
   mma(c, a, b0, b1, [&](unsigned x, unsigned y) { return widen(x) * widen(y) + widen(x >> 16) * widen(y >> 16); });
+}
+inline void mma_int8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  mma(c, a, b0, b1, [](unsigned x, unsigned y) {
+    int sum = 0;
+    for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(x >> shift) * (signed char)(y >> shift);
+    return sum;
+  });
 }
 inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   mma(c, a, b0, b1, [](unsigned x, unsigned y) { return __uint_as_float(x & ~0x1fff) * __uint_as_float(y & ~0x1fff); });

@@ -72,7 +72,19 @@ DEFINE_MMA(mma_float16, "m16n8k16", "f16")
 DEFINE_MMA(mma_bfloat16, "m16n8k16", "bf16")
 DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
 
+DEVICE void mma_int8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // Numbers.
+
+// (bits & mask) ^ flip. With two constants, the compiler would take two instructions.
+DEVICE unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flip));
+  return bits;
+}
 
 DEVICE unsigned pack_float16(float low, float high) {
   unsigned pair;

@@ -11,7 +11,7 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
+enum { FLOAT = 1, INT8 = 3, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
 enum { MAX_RANK = 8, MAX_INPUTS = 32, MAX_ENTRIES = 8, MAX_SCRATCH = 4 };
 
 typedef struct {

@@ -2,7 +2,8 @@
 
 Inputs
     Q [B, Hq, M, D], K [B, Hkv, N, D] and V [B, Hkv, N, Dv], of one floating type T. Query head h reads
-    KV head h // (Hq / Hkv). Any of the three may have a batch of 1 in place of B.
+    KV head h // (Hq / Hkv). Any of the three may have a batch of 1 in place of B. K and V may instead both be
+    int8, with rows that are 4 bytes longer, in the format of `quantized.py`.
 
     Then up to `MAX_TERMS` terms. Each has a rank of at most 4, broadcasts to the scores [B, Hq, M, N] as
     in NumPy, and acts on them in the order given. Its type says how:
@@ -42,9 +43,12 @@ from workbench.ops.flash_decode.images import (
     COMMON_HEAD_SIZES,
     KERNEL_TYPES,
     MAX_HEAD_SIZE,
+    Tiling,
     compiled_sizes,
+    quantized_tilings,
     tilings,
 )
+from workbench.ops.flash_decode.quantized import INT8, TRAILER
 from workbench.ops.spec import Example, Image, Slot, Use, Variant, WrittenOp
 
 MAX_TERMS = 3
@@ -63,8 +67,8 @@ class FlashDecode(WrittenOp):
     types = KERNEL_TYPES
     inputs = (
         Slot("Q"),
-        Slot("K"),
-        Slot("V"),
+        Slot("K", "any"),
+        Slot("V", "any"),
         *[Slot("term", "any", optional=True, use=Use.MASK)] * MAX_TERMS,
     )
     outputs = (Slot("O"), Slot("log_sum_exp", optional=True))
@@ -93,6 +97,7 @@ class FlashDecode(WrittenOp):
             zero_masked_rows=bool(attributes.get_int("zero_masked_rows")),
             upcast_scores=bool(attributes.get_int(UPCAST)),
             log_sum_exp=len(call.outputs) > 1,
+            quantized=dtypes[1] == INT8,
         )
 
     def obstacle(self, call: ir.Node, facts: Facts) -> str | None:
@@ -103,6 +108,8 @@ class FlashDecode(WrittenOp):
         sizes = [size for index in (1, 2) if (size := _head_size(call, index, facts)) is not None]
         if len(sizes) < 2:
             return "its head size is not fixed (fix-dims can pin it)"
+        if _is_quantized(call, facts) and any(size % 4 or size < 4 for size in sizes):
+            return "the kernel takes an 8-bit cache only where the head size is a multiple of 4"
         return f"the kernel takes head sizes up to {MAX_HEAD_SIZE}" if max(sizes) > MAX_HEAD_SIZE else None
 
     def body(self, name: str, signature: Signature, opset: int) -> ir.Function:
@@ -125,11 +132,10 @@ class FlashDecode(WrittenOp):
         return body.finish(write_body(b, names.fresh, signature, body.inputs, scale), declared)
 
     def variants(self, call: ir.Node, facts: Facts, model: ir.Model) -> Iterable[Variant]:
-        """The details are the head sizes of keys and of values, with None for one that is not known."""
+        """The details are the head sizes of keys and values, or None if unknown; then INT8 for 8 bits."""
         query, key, value = (_head_size(call, index, facts) for index in range(3))
-        return [
-            Variant(self.name, v.dtype, (query or key, value)) for v in super().variants(call, facts, model)
-        ]
+        details = (query or key, value, *[INT8] * _is_quantized(call, facts))
+        return [Variant(self.name, v.dtype, details) for v in super().variants(call, facts, model)]
 
     def usual_variants(self) -> Iterable[Variant]:
         return [Variant(self.name, dtype, (size, size)) for dtype in self.types for size in COMMON_HEAD_SIZES]
@@ -137,10 +143,7 @@ class FlashDecode(WrittenOp):
     def images(self, variants: Sequence[Variant], architecture: int) -> Iterable[Image]:
         """The smallest heads come first, since the launcher takes the first image that holds a call's."""
         forms = {
-            (variant.dtype, tiling)
-            for variant in variants
-            for sizes in compiled_sizes(variant.dtype, *variant.details)
-            for tiling in tilings(architecture, variant.dtype, *sizes)
+            (variant.dtype, tiling) for variant in variants for tiling in _tilings(variant, architecture)
         }
         for dtype, tiling in sorted(forms, key=lambda form: (form[1].key_size + form[1].value_size, form)):
             settings = tuple((name.upper(), value) for name, value in tiling._asdict().items())
@@ -156,9 +159,22 @@ class FlashDecode(WrittenOp):
 FLASH_DECODE = FlashDecode()
 
 
+def _tilings(variant: Variant, architecture: int) -> list[Tiling]:
+    key_size, value_size, *quantized = variant.details
+    if quantized:
+        return quantized_tilings(key_size, value_size) if key_size and value_size else []
+    sizes = compiled_sizes(variant.dtype, key_size, value_size)
+    return [tiling for pair in sizes for tiling in tilings(architecture, variant.dtype, *pair)]
+
+
+def _is_quantized(call: ir.Node, facts: Facts) -> bool:
+    return facts.dtype(walk.required_input(call, 1)) == INT8
+
+
 def _head_size(call: ir.Node, index: int, facts: Facts) -> int | None:
     shape = facts.shape(walk.required_input(call, index))
-    return shape[-1] if shape and isinstance(shape[-1], int) else None
+    trailer = TRAILER if index and _is_quantized(call, facts) else 0
+    return shape[-1] - trailer if shape and isinstance(shape[-1], int) else None
 
 
 @rule(FlashDecode.name, domain=DOMAIN)
@@ -166,4 +182,5 @@ def _shapes(site: Site) -> list[Shape | None]:
     query, key, value = (site.known(index).shape or site.scope.fresh_shape(4) for index in range(3))
     site.scope.equate(key[2], value[2])
     rows = (*site.scope.broadcast([query[:1], key[:1], value[:1]]), *query[1:3])
-    return [(*rows, value[3]), (*rows, 1)]
+    trailer = TRAILER if site.known(2).dtype == INT8 else 0
+    return [(*rows, value[3] - trailer), (*rows, 1)]

@@ -5,9 +5,13 @@
 // is to keep many bytes under way on every multiprocessor. Tiles of keys are dealt in turn to all the teams of all
 // the splits, so each has the same share of whatever range a mask leaves visible.
 #include "merge.cuh"
-#include "products.cuh"
 #include "terms.cuh"
+#if KEY_CODES
+#include "quantized.cuh"
+#else
+#include "products.cuh"
 #include "tiles.cuh"
+#endif
 
 // What is fetched for a tile. A team guesses that a tile needs what the last one did, and fetches the rest
 // late if the guess was short. So masked ranges cost little, and no load ever waits for a mask.
@@ -16,6 +20,14 @@ enum Fetch { TERMS_ONLY, WITH_KEYS, EVERYTHING };
 // Stands in for the scores of keys that were not fetched. What the terms hide under it, they hide under any
 // lower score.
 constexpr float HIGHEST_SCORE = 1e20f;
+
+// Waits until only the newest `stages - 1` groups of copies are under way.
+DEVICE void await_oldest_stage(int stages) {
+  static_assert(MAX_STAGES == 3);
+  await_copies<2>();
+  if (stages <= 2) await_copies<1>();
+  if (stages <= 1) await_copies<0>();
+}
 
 // PLAIN calls are regular, and have no softcap and at most one term. Leaving out the rest makes the code short,
 // which counts in a call of a few microseconds.
@@ -32,11 +44,16 @@ DEVICE void attend_block(const Arguments &a) {
   start_next_kernel();
   await_previous_kernel();
 
+#if KEY_CODES
+  QueryRounder rounder(a, block);
+#endif
   // The first tile sets off before anything else is worked out.
   if (first_key < a.keys) source.copy(a, stages, first_key, true, true);
+#if !KEY_CODES
   const int query_bytes = PLAIN ? KEY_BYTES : a.key_size * ELEMENT_BYTES;
   const char *q = a.q + (block.head(a.q_batch_heads) * a.rows + block.first_row) * query_bytes;
   copy_ragged<BLOCK_ROWS, KEY_BYTES, true, PLAIN>(shared, q, block.rows, query_bytes, threadIdx.x, blockDim.x);
+#endif
   const Terms<PLAIN ? 1 : MAX_TERMS> terms(a, block);
   const int end = visible_keys(a, block);
 
@@ -54,9 +71,15 @@ DEVICE void attend_block(const Arguments &a) {
   if (LONE_WARPS && a.clustered) join_cluster(a, shared);
 
   Softmax softmax;
+#if KEY_CODES
+  rounder.store(shared);
+  __syncthreads();
+  const Queries queries(shared, block.rows);
+#else
   await_oldest_stage(a.stages);
   __syncthreads();
   const Queries queries(shared);
+#endif
 
 #pragma unroll 1
   for (int key = first_key, slot = 0; key < end;) {
@@ -68,7 +91,7 @@ DEVICE void attend_block(const Arguments &a) {
     if (fetched == TERMS_ONLY) {
       each_score(scores, [](float &score, int, int) { score = HIGHEST_SCORE; });
     } else {
-      queries.multiply(scores, stage);
+      queries.multiply(scores, source.keys_in(stage));
       each_score(scores, [&](float &score, int, int) { score *= a.scale; });
       if (!PLAIN && a.softcap != 0)
         each_score(scores, [&](float &score, int, int) { score = a.softcap * tanhf(score); });
@@ -87,7 +110,7 @@ DEVICE void attend_block(const Arguments &a) {
     }
     if (matters) {
       softmax.weigh(scores, tile_top);
-      add_values(softmax.outputs, scores, stage + VALUES_OFFSET);
+      add_values(softmax.outputs, scores, source.values_in(stage));
     }
 
     Fetch next = EVERYTHING;
@@ -99,6 +122,11 @@ DEVICE void attend_block(const Arguments &a) {
     key += stride;
     slot = slot + 1 < a.stages ? slot + 1 : 0;
   }
+#if KEY_CODES
+  await_copies<0>();  // a team with no visible key has not waited for its first tile, where its records go
+  team_sync();
+  sort_columns(softmax.outputs);
+#endif
   finish(a, block, softmax, shared);
 }
 

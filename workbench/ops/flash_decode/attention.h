@@ -13,7 +13,8 @@ typedef struct {
   Arguments arguments;  // as far as they follow from the tensors and attributes
   int type;
   int64_t batch, splits;
-  bool precise;  // float32 may not be rounded to TF32
+  bool precise;    // float32 may not be rounded to TF32
+  bool quantized;  // K and V have 8 bits
 } Call;
 
 bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Call *call, Error *error);
@@ -21,7 +22,7 @@ Divisor divisor(int value);
 
 // The settings of an image.
 typedef struct {
-  int key_size, value_size, team_warps, tile_keys, precise;
+  int key_size, value_size, team_warps, tile_keys, precise, key_codes, value_codes;
 } Tiling;
 
 enum { ARRIVAL_COUNTERS = 1024 };

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from workbench.graph.builder import Builder
 from workbench.graph.padding import pad_end
+from workbench.ops.flash_decode.quantized import write_dequantize
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -38,6 +39,7 @@ class Signature:
     zero_masked_rows: bool
     upcast_scores: bool
     log_sum_exp: bool
+    quantized: bool = False  # K and V have 8 bits
 
     @property
     def product_type(self) -> ir.DataType:
@@ -67,6 +69,9 @@ class _Body:
         self.b, self.fresh, self.signature = b, fresh, signature
         self.query, self.key, self.value, *self.terms = inputs
         dtype = signature.dtype
+        if signature.quantized:
+            self.key = self.named("dequantize_key", write_dequantize(b, self.key, dtype))
+            self.value = self.named("dequantize_value", write_dequantize(b, self.value, dtype))
         # A log-sum-exp in 16 bits is off by whole percents.
         wide = signature.splits > 1 or signature.log_sum_exp or FLOAT in signature.terms
         self.work = FLOAT if wide and dtype in HALVES else where_type(signature.product_type, b.opset)

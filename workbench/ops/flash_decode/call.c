@@ -62,12 +62,20 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
     if (inputs[i].shape[0] != 1) batch = inputs[i].shape[0];
   }
   const int64_t *q = inputs[0].shape, *k = inputs[1].shape, *v = inputs[2].shape;
+  bool quantized = inputs[1].type == INT8;
+  if (inputs[1].type != inputs[2].type || (!quantized && inputs[1].type != inputs[0].type))
+    return fail(error, "K and V have the ONNX types %d and %d. Both must have Q's type, or both be int8.",
+                inputs[1].type, inputs[2].type);
+  int64_t key_size = k[3] - quantized * ROW_TRAILER, value_size = v[3] - quantized * ROW_TRAILER;
   const char *fault = NULL;
   if ((q[0] != 1 && q[0] != batch) || (k[0] != 1 && k[0] != batch)) fault = "their batches must be equal or 1";
   else if (k[1] != v[1] || k[2] != v[2]) fault = "K and V must have the same heads and length";
   else if (k[1] ? q[1] % k[1] : q[1]) fault = "Q's heads must be a multiple of K's";
-  else if (q[3] != k[3]) fault = "Q and K must have the same head size";
-  else if (k[3] > MAX_HEAD_SIZE || v[3] > MAX_HEAD_SIZE) fault = "the kernel takes head sizes up to 256";
+  else if (q[3] != key_size) fault = "Q and K must have the same head size";
+  else if (quantized && (key_size < 1 || value_size < 1 ||
+                         (k[3] | v[3] | (uintptr_t)inputs[1].data | (uintptr_t)inputs[2].data) % 4))
+    fault = "each 8-bit row must hold codes, and start at a multiple of 4 bytes";
+  else if (key_size > MAX_HEAD_SIZE || value_size > MAX_HEAD_SIZE) fault = "the kernel takes head sizes up to 256";
   else if (k[2] > MAX_KEYS || (double)batch * q[1] * q[2] > MAX_ROWS)
     fault = "the kernel takes up to 2^28 keys and 2^30 rows";
   if (fault)
@@ -75,8 +83,9 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
   if (attributes->splits < 0)
     return fail(error, "splits is %lld. It must be 0 or more.", (long long)attributes->splits);
 
-  int group = k[1] ? q[1] / k[1] : 0, element = type_bytes(inputs[0].type);
+  int group = k[1] ? q[1] / k[1] : 0, element = type_bytes(inputs[1].type);
   *call = (Call){.type = inputs[0].type,
+                 .quantized = quantized,
                  .batch = batch,
                  .splits = attributes->splits,
                  .arguments = {
@@ -92,8 +101,8 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
                      .rows = group * q[2],
                      .output_rows = batch * q[1] * q[2],
                      .keys = k[2],
-                     .key_size = k[3],
-                     .value_size = v[3],
+                     .key_size = key_size,
+                     .value_size = value_size,
                      .key_head_bytes = k[2] * k[3] * element,
                      .value_head_bytes = v[2] * v[3] * element,
                      .scale = attributes->softcap != 0 ? attributes->scale / attributes->softcap : attributes->scale,

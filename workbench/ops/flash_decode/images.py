@@ -22,6 +22,8 @@ class Tiling(NamedTuple):
     team_warps: int
     tile_keys: int
     precise: int
+    key_codes: int = 0  # where K and V have 8 bits, their head sizes. Such an image runs no other
+    value_codes: int = 0
 
 
 def compiled_sizes(dtype: ir.DataType, key_size: int | None, value_size: int | None) -> list[tuple[int, int]]:
@@ -54,3 +56,13 @@ def tilings(architecture: int, dtype: ir.DataType, key_size: int, value_size: in
         warps, keys = (8, 32) if architecture in ROOMY_ARCHITECTURES else (4, 16)
     for precise in range(1 + is_float):
         yield Tiling(key_size, value_size, team_warps=warps, tile_keys=keys, precise=precise)
+
+
+def quantized_tilings(key_size: int, value_size: int) -> list[Tiling]:
+    """The same two for K and V in 8 bits."""
+    padded = [-(-size // 32) * 32 for size in (key_size, value_size)]
+    keys = 32 if sum(padded) <= 256 else 16
+    return [
+        Tiling(padded[0], padded[1], warps, tile_keys, 0, key_size, value_size)
+        for warps, tile_keys in ((1, keys), (4, 2 * keys))
+    ]

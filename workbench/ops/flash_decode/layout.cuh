@@ -4,6 +4,7 @@
 //   TEAM_WARPS            warps that share each tile of K and V, and take 16 rows each
 //   TILE_KEYS             keys in a tile
 //   PRECISE               1 where float32 keeps its full precision, 0 where it is rounded to TF32
+//   KEY_CODES, VALUE_CODES  where K and V have 8 bits, their exact head sizes, and else 0
 #pragma once
 #include "arguments.h"
 #include "ptx.cuh"
@@ -18,7 +19,8 @@ constexpr bool LONE_WARPS = TEAM_WARPS == 1;
 constexpr int MAX_THREADS = LONE_WARPS ? 32 * MAX_TEAMS : TEAM_THREADS;
 
 constexpr int KEY_BYTES = KEY_SIZE * ELEMENT_BYTES, VALUE_BYTES = VALUE_SIZE * ELEMENT_BYTES;
-constexpr int VALUES_OFFSET = TILE_KEYS * ROW_PITCH(KEY_BYTES);  // a stage holds K, then V, then the terms
+// A stage holds K, then V, then the terms.
+constexpr int VALUES_OFFSET = KEY_CODES ? QUANTIZED_TILE_BYTES(TILE_KEYS, KEY_SIZE) : TILE_KEYS * ROW_PITCH(KEY_BYTES);
 constexpr int RECORD = VALUE_SIZE + RECORD_PADDING;
 
 constexpr unsigned ALL_LANES = 0xffffffff;
@@ -34,6 +36,11 @@ DEVICE int team_thread() { return threadIdx.x % TEAM_THREADS; }
 DEVICE int warp_row() { return team_thread() / 32 * WARP_ROWS; }
 DEVICE int upper_row() { return warp_row() + lane() / 4; }
 DEVICE int first_column() { return lane() % 4 * 2; }
+
+// Where a piece of the outputs starts. From 8-bit values, a lane gets one quarter of the row.
+DEVICE int output_column(int piece) {
+  return VALUE_CODES ? lane() % 4 * (VALUE_SIZE / 4) + 2 * piece : 8 * piece + first_column();
+}
 
 // A lane's place in a tile whose rows are WIDTH bytes. The same column of eight rows must fall in different banks:
 // padded rows see to that by themselves, and the others have their chunks permuted by the row's number.

@@ -114,7 +114,7 @@ DEVICE void write_outputs(const Arguments &a, const Block &block, const Softmax 
     float factor = normaliser(a, softmax.sum[half]);
 #pragma unroll
     for (int piece = 0; piece < VALUE_SIZE / 8; piece++)
-      write_pair(a, block.output_row + row, 8 * piece + first_column(), softmax.outputs[piece][2 * half] * factor,
+      write_pair(a, block.output_row + row, output_column(piece), softmax.outputs[piece][2 * half] * factor,
                  softmax.outputs[piece][2 * half + 1] * factor);
     if (first_column() == 0) write_log_sum_exp(a, block.output_row + row, softmax.top[half], softmax.sum[half]);
   }
@@ -128,8 +128,8 @@ DEVICE void write_records(float *first, int row_stride, const Block &block, cons
     float *record = first + row * row_stride;
 #pragma unroll
     for (int piece = 0; piece < VALUE_SIZE / 8; piece++)
-      *(float2 *)(record + 8 * piece + first_column()) = {softmax.outputs[piece][2 * half],
-                                                          softmax.outputs[piece][2 * half + 1]};
+      *(float2 *)(record + output_column(piece)) = {softmax.outputs[piece][2 * half],
+                                                    softmax.outputs[piece][2 * half + 1]};
     if (first_column() == 0) *(float2 *)(record + VALUE_SIZE) = {softmax.top[half], softmax.sum[half]};
   }
 }

@@ -41,6 +41,7 @@ static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
   broadcast_batch(&output, &k);
   broadcast_batch(&output, &v);
   copy_axis(&output, &v, 3);
+  if (v.type == INT8) output.sizes[3] = v.sizes[3] < ROW_TRAILER ? -1 : v.sizes[3] - ROW_TRAILER, output.names[3] = "";
   return set_output_shape(context, 0, 4, output);
 }
 

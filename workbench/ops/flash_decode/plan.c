@@ -23,6 +23,15 @@ static int round_up(int bytes, int unit) { return divide_up(bytes, unit) * unit;
 static bool has_lone_warps(const Tiling *tiling) { return tiling->team_warps == 1; }
 static int record_bytes(const Tiling *tiling) { return (tiling->value_size + RECORD_PADDING) * sizeof(float); }
 
+// What K and V take of a stage.
+static int key_value_bytes(const Plan *plan) {
+  const Tiling *tiling = plan->tiling;
+  int keys = tiling->tile_keys, element = type_bytes(plan->image->type);
+  if (tiling->key_codes)
+    return QUANTIZED_TILE_BYTES(keys, tiling->key_size) + QUANTIZED_TILE_BYTES(keys, tiling->value_size);
+  return keys * (ROW_PITCH(tiling->key_size * element) + ROW_PITCH(tiling->value_size * element));
+}
+
 // The smallest image that holds the heads, with teams of one warp or of several.
 static Image *find_image(const Call *call, const Node *node, bool lone_warps) {
   for (Image *const *image = node->op->images; *image; image++) {
@@ -31,7 +40,9 @@ static Image *find_image(const Call *call, const Node *node, bool lone_warps) {
     bool holds = tiling->key_size >= call->arguments.key_size && tiling->value_size >= call->arguments.value_size;
     // Lone warps wait for memory, not for arithmetic, so their only float32 form is the precise one.
     bool rounds_as_asked = call->type != FLOAT || lone_warps || tiling->precise == call->precise;
-    if (runs && holds && rounds_as_asked && has_lone_warps(tiling) == lone_warps) return *image;
+    bool same_codes = tiling->key_codes == call->arguments.key_size && tiling->value_codes == call->arguments.value_size;
+    bool serves = call->quantized ? same_codes : !tiling->key_codes && holds && rounds_as_asked;
+    if (runs && serves && has_lone_warps(tiling) == lone_warps) return *image;
   }
   return NULL;
 }
@@ -41,9 +52,9 @@ static int lay_out(Plan *plan, int teams, int stages) {
   Arguments *a = &plan->arguments;
   const Tiling *tiling = plan->tiling;
   int block_rows = tiling->team_warps * WARP_ROWS, element = type_bytes(plan->image->type);
-  int key_pitch = ROW_PITCH(tiling->key_size * element), value_pitch = ROW_PITCH(tiling->value_size * element);
+  int query_pitch = tiling->key_codes ? ROUNDED_QUERY_BYTES(tiling->key_size) : ROW_PITCH(tiling->key_size * element);
 
-  int stage_bytes = tiling->tile_keys * (key_pitch + value_pitch);
+  int stage_bytes = key_value_bytes(plan);
   for (Term *term = a->terms; term < a->terms + a->term_count; term++) {
     bool rows_differ = term->query_stride || (term->head_stride && a->group > 1);
     bool aligned = ((uintptr_t)term->data | term->batch_stride | term->head_stride | term->query_stride) % CHUNK == 0;
@@ -61,7 +72,7 @@ static int lay_out(Plan *plan, int teams, int stages) {
   a->teams = teams;
   a->stages = stages;
   a->stage_bytes = round_up(stage_bytes, 128);
-  a->inbox_offset = block_rows * key_pitch;
+  a->inbox_offset = block_rows * query_pitch;
   a->stages_offset = round_up(a->inbox_offset + inbox_bytes, 128);
   plan->threads = teams * tiling->team_warps * 32;
   return plan->shared_bytes = a->stages_offset + teams * stages * a->stage_bytes;
@@ -92,7 +103,8 @@ static bool fits_a_cluster(const Plan *plan, const Card *card, int64_t row_block
 // The time that a count of splits takes, less what is the same for all. A round is one tile for each team.
 static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t splits) {
   const Tiling *tiling = plan->tiling;
-  int64_t tile = tiling->tile_keys * (tiling->key_size + tiling->value_size) * type_bytes(plan->image->type);
+  int element = tiling->key_codes ? 1 : type_bytes(plan->image->type);
+  int64_t tile = tiling->tile_keys * (tiling->key_size + tiling->value_size) * element;
   int64_t merge = splits > 1 ? GLOBAL_MERGE_COST + splits * COST_PER_MERGED_SPLIT : 0;
   if (fits_a_cluster(plan, card, row_blocks, splits)) merge = CLUSTER_MERGE_COST;
   if (has_lone_warps(tiling)) {
@@ -140,7 +152,7 @@ static bool plan_image(const Call *call, const Card *card, Image *image, Plan *p
   Arguments *a = &plan->arguments;
   a->regular = a->key_size == tiling->key_size && a->value_size == tiling->value_size &&
                ((uintptr_t)a->q | (uintptr_t)a->k | (uintptr_t)a->v) % CHUNK == 0;
-  plan->plain = a->regular && a->softcap == 0 && a->term_count <= 1;
+  plan->plain = (a->regular || call->quantized) && a->softcap == 0 && a->term_count <= 1;
   a->row_tiles = divisor(divide_up(a->rows, tiling->team_warps * WARP_ROWS));
   int64_t row_blocks = call->batch * a->kv_heads.value * a->row_tiles.value;
   if (!fit(plan, card, row_blocks * smaller(larger(1, call->splits), MAX_SPLITS))) return false;
@@ -162,11 +174,11 @@ bool plan_call(const Call *call, const Node *node, Plan *plan, Error *error) {
   Image *narrow = find_image(call, node, true);
   if (!narrow)
     return fail(error,
-                "this library has no %s kernel for head sizes %d and %d on sm_%d. Build one with `workbench kernels`.",
+                "this library has no %s kernel for %shead sizes %d and %d on sm_%d. Build one with `workbench kernels`.",
                 call->type == FLOAT     ? "float32"
                 : call->type == FLOAT16 ? "float16"
                                         : "bfloat16",
-                a->key_size, a->value_size, card->architecture);
+                call->quantized ? "an 8-bit cache and " : "", a->key_size, a->value_size, card->architecture);
   return plan_image(call, card, narrow, plan) ||
          fail(error, "the card's %d bytes of shared memory are too few for this call.", card->shared_bytes);
 }

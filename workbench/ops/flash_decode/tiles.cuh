@@ -63,12 +63,7 @@ struct KeysAndValues {
       copy_ragged<TILE_KEYS, VALUE_BYTES, false>(stage + VALUES_OFFSET, values + (long long)key * value_bytes, rows,
                                                  value_bytes, team_thread(), TEAM_THREADS);
   }
-};
 
-// Waits until only the newest `stages - 1` groups of copies are under way.
-DEVICE void await_oldest_stage(int stages) {
-  static_assert(MAX_STAGES == 3);
-  await_copies<2>();
-  if (stages <= 2) await_copies<1>();
-  if (stages <= 1) await_copies<0>();
-}
+  DEVICE const char *keys_in(const char *stage) const { return stage; }
+  DEVICE const char *values_in(const char *stage) const { return stage + VALUES_OFFSET; }
+};

@@ -1,0 +1,217 @@
+// K and V in 8 bits, in the rows that quantized.py describes. This takes the place of products.cuh and tiles.cuh.
+//
+// The bytes stay as they are until they reach the registers. Q Kᵀ is a product of integers, for which Q is cut into
+// two bytes an element; each key's zero point and scale then act on its score. V is widened to float16.
+#pragma once
+#include "layout.cuh"
+
+// A head's rows are not whole chunks. So a tile is copied as one run of bytes, from the chunk in which it starts.
+template <int CODES>
+struct Head {
+  static constexpr int PITCH = CODES + ROW_TRAILER;
+  const char *first_chunk;
+  int skew;
+
+  DEVICE Head(const char *start) : skew((unsigned long long)start % CHUNK) { first_chunk = start - skew; }
+
+  // Rows past the end keep what was there. Any bytes stand for finite numbers, and those keys get no weight.
+  DEVICE void copy(char *to, int key, int rows) const {
+    const int bytes = min(rows, TILE_KEYS) * PITCH + skew, whole = bytes & -CHUNK, own = team_thread() * CHUNK;
+    const char *from = first_chunk + (long long)key * PITCH + own;
+#pragma unroll
+    for (int at = 0; at < TILE_KEYS * PITCH; at += TEAM_THREADS * CHUNK)
+      if (at < whole - own) copy_chunk(to + own + at, from + at, true);
+    if (bytes > whole && own == 0) copy_start_of_chunk(to + whole, from + whole, bytes - whole);
+  }
+};
+
+template <bool PLAIN>
+struct KeysAndValues {
+  Head<KEY_CODES> keys;
+  Head<VALUE_CODES> values;
+
+  DEVICE KeysAndValues(const Arguments &a, const Block &block)
+      : keys(a.k + block.head(a.k_batch_heads) * a.key_head_bytes),
+        values(a.v + block.head(a.v_batch_heads) * a.value_head_bytes) {}
+
+  DEVICE void copy(const Arguments &a, char *stage, int key, bool with_keys, bool with_values) const {
+    if (with_keys) keys.copy(stage, key, a.keys - key);
+    if (with_values) values.copy(stage + VALUES_OFFSET, key, a.keys - key);
+  }
+
+  DEVICE const char *keys_in(const char *stage) const { return stage + keys.skew; }
+  DEVICE const char *values_in(const char *stage) const { return stage + VALUES_OFFSET + values.skew; }
+};
+
+DEVICE unsigned word_at(const char *address) { return *(const unsigned *)address; }
+
+// A row's scale is scale_steps(trailer) * SCALE_STEP.
+constexpr float SCALE_STEP = 0x1p-54f;
+DEVICE float scale_steps(unsigned trailer) {
+  float root = int(mask_and_flip(trailer, 0xffff0000, 0x00800000));
+  return root * root;
+}
+
+// A row of Q as 16-bit integers in shared memory. Lane t of each four takes the t-th quarter of a key, which keeps
+// the lanes in different banks, so the words of Q are stored in that order.
+struct RoundedQuery {
+  unsigned high[KEY_SIZE / 4], low[KEY_SIZE / 4];
+  float unit;
+  int sum, padding[2];
+};
+static_assert(sizeof(RoundedQuery) == ROUNDED_QUERY_BYTES(KEY_SIZE));
+
+// Each warp rounds some rows of Q. It asks for the first ones early, so that they arrive ahead of K and V.
+struct QueryRounder {
+  static constexpr int AT_ONCE = LONE_WARPS ? 1 : 8, WORDS = (KEY_SIZE + 127) / 128;
+  static constexpr float LARGEST = 32000;  // 256 products with a difference of two bytes fit in an int
+  const char *q;
+  int rows, first;
+  float elements[AT_ONCE][WORDS][4];
+
+  DEVICE QueryRounder(const Arguments &a, const Block &block)
+      : q(a.q + (block.head(a.q_batch_heads) * a.rows + block.first_row) * KEY_CODES * ELEMENT_BYTES),
+        rows(block.rows),
+        first(threadIdx.x / 32 * AT_ONCE) {
+    load();
+  }
+
+  DEVICE void load() {
+#pragma unroll
+    for (int n = 0; n < AT_ONCE * WORDS * 4; n++) {
+      int row = n / 4 / WORDS, word = n / 4 % WORDS, column = 4 * (32 * word + lane()) + n % 4;
+      bool exists = first + row < rows && column < KEY_CODES;
+      elements[row][word][n % 4] = exists ? load_element(q + ((first + row) * KEY_CODES + column) * ELEMENT_BYTES) : 0;
+    }
+  }
+
+  DEVICE void store(char *shared) {
+#pragma unroll 1
+    while (first < rows) {
+#pragma unroll
+      for (int row = 0; row < AT_ONCE; row++) store_row(elements[row], ((RoundedQuery *)shared)[first + row]);
+      first += blockDim.x / 32 * AT_ONCE;
+      if (first < rows) load();
+    }
+  }
+
+  static DEVICE void store_row(const float (&row)[WORDS][4], RoundedQuery &to) {
+    int bits = __float_as_uint(1e-20f), sum = 0;  // as integers, so that a NaN is the largest and spoils the row
+#pragma unroll
+    for (int n = 0; n < WORDS * 4; n++) bits = max(bits, int(__float_as_uint(row[n / 4][n % 4]) & 0x7fffffff));
+    const float top = __uint_as_float(__reduce_max_sync(ALL_LANES, bits)), factor = __fdividef(LARGEST, top);
+#pragma unroll
+    for (int word = 0; word < WORDS; word++) {
+      unsigned high = 0, low = 0;
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        int whole = rintf(row[word][i] * factor);
+        sum += whole;
+        high |= ((whole + 128) >> 8 & 255u) << 8 * i;
+        low |= (whole & 255u) << 8 * i;
+      }
+      constexpr unsigned QUARTER = KEY_SIZE / 16;
+      unsigned at = 32 * word + lane(), place = at % QUARTER * 4 + at / QUARTER;
+      if (at < KEY_SIZE / 4) to.high[place] = high, to.low[place] = low;
+    }
+    sum = __reduce_add_sync(ALL_LANES, sum);
+    if (lane() == 0) to.unit = top * (1 / LARGEST), to.sum = sum;
+  }
+};
+
+struct Queries {
+  static constexpr int STEPS = KEY_SIZE / 32, PITCH = Head<KEY_CODES>::PITCH;
+  unsigned high[STEPS][4], low[STEPS][4];
+  float units[2];
+  int sums[2];
+
+  // Rows past the end repeat the last.
+  DEVICE Queries(const char *shared, int rows) {
+    auto row = [&](int index) -> const RoundedQuery & { return ((const RoundedQuery *)shared)[min(index, rows - 1)]; };
+    const RoundedQuery &named = row(warp_row() + lane() % 16);
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+      load_matrices(high[step], (const char *)&named.high[8 * step + lane() / 16 * 4]);
+      load_matrices(low[step], (const char *)&named.low[8 * step + lane() / 16 * 4]);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      units[half] = row(upper_row() + 8 * half).unit * SCALE_STEP;
+      sums[half] = row(upper_row() + 8 * half).sum;
+    }
+  }
+
+  // scores = Q Kᵀ. Where a head is smaller than KEY_SIZE, the bytes after it meet zeros of Q.
+  DEVICE void multiply(Scores &scores, const char *keys) const {
+    const char *quarter = keys + lane() / 4 * PITCH + lane() % 4 * (KEY_SIZE / 4);
+    const char *trailers = keys + first_column() * PITCH + KEY_CODES;
+    int highs[TILE_KEYS / 8][4] = {}, lows[TILE_KEYS / 8][4] = {};
+#pragma unroll
+    for (int step = 0; step < STEPS; step++)
+#pragma unroll
+      for (int piece = 0; piece < TILE_KEYS / 8; piece++) {
+        const char *codes = quarter + 8 * piece * PITCH + 8 * step;
+        mma_int8(highs[piece], high[step], word_at(codes), word_at(codes + 4));
+        mma_int8(lows[piece], low[step], word_at(codes), word_at(codes + 4));
+      }
+#pragma unroll
+    for (int piece = 0; piece < TILE_KEYS / 8; piece++)
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        unsigned trailer = word_at(trailers + (8 * piece + i % 2) * PITCH);
+        int product = highs[piece][i] * 256 + lows[piece][i] - (signed char)trailer * sums[i / 2];
+        scores[piece][i] = product * scale_steps(trailer) * units[i / 2];
+      }
+  }
+};
+
+// One byte of each of two words, as two float16 that are 1152 more.
+DEVICE unsigned raised_bytes(unsigned first, unsigned second, int byte) {
+  return mask_and_flip(__byte_perm(first, second, 0x400 + 0x101 * byte), 0x00ff00ff, 0x64806480);
+}
+
+// outputs += weights V. A word of V serves four products, which leaves the columns out of order until the end.
+DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *values) {
+  constexpr int PITCH = Head<VALUE_CODES>::PITCH;
+  const char *rows = values + first_column() * PITCH;
+  const char *quarter = rows + lane() / 8 * (VALUE_SIZE / 4) + lane() / 4 % 2 * 4;
+#pragma unroll
+  for (int step = 0; step < TILE_KEYS / 16; step++) {
+    unsigned p[4], zeros[2], scales[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const float(&own)[4] = weights[2 * step + half];
+      p[2 * half] = pack_float16(own[0], own[1]), p[2 * half + 1] = pack_float16(own[2], own[3]);
+      const char *trailer = rows + (16 * step + 8 * half) * PITCH + VALUE_CODES;
+      unsigned first = word_at(trailer), second = word_at(trailer + PITCH);
+      zeros[half] = raised_bytes(first, second, 0);
+      scales[half] = pack_float16(scale_steps(first) * SCALE_STEP, scale_steps(second) * SCALE_STEP);
+    }
+#pragma unroll
+    for (int piece = 0; piece < VALUE_SIZE / 8; piece++) {
+      unsigned v[2];
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        const char *codes = quarter + (16 * step + 8 * half) * PITCH + piece / 4 * 8;
+        unsigned raised = raised_bytes(word_at(codes), word_at(codes + PITCH), piece % 4);
+        v[half] = multiply_float16s(subtract_float16s(raised, zeros[half]), scales[half]);
+      }
+      mma_float16(outputs[piece], p, v[0], v[1]);
+    }
+  }
+}
+
+// Puts the columns where output_column() says.
+DEVICE void sort_columns(Outputs &outputs) {
+#pragma unroll
+  for (int first = 0; first < VALUE_SIZE / 8; first += 4) {
+    float found[4][4];
+#pragma unroll
+    for (int n = 0; n < 16; n++) found[n / 4][n % 4] = outputs[first + n / 4][n % 4];
+#pragma unroll
+    for (int n = 0; n < 16; n++) {
+      int byte = n / 4, half = n / 2 % 2, word = n % 2;
+      outputs[first + 2 * word + byte / 2][2 * half + byte % 2] = found[byte][n % 4];
+    }
+  }
+}
