@@ -115,3 +115,10 @@ def test_a_mask_stays_additive_under_every_name_of_a_fused_call():
     assert len(fused.steps[0].rewritten) == 2
     assert not wb.make_inputs(model)["mask"].any()
     assert not wb.make_inputs(fused)["mask"].any()
+
+
+def test_every_role_that_is_offered_gives_inputs():
+    model = parse("(float[n, 3, t, 4] a, bool[n] b, uint8[1] c, int64 d) => (float[] y) { y = Neg(a) }")
+    for entry in model.interface.entries:
+        for role in entry.choices:
+            assert wb.make_inputs(model.with_roles({entry.name: role})).keys() == set("abcd")

@@ -25,6 +25,7 @@ _INPUT_WORDS = {role.value: (role, False) for role in Role} | {
 }
 _DIMENSION_WORDS: dict[str, Kind | None] = {**{kind.value: kind for kind in Kind}, OTHER: None}
 _FOR_FLOATS = (Role.EMBEDDINGS, Role.ADDITIVE_MASK, Role.CACHE_SCALE, Role.FACTOR)
+_FOR_COUNTS = (Role.POSITIONS, Role.LENGTH, Role.PAST_LENGTH, Role.LAST_POSITION, Role.SAMPLE_RATE)
 _FOR_INTEGERS = (Role.TOKENS, Role.TOKEN_TYPES)
 
 
@@ -205,6 +206,8 @@ def _input_choices(item: Input) -> tuple[str, ...]:
             return False
         if role is Role.SIZES:
             return contents.is_short(item.value)
+        if role in _FOR_COUNTS:
+            return item.dtype.bitwidth > 8
         if role in _FOR_FLOATS:
             return item.dtype.is_floating_point()
         return item.dtype.is_integer() if role in _FOR_INTEGERS else True
