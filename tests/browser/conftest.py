@@ -79,7 +79,7 @@ def in_lab(lab, once_the_page_is_gone):
     return lab
 
 
-@pytest.fixture(scope="module", params=["lab", "app"])
+@pytest.fixture(scope="module", params=["lab", pytest.param("app", marks=pytest.mark.slow)])
 def opened(request, browser, tmp_path_factory):
     """The widget as `workbench lab` opens it, with no click at all, in each of its two forms."""
     is_lab = request.param == "lab"

@@ -208,3 +208,23 @@ def test_the_division(takes, refusal, hint, request):
     wb.register(Answer)
     request.addfinalizer(lambda: PASSES.remove(Answer))
     judged(check.division("answer"), hint)
+
+
+def reads(steps):
+    return [name for _, inputs in steps for name in inputs if name not in dict(steps)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "hint"),
+    [
+        (lambda steps, needed: len({*reads(steps), *needed}), None),
+        (lambda steps, needed: np.float64(len(np.unique(reads(steps))) + len(needed)), None),
+        (lambda steps, needed: len(reads(steps)) + len(needed), "✗ each input is read once"),
+        (lambda steps, needed: len(set(reads(steps))) + 1, "✗ each result that is needed later"),
+        (lambda steps, needed: len(set(reads(steps))) + len(steps), "✗ results that stay inside"),
+        (lambda steps, needed: 2, "gave 2, and not 3"),
+        (lambda steps, needed: None, "gave None"),
+    ],
+)
+def test_the_traffic(answer, hint):
+    judged(check.traffic(answer), hint)

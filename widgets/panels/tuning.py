@@ -14,7 +14,6 @@ from workbench.reports import sentences, tuning
 from workbench.reports.markup import Markup, cells, image, join, table, tag
 from workbench.reports.tables import Table
 from workbench.reports.tuning_figure import tuning_figure
-from workbench.widgets.state.pass_list import PassList
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
 from workbench.widgets.toolkit.fields import Field, typed_number
@@ -47,7 +46,9 @@ class TuningPanel(JobPanel[Tuning]):
         self.ask({"allowed error": self.tolerance, "time": self.time_budget, "kernel": self.stock})
         self.ask({"allowed drop": self.max_drop, "allowed size": self.max_size})
         self._picture = functools.lru_cache(maxsize=2)(_picture)
-        self.actions["use"] = lambda passes, place: state.edit(PassList.of(Recipe(passes).passes))
+        self.actions["use"] = lambda passes, place: state.edit(
+            state.pass_list.with_only(Recipe(passes).passes)
+        )
         state.observe(lambda _: self.redraw(), "tuned")
         asking = row(
             "asking", self.tolerance, self.max_drop, self.max_size, self.time_budget, self.stock, self.go

@@ -132,6 +132,11 @@ class PassList:
     def changed(self, key: str, **changes: Any) -> "PassList":
         return PassList(tuple(replace(e, **changes) if e.key == key else e for e in self.entries))
 
+    def with_only(self, passes: Iterable[Pass]) -> "PassList":
+        """With just these passes on. The others that are listed stay so, switched off, with their options."""
+        listed = {entry.key: replace(entry, on=False) for entry in self.entries if entry.listed}
+        return PassList(tuple(e if e.on else listed.get(e.key, e) for e in PassList.of(passes).entries))
+
     def adding(self, text: str) -> "PassList":
         """With one more pass at the end. Where it is on already with other options, it gets these instead."""
         applied = parse_pass(text)

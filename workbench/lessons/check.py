@@ -202,6 +202,27 @@ def division(name: str) -> Grade:
     )
 
 
+def traffic(function: Callable[[list[tuple[str, list[str]]], list[str]], Any]) -> Grade:
+    """Lesson 8. A step is written as its result's letter, followed by those of its inputs."""
+
+    def counts(*cases: tuple[str, str, int]) -> Callable[[], None]:
+        def attempt() -> None:
+            for text, needed, expected in cases:
+                steps = [(result, inputs) for result, *inputs in map(list, text.split())]
+                got, call = function(list(steps), list(needed)), f"tensors_moved({steps}, {list(needed)})"
+                require(np.array_equal(got, expected), f"{call} gave {written(got)}, and not {expected}.")
+
+        return attempt
+
+    return judge(
+        {
+            "results that stay inside the region cost nothing": counts(("ax ba yb", "y", 2)),
+            "each input is read once, however often it is used": counts(("axw yax", "y", 3), ("yxx", "y", 2)),
+            "each result that is needed later is written": counts(("ax ya", "ay", 3), ("ax bw", "ab", 4)),
+        }
+    )
+
+
 def _rewritten_model(mine: object) -> Model:
     if not isinstance(mine, Model):
         raise Unmet(f"mine is {written(mine)}, and not a model. Set it to the result of apply.")

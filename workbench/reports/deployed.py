@@ -14,16 +14,18 @@ class Deployed:
 
     latency: Latency
     is_graph: bool
+    is_against_graph: bool = False  # the original is faster as a CUDA graph, and this model is not
 
     @property
     def how(self) -> str:
         """Words that follow the speed-up. They are empty for a plain session."""
         ways = ["as a CUDA graph"] * self.is_graph + ["with the fused kernel"] * self.latency.fused
-        return " ".join(ways)
+        return " ".join(ways + ["against the original as a CUDA graph"] * self.is_against_graph)
 
     @property
     def change(self) -> str:
-        return sentences.change(self.latency) + " as a CUDA graph" * self.is_graph
+        way = " as a CUDA graph" * self.is_graph + " than a graph of the original" * self.is_against_graph
+        return sentences.change(self.latency) + way * (self.is_graph or self.latency.verdict != "same")
 
     @property
     def call(self) -> str | None:
@@ -41,20 +43,16 @@ class Deployed:
 
 
 def deployed(latency: Latency) -> Deployed:
-    """A CUDA graph counts where it is faster. The original then gets one too, if that helps it."""
-    after_ms, after = latency.after_graph_ms, latency.after_graph_interval
-    if not (after_ms and after and after_ms < latency.after_ms):
-        return Deployed(latency, is_graph=False)
-    replayed = replace(latency, after_ms=after_ms, after_interval=after)
-    originals = (
-        (latency.before_ms, latency.before_interval),
-        (latency.before_graph_ms, latency.before_graph_interval),
-    )
-    if timed := [(ms, interval) for ms, interval in originals if ms and interval]:
-        before_ms, before = min(timed)
-        gain = stats.unpaired(before_ms, before, after_ms, after)
-        replayed = replace(
-            replayed, before_ms=before_ms, before_interval=before, speedup=before_ms / after_ms
+    """Each of the two models counts as a CUDA graph where that is faster for it."""
+    best = latency
+    if (ms := latency.after_graph_ms) and latency.after_graph_interval and ms < latency.after_ms:
+        best = replace(best, after_ms=ms, after_interval=latency.after_graph_interval)
+    is_graph = best is not latency
+    if (ms := latency.before_graph_ms) and latency.before_ms and ms < latency.before_ms:
+        best = replace(best, before_ms=ms, before_interval=latency.before_graph_interval)
+    if best is not latency and best.before_ms and best.before_interval:
+        gain = stats.unpaired(best.before_ms, best.before_interval, best.after_ms, best.after_interval)
+        best = replace(
+            best, speedup=best.before_ms / best.after_ms, interval=gain.interval, verdict=gain.verdict
         )
-        replayed = replace(replayed, interval=gain.interval, verdict=gain.verdict)
-    return Deployed(replayed, is_graph=True)
+    return Deployed(best, is_graph, best is not latency and not is_graph)
