@@ -6,13 +6,15 @@ import functools
 import json
 import posixpath
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+import onnx_ir as ir
+
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path
-from workbench.files.staging import staged_folder
+from workbench.files.staging import check_replaceable, staged_folder
 from workbench.interface import Kind
 from workbench.model import Model, load
 from workbench.model_folder import ENCODER, MANIFEST, RECIPE, ModelFolder, read_json
@@ -67,6 +69,17 @@ class Pipeline(Model):
             pipeline._asked = one
         return pipeline
 
+    def with_graphs(self, graphs: Mapping[str, ir.Model]) -> "Pipeline":
+        """The same model divided into other graphs, the main one first. It has no steps."""
+        main, *others = graphs
+        origin = dataclasses.replace(
+            self.origin, folder=dataclasses.replace(self.folder, graphs=(main, *others))
+        )
+        result = Pipeline(graphs[main], origin)
+        alone = dataclasses.replace(self.origin, folder=None, dims={})
+        result.graphs = {main: result} | {name: Model(graphs[name], alone) for name in others}
+        return result
+
     def share_of(self, applied: Pass, graph: str) -> Pass:
         """The pass without the nodes and dimensions that only the other graphs have."""
         if len(self.folder.graphs) == 1 or not (applied.skip or isinstance(applied, FixDims)):
@@ -96,12 +109,18 @@ class Pipeline(Model):
                 Model.save(graph, draft / name, external_data=external_data)
         return user_path(path)
 
-    @contextlib.contextmanager
-    def writing(self, path: PathLike, recipe: Recipe, flat: bool = False) -> Iterator[Path]:
-        """A draft of the folder that has the companions, and moves to `path` once the graphs are added."""
+    def check_target(self, path: PathLike) -> Path:
+        """Refuse a folder that `writing` would refuse, which a long job should hear of before it starts."""
         target = user_path(path)
         if self.folder.root.resolve().is_relative_to(target.resolve()):
             raise WorkbenchError(f"Cannot write {path}: it holds the original. Choose another folder.")
+        check_replaceable(target, _written_to(target))
+        return target
+
+    @contextlib.contextmanager
+    def writing(self, path: PathLike, recipe: Recipe, flat: bool = False) -> Iterator[Path]:
+        """A draft of the folder that has the companions, and moves to `path` once the graphs are added."""
+        target = self.check_target(path)
         with staged_folder(target, replaceable=_written_to(target)) as draft:
             for name in sorted(self.folder.companions, key=lambda name: name.count("/")):
                 (place := draft / self.place_of(name, flat)).parent.mkdir(parents=True, exist_ok=True)
@@ -142,9 +161,9 @@ def names_a_graph(path: PathLike) -> bool:
     return user_path(path).suffix.lower() == ".onnx"
 
 
-def _written_to(folder: Path) -> Iterable[str]:
+def _written_to(folder: Path) -> list[str]:
     """The files that an earlier run wrote there."""
     if not (folder / MANIFEST).is_file():
-        return ()
+        return []
     files = read_json(folder / MANIFEST).get("files")
     return [MANIFEST, *map(str, files if isinstance(files, list) else ())]

@@ -137,3 +137,8 @@ def test_what_a_runtime_cannot_take_is_refused_at_once(two_graphs, tmp_path):
         wb.optimize(two_graphs, tmp_path / "out.onnx", target="optimum")
     with pytest.raises(wb.WorkbenchError, match=r"no config\.json beside it"):
         wb.optimize("sample:decoder", tmp_path / "out", target="genai")
+
+
+def test_tune_writes_the_whole_folder(two_graphs, tmp_path):
+    result = wb.tune(two_graphs, f"{tmp_path / 'out'}/", time_budget=5, provider="cpu")
+    assert listed(result.saved) == sorted([*WRITTEN, "summary.txt"])

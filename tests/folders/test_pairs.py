@@ -101,7 +101,7 @@ def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pai
     assert wb.open_dimensions(tuned)["encoder_sequence_length"] == 300
 
 
-def test_optimums_layout_gives_the_same_tokens_and_keeps_its_cache(pair, expected, tmp_path):
+def test_optimums_layout_gives_the_same_tokens_and_can_be_turned_back(pair, expected, tmp_path):
     result = wb.optimize(pair, tmp_path / "out", "cleanup", target="optimum", verify=False)
     merged = wb.load(result.saved)
     assert list(merged.graphs) == ["decoder_model_merged.onnx", "encoder_model.onnx"]
@@ -109,6 +109,13 @@ def test_optimums_layout_gives_the_same_tokens_and_keeps_its_cache(pair, expecte
     tuned = merged.apply("llm-decode")
     assert tuned.interface.cache.static_length is None
     assert wb.generate(tuned, SOURCE, 10, provider="cpu").tokens.tolist() == [expected]
+
+    static = wb.optimize(merged, tmp_path / "static", "llm-decode:max_length=24", verify=False)
+    assert (list(static.graphs), static.model.interface.cache.static_length) == (
+        ["model.onnx", "encoder_model.onnx"],
+        24,
+    )
+    assert wb.generate(static.saved, SOURCE, 10, provider="cpu").tokens.tolist() == [expected]
 
 
 def test_a_wrong_encoder_shows_in_compare_and_in_the_word_error_rate(pair, expected, tmp_path):

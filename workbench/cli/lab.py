@@ -67,9 +67,10 @@ def _located(model: str) -> str:
     """The model as the kernel, which starts in another folder, can find it. A slip is told here, at once."""
     if is_remote(model):
         return model  # the widget downloads it, so that Jupyter starts at once
+    from workbench.jobs.history import address
     from workbench.model import load
 
-    return str(load(model).origin.path or model)
+    return address(load(model))
 
 
 def _jupyterlab(options: list[str]) -> list[str]:

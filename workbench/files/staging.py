@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
@@ -101,24 +101,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def staged_folder(path: Path, replaceable: Iterable[str] = ()) -> Iterator[Path]:
-    """A place to write a whole folder, which then takes the place of `path`.
-
-    An existing folder may hold only the `replaceable` files, so that nothing else is lost with it.
-    """
-    target, known = path.resolve(), set(replaceable)
-
-    def check() -> None:
-        if target.exists() and not target.is_dir():
-            raise WorkbenchError(f"Cannot write the folder {path}: it is a file.")
-        if Path.cwd().is_relative_to(target):
-            raise WorkbenchError(f"Cannot replace {path}: it is the current folder. Name a new one.")
-        for file in target.rglob("*"):
-            if not (file.is_dir() or (name := file.relative_to(target).as_posix()) in known):
-                raise WorkbenchError(f"Cannot replace {path}: {name} in it would be lost. Name a new folder.")
-
+def staged_folder(path: Path, replaceable: Collection[str] = ()) -> Iterator[Path]:
+    """A place to write a whole folder, which then takes the place of `path`."""
+    target = path.resolve()
+    check_replaceable(path, replaceable)
     with as_write_error(path):
-        check()
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(target.parent)
         with tempfile.TemporaryDirectory(prefix=f"{_DRAFTS}{os.getpid()}-", dir=target.parent) as folder:
@@ -127,7 +114,7 @@ def staged_folder(path: Path, replaceable: Iterable[str] = ()) -> Iterator[Path]
             yield draft
             seal(draft.rglob("*"), like=old)
             with one_at_a_time(target.parent):
-                check()
+                check_replaceable(path, replaceable)
                 try:
                     if target.exists():
                         shutil.copymode(target, draft)
@@ -136,3 +123,15 @@ def staged_folder(path: Path, replaceable: Iterable[str] = ()) -> Iterator[Path]
                 finally:
                     if old.exists() and not target.exists():
                         move(old, target)
+
+
+def check_replaceable(path: Path, replaceable: Collection[str]) -> None:
+    """An existing folder may hold only the `replaceable` files, so that nothing else is lost with it."""
+    with as_write_error(path):
+        if (target := path.resolve()).exists() and not target.is_dir():
+            raise WorkbenchError(f"Cannot write the folder {path}: it is a file.")
+        if Path.cwd().is_relative_to(target):
+            raise WorkbenchError(f"Cannot replace {path}: the current folder is in it. Name a new one.")
+        for file in target.rglob("*"):
+            if not (file.is_dir() or (name := file.relative_to(target).as_posix()) in replaceable):
+                raise WorkbenchError(f"Cannot replace {path}: {name} in it would be lost. Name a new folder.")

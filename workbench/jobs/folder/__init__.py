@@ -14,9 +14,11 @@ from workbench.jobs.destinations import open_sizes
 from workbench.jobs.folder.loading import whole, whole_is_named
 from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES, Runtime, left_out
+from workbench.jobs.folder.separating import separated
 from workbench.jobs.folder.trying import Outcome, try_in
 from workbench.model import ModelSource, load
 from workbench.model_folder import SUMMARY
+from workbench.passes import StaticCache
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline, names_a_graph
 from workbench.progress import Progress
@@ -63,8 +65,26 @@ optimize.__doc__ = f"{inspect.getdoc(one_graph.optimize)}\n\n{inspect.getdoc(opt
 vars(optimize)["__signature__"] = inspect.signature(one_graph.optimize)
 
 
+def save_tuned(
+    original: Pipeline, tuned: one_graph.Optimization, output: PathLike, progress: Progress, **options: Any
+) -> Path:
+    """Write a folder around a main graph that is verified already. The others get its exact passes."""
+    exact = [step.applied for step in tuned.model.steps[len(original.steps) :] if not step.lossy]
+    result = _optimize_folder(original, output, exact, None, {**options, "progress": progress}, tuned)
+    if result.saved is None:
+        raise WorkbenchError(
+            f"Nothing was saved: {list(result.graphs)[-1]} does not verify with these passes."
+        )
+    return result.saved
+
+
 def _optimize_folder(
-    pipeline: Pipeline, output: PathLike, chosen: list[Pass], runtime: Runtime | None, options: dict[str, Any]
+    pipeline: Pipeline,
+    output: PathLike,
+    chosen: list[Pass],
+    runtime: Runtime | None,
+    options: dict[str, Any],
+    tuned: one_graph.Optimization | None = None,
 ) -> FolderOptimization:
     progress, notes = options["progress"], []
     if variants := pipeline.folder.variants:
@@ -76,10 +96,19 @@ def _optimize_folder(
             raise WorkbenchError(f"{runtime.title} cannot load {pipeline.name}. {obstacle}")
         notes += [f"{one.name} is left out: {why}" for one in chosen if (why := left_out(one, runtime))]
         chosen = [one for one in chosen if not left_out(one, runtime)]
+    if (
+        not tuned
+        and any(isinstance(one, StaticCache) for one in chosen)
+        and (apart := separated(pipeline, progress))
+    ):
+        notes.append("For the static cache, the merged decoder's first step moved into the encoder.")
+        pipeline = apart
     result = None
     try:
-        with pipeline.writing(output, Recipe([*recipe, *chosen]), flat=bool(runtime)) as draft:
-            graphs = _optimize_graphs(pipeline, draft, chosen, bool(runtime), options)
+        with pipeline.writing(
+            output, tuned.model.recipe if tuned else Recipe([*recipe, *chosen]), flat=bool(runtime)
+        ) as draft:
+            graphs = _optimize_graphs(pipeline, draft, chosen, bool(runtime), options, tuned)
             result = FolderOptimization.of(graphs, notes)
             if not all(one.saved for one in graphs.values()):
                 raise _NotVerified
@@ -103,7 +132,12 @@ def _optimize_folder(
 
 
 def _optimize_graphs(
-    pipeline: Pipeline, draft: Path, chosen: list[Pass], flat: bool, options: dict[str, Any]
+    pipeline: Pipeline,
+    draft: Path,
+    chosen: list[Pass],
+    flat: bool,
+    options: dict[str, Any],
+    tuned: one_graph.Optimization | None,
 ) -> dict[str, one_graph.Optimization]:
     """It stops at the first graph that fails."""
     results, count = {}, len(pipeline.graphs)
@@ -117,6 +151,9 @@ def _optimize_graphs(
             0.8 * index / count, 0.8 * (index + 1) / count, f"{name}: "
         )
         file = pipeline.place_of(name, flat)
+        if tuned and not index:
+            results[file] = dataclasses.replace(tuned, saved=tuned.model.save(draft / file))
+            continue
         results[file] = one_graph.optimize(
             graph, draft / file, [pipeline.share_of(p, name) for p in chosen], **own
         )

@@ -4,8 +4,6 @@ Our encoder also makes the keys and values that cross-attention reads. Optimum e
 step of a "merged" decoder. So their nodes move into an If at the head of the decoder.
 """
 
-import dataclasses
-
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
@@ -14,7 +12,7 @@ from workbench.graph.builder import Builder
 from workbench.graph.editing import Names, clone, remove_dead
 from workbench.interface import LENGTH_AXIS, Role
 from workbench.jobs.real_input.pairs import present_of
-from workbench.model import Model, stamped
+from workbench.model import stamped
 from workbench.model_folder import ENCODER, MERGED
 from workbench.pipeline import Pipeline
 
@@ -35,10 +33,7 @@ def merged(pipeline: Pipeline) -> Pipeline:
     _take_projections(decoder, clone(encoder))
     del encoder.graph.outputs[1:]
     remove_dead(encoder.graph)
-    folder = dataclasses.replace(pipeline.folder, graphs=(MERGED, ENCODER))
-    result = Pipeline(decoder, dataclasses.replace(pipeline.origin, folder=folder))
-    result.graphs = {MERGED: result, ENCODER: Model(encoder, pipeline.encoder.origin)}
-    return result
+    return pipeline.with_graphs({MERGED: decoder, ENCODER: encoder})
 
 
 def _take_projections(decoder: ir.Model, encoder: ir.Model) -> None:

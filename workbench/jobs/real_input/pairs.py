@@ -69,9 +69,21 @@ def encode(
         )
         if found is not None:
             given[item.name] = cast(found, item.dtype)
-    if missing := [item for item in _encoder_side(decoder) if item.name not in given]:
-        given |= _from_first_step(runner, decoder, given, missing, hidden.shape, progress)
+    outputs = {value.name for value in decoder.ir.graph.outputs}
+    if missing := [item.name for item in _encoder_side(decoder) if item.name not in given]:
+        if absent := [name for name in missing if present_of(name) not in outputs]:
+            raise WorkbenchError(f"The encoder gives nothing for the decoder's input {absent[0]!r}.")
+        made = first_step(runner, decoder, given, 1, progress)  # that is where a merged decoder makes them
+        given |= {name: made[present_of(name)] for name in missing}
     return given, seconds
+
+
+def first_step(runner: Runner, decoder: Model, given: Arrays, tokens: int, progress: Progress) -> Arrays:
+    """The decoder's outputs for this many made-up tokens, with no past."""
+    maker, longest = InputMaker(decoder), max(given.values(), key=lambda array: array.ndim)
+    wishes = {Kind.BATCH: len(longest), Kind.ENCODED: longest.shape[-2], Kind.NEW: tokens, Kind.PAST: 0}
+    feed = maker.generate(maker.dimensions.solve({}, wishes), Draw(), given).for_model(decoder)
+    return runner.worker.call(_run, progress, runner.stage(decoder, progress).best, feed)[0]
 
 
 def start_tokens(configs: Configs, language: int | None = None) -> list[int]:
@@ -103,26 +115,6 @@ def _encoder_side(decoder: Model) -> list[Input]:
 
 def present_of(past: str) -> str:
     return past.replace("past_key_values", "present")
-
-
-def _from_first_step(
-    runner: Runner,
-    decoder: Model,
-    given: Arrays,
-    missing: list[Input],
-    encoded: tuple[int, ...],
-    progress: Progress,
-) -> Arrays:
-    """Optimum's merged decoder computes the keys and values of its cross-attention in a step with no past."""
-    outputs = {value.name for value in decoder.ir.graph.outputs}
-    for item in missing:
-        if item.role is not Role.CACHE or present_of(item.name) not in outputs:
-            raise WorkbenchError(f"The encoder gives nothing for the decoder's input {item.name!r}.")
-    maker = InputMaker(decoder)
-    wishes = {Kind.BATCH: encoded[0], Kind.ENCODED: encoded[1], Kind.NEW: 1, Kind.PAST: 0}
-    feed = maker.generate(maker.dimensions.solve({}, wishes), Draw(), given).for_model(decoder)
-    results, _ = runner.worker.call(_run, progress, runner.stage(decoder, progress).best, feed)
-    return {item.name: results[present_of(item.name)] for item in missing}
 
 
 def _run(progress: Progress, target: Target, feed: Arrays) -> tuple[Arrays, float]:

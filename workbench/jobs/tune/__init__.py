@@ -10,6 +10,8 @@ from workbench.errors import WorkbenchError, check_amount
 from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.graph.summary import summarize
 from workbench.jobs.calibrate.examples import completed
+from workbench.jobs.folder import save_tuned
+from workbench.jobs.optimize import Optimization
 from workbench.jobs.tasks.judge import DEFAULT_MAX_DROP, Judge, UserData
 from workbench.jobs.tasks.own import Metric
 from workbench.jobs.tasks.own_text import writes_text
@@ -28,6 +30,7 @@ from workbench.measure.scores import NO_LIMIT
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
+from workbench.pipeline import Pipeline, names_a_graph
 from workbench.progress import Progress
 
 __all__ = ["Tuning", "tune"]
@@ -89,8 +92,9 @@ def tune(
     space, sizes = Space(passes, without, is_lossy), _sizes(dims, shapes)
     progress.report("Loading")
     original = load(model)
+    whole = original if isinstance(original, Pipeline) and output and not names_a_graph(output) else None
     if output is not None:
-        output_path(output)
+        whole.check_target(output) if whole else output_path(output)
     allowed = time_budget or default_time_budget(original) * math.sqrt(len(sizes))
     saving = summarize(original.ir).weight_bytes / SAVED_BYTES_PER_SECOND * (output is not None)
     budget.seconds = max(allowed - 0.3 - saving, 0.8 * allowed)
@@ -104,7 +108,13 @@ def tune(
     if output is not None and tuning.verified:
         progress.report("Saving", 1.0)
         try:
-            tuning = replace(tuning, saved=tuning.model.save(output))
+            if whole:
+                found_best = Optimization(tuning.model, next(iter(tuning.comparisons), None), None)
+                place = {"provider": provider, "provider_options": provider_options}
+                saved = save_tuned(whole, found_best, output, progress.part(1, 1), **place)
+            else:
+                saved = tuning.model.save(output)
+            tuning = replace(tuning, saved=saved)
         except WorkbenchError as error:  # the search must not be lost with the file
             found = " ".join(tuning.best.passes) or "empty"
             raise WorkbenchError(f"{error} The best recipe is {found}") from error

@@ -81,7 +81,7 @@ class StaticCache(Pass):
             return "A cache is listed in skip, and all must have one length."
         roles = {(item.role, item.is_encoder_side) for item in inputs}
         if {(Role.CACHE, True), (Role.USE_CACHE, False)} <= roles and cache.mask is None:
-            return "It is a merged decoder, whose first step makes the cross-attention's keys and values."
+            return "The first step of this merged decoder must move into its encoder. Optimize their folder."
         if cache.mask is None and ((Role.MASK, False) in roles or (Role.CACHE, True) not in roles):
             return "The model has no attention_mask of [batch, length], which is what marks the cache's end."
         if len(writers) < len(pasts) or any(len(item.axes or ()) != 4 for item in pasts):
