@@ -11,6 +11,7 @@
 #define KERNEL(threads) extern "C"
 #define SHARING_KERNEL(threads) extern "C"
 #define UNROLL
+#define UNROLL_SOME
 #define PARAMETER(Type) const Type &
 #define threadIdx running->thread_index
 #define blockIdx running->block_index
@@ -179,5 +180,6 @@ inline void await_inbox(char *inbox) {
   cluster_wait();
   if (*(int *)inbox) fault("an inbox got more or fewer bytes than it expected");
 }
+inline void prefetch(const char *from, int bytes) { (void)*(const volatile char *)(from + bytes - 1); }
 inline void start_next_kernel() {}
 inline void await_previous_kernel() { running->has_waited = true; }

@@ -5,6 +5,7 @@
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)  // 1: take the registers needed
 #define SHARING_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2)  // leave room for the next
 #define UNROLL _Pragma("unroll")
+#define UNROLL_SOME _Pragma("unroll 4")
 #define PARAMETER(Type) const __grid_constant__ Type                     // a kernel has just one
 
 DEVICE char *shared_memory() {
@@ -26,7 +27,7 @@ DEVICE void copy_chunk(char *to, const char *from, bool wanted) {
 
 // The same for weights, which are read once and in order. It may overwrite what the thread has just read.
 DEVICE void stream_chunk(char *to, const char *from, bool wanted) {
-  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip; }"
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, skip; }"
                :
                : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted)
                : "memory");
@@ -183,6 +184,11 @@ DEVICE void send(char *inbox, int rank, float *to, float4 value) {
                : "memory");
 }
 
+// Into the L2 cache. The address and the count are multiples of 16.
+DEVICE void prefetch(const char *from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 DEVICE void start_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
@@ -192,6 +198,7 @@ DEVICE void open_inbox(char *) {}
 DEVICE void expect_in_inbox(char *, int) {}
 DEVICE void await_inbox(char *) {}
 DEVICE void send(char *, int, float *, float4) {}
+DEVICE void prefetch(const char *, int) {}
 DEVICE void cluster_arrive() {}
 DEVICE void cluster_wait() {}
 DEVICE void start_next_kernel() {}

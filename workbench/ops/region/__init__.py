@@ -32,8 +32,8 @@ from workbench.ops.region.signature import digest
 from workbench.ops.spec import FusedOp, Image, Registration, Slot, Variant
 
 SIGNATURE = "signature"
-ROW_ENTRIES = ("before_small", "before_any")
-PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply", "dequantise")
+ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
+PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "multiply_more", "dequantise")
 
 
 class Details(NamedTuple):
@@ -91,7 +91,8 @@ class Region(FusedOp):
         inputs, outputs = (
             tuple(Slot("", x.dtype) for x in side) for side in (program.inputs, program.outputs)
         )
-        dtype, source = ir.DataType.UNDEFINED, device_source(program)
+        dtype, source = ir.DataType.UNDEFINED, device_source(program, kernel_stem(name))
+        entries = tuple(kernel_stem(name) + entry for entry in entries)
         images = tuple(
             Image(self.folder / file, entries, number, dtype, generated=source) for number in architectures
         )
@@ -99,6 +100,11 @@ class Region(FusedOp):
 
 
 REGION = Region()
+
+
+def kernel_stem(name: str) -> str:
+    """How the kernels of the region with this digest-checked name start, in a profile too."""
+    return f"{name[: len(REGION.name) + 9]}_"
 
 
 def region_functions(model: ir.Model) -> list[ir.OperatorIdentifier]:

@@ -26,7 +26,10 @@ BOTH long long floor_modulo(long long a, long long b) { return b == 0 || b == -1
 
 // Shared memory of the product: each warp's weights on their way, then the scales, then the rows of the left
 // operand. In one step, a warp takes 64 bytes of each of its tile's 16 columns.
-enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYTES, MOST_STAGES = 8, ROW_PADDING = 64 };
+enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYTES, MOST_STAGES = 8 };
+enum { FEW_ROWS = 4 };
+#define MOST_BLOCK_ROWS(depth) ((depth) > 4096 ? 8 : 16)
+#define ROW_PADDING(bits) ((bits) < 16 ? 16 : 64)  // so that the lanes of two rows read different banks
 #define WARP_STEPS(depth, bits, tile_warps) blocks_for((depth) * (bits) / 8, STEP_BYTES * (tile_warps))
 #define STAGES(depth, bits, tile_warps) \
   (WARP_STEPS(depth, bits, tile_warps) < MOST_STAGES ? WARP_STEPS(depth, bits, tile_warps) : MOST_STAGES)

@@ -10,10 +10,12 @@ from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, REDUCTIONS, STORAGE,
 from workbench.ops.region.tiles import HALF_TILE
 
 WARPS = BLOCK_THREADS // 32
+MOST_SCALES = 8192  # in the shared memory of one block
 
 
-def device_source(program: Program) -> str:
-    lines = ["", *_function(program, "before", program.before)]
+def device_source(program: Program, stem: str) -> str:
+    """The names of the kernels start with `stem`."""
+    lines = ["", f"#define NAMED(kernel) {stem}##kernel", "", *_function(program, "before", program.before)]
     if program.product and program.low.product:
         lines += ["", *_function(program, "after", program.product.after)]
         lines += [
@@ -26,12 +28,19 @@ def device_source(program: Program) -> str:
     return "\n".join([*lines, "ROW_KERNELS(before)", ""])
 
 
-def warps_per_tile(whole: Product) -> int:
-    """As few as leave a block for each multiprocessor, or two for a quantised layer, which computes more."""
-    tiles, wanted = -(-whole.columns // (2 * HALF_TILE)), 224 if whole.quantisation else 112
+def warps_per_tile(whole: Product) -> tuple[int, int]:
+    """For a few rows, which do best with two blocks for each multiprocessor, and for more.
+
+    Each block needs a copy of the rows, so more rows do best with fewer blocks. Long ones take two blocks.
+    """
+    tiles = -(-whole.columns // (2 * HALF_TILE))
     scales = 16 * whole.depth // whole.quantisation.block_size if whole.quantisation else 0
-    fitting = (n for n in (1, 2, 4) if tiles * n >= wanted * WARPS and scales * WARPS <= n * 8192)
-    return next(fitting, WARPS)
+
+    def fewest(blocks: int) -> int:
+        fitting = (n for n in (1, 2, 4) if tiles * n >= blocks * WARPS and scales * WARPS <= n * MOST_SCALES)
+        return next(fitting, WARPS)
+
+    return fewest(224), fewest(45 if whole.quantisation and whole.depth > 4096 else 90)
 
 
 def _block(head: str, body: Iterable[str]) -> list[str]:
@@ -200,7 +209,7 @@ class _PartWriter(_Writer):
         self.done.update(keeps)
         if part.held is None:
             end = self.text(part.chunks)
-            loop = f"for (Index chunk = threadIdx.x % THREADS; chunk < {end}; chunk += THREADS)"
+            loop = f"UNROLL_SOME for (Index chunk = threadIdx.x % THREADS; chunk < {end}; chunk += THREADS)"
             return lines + _block(loop, chunk + after)
         own = "const Index chunk = step * THREADS + threadIdx.x % THREADS;"
         return lines + _block(f"UNROLL for (int step = 0; step < {part.held}; step++)", [own, *chunk, *after])
@@ -215,7 +224,7 @@ def _product(program: Program, whole: Product) -> list[str]:
         "COLUMNS": whole.columns,
         "DEPTH": whole.depth,
         "DISTANCE": program.product.distance,
-        "TILE_WARPS": warps_per_tile(whole),
+        **dict(zip(("FEW_ROWS_WARPS", "MORE_ROWS_WARPS"), warps_per_tile(whole), strict=True)),
         "BITS": packed.bits if packed else 16,
         "BLOCK_SIZE": packed.block_size if packed else whole.depth,
         "LEFT": program.product.left,

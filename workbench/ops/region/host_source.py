@@ -47,6 +47,12 @@ def host_source(name: str, program: Program) -> str:
     lines.append(f"plan->blocks_before = {blocks(program.before)};")
     if product and whole:
         lines += [f"plan->blocks_after = {blocks(product.after)};", f"plan->rows = {text(whole.rows)};"]
+        source, ones = whole.left.source.slot, whole.left.in_order_if_one
+        if source is not None and ones and sum(len(part.stores) for part in program.before) == 1:
+            lines += [
+                f"if ({' && '.join(sorted(f'{text(size)} == 1' for size in ones))})",
+                f"  plan->blocks_before = 0, plan->arguments.tensors[{product.left}] = (char *)in[{source}].data;",
+            ]
 
     outputs = []
     for x in program.outputs:
@@ -63,7 +69,14 @@ def host_source(name: str, program: Program) -> str:
         described = ", ".join(
             map(
                 str,
-                [whole.columns, whole.depth, *layout, warps_per_tile(whole), int(whole.left.dtype), *slots],
+                [
+                    whole.columns,
+                    whole.depth,
+                    *layout,
+                    _braced(warps_per_tile(whole)),
+                    int(whole.left.dtype),
+                    *slots,
+                ],
             )
         )
     ranks = _braced(len(x.shape) for x in program.inputs)

@@ -3,9 +3,8 @@
 
 #include "region.h"
 
-enum { BEFORE_SMALL, BEFORE_ANY, AFTER_SMALL, AFTER_ANY, MULTIPLY, DEQUANTISE };
+enum { BEFORE_SMALL, BEFORE_ANY, AFTER_SMALL, AFTER_ANY, MULTIPLY_FEW, MULTIPLY_MORE, DEQUANTISE };
 enum {
-  MOST_BLOCK_ROWS = 16,
   MOST_QUANTISED_ROWS = 64,  // up to here, reading 4 bits several times beats writing out 16
   MOST_INNER_BLOCKS = 1,     // more would take longer, one after another, than a launch of their own
 };
@@ -56,11 +55,16 @@ static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const R
   return launch(run, (Launch){*image, entry, blocks, REGION_THREADS, shared_bytes, .overlaps = true}, arguments);
 }
 
+static int shared_bytes(const RegionProduct *p, int64_t rows, int block_rows) {
+  return LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps[rows > FEW_ROWS]) +
+         block_rows * (2 * p->depth + ROW_PADDING(p->bits));
+}
+
 // A few rows: the weights are read once, at the memory's rate, and all else happens on the way.
 // Gives the rows that one block can take, or 0 where this is not the way.
 static int rows_for_a_block(const Run *run, const RegionProduct *p, int64_t rows) {
-  int room = run->node->card.shared_bytes - LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps);
-  int fit = room / (2 * p->depth + ROW_PADDING), most = fit < MOST_BLOCK_ROWS ? fit : MOST_BLOCK_ROWS;
+  int fit = (run->node->card.shared_bytes - shared_bytes(p, rows, 0)) / (2 * p->depth + ROW_PADDING(p->bits));
+  int most = fit < MOST_BLOCK_ROWS(p->depth) ? fit : MOST_BLOCK_ROWS(p->depth);
   if (most < 1 || rows > (p->bits < 16 ? MOST_QUANTISED_ROWS : most)) return 0;
   return blocks_for(rows, blocks_for(rows, most));
 }
@@ -75,13 +79,14 @@ static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
   if (a->block_rows && a->block_rows == a->rows && plan->blocks_before <= MOST_INNER_BLOCKS) {
     a->inner_blocks = plan->blocks_before;
   } else {
-    if (p->left == scratch) TRY(take_scratch(run, 2 * plan->rows * p->depth, (void **)&a->tensors[p->left]));
+    if (p->left == scratch && plan->blocks_before)
+      TRY(take_scratch(run, 2 * plan->rows * p->depth, (void **)&a->tensors[p->left]));
     if (!start(run, BEFORE_SMALL + any, plan->blocks_before, REDUCTION_BYTES, a)) return failed(run);
   }
   if (a->block_rows) {
-    int64_t blocks = blocks_for(p->columns, REGION_WARPS / p->tile_warps * TILE_COLUMNS) * blocks_for(a->rows, a->block_rows);
-    int bytes = LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps) + a->block_rows * (2 * p->depth + ROW_PADDING);
-    return start(run, MULTIPLY, blocks, bytes, a) ? NULL : failed(run);
+    int more = a->rows > FEW_ROWS, block_columns = REGION_WARPS / p->tile_warps[more] * TILE_COLUMNS;
+    int64_t blocks = blocks_for(p->columns, block_columns) * blocks_for(a->rows, a->block_rows);
+    return start(run, MULTIPLY_FEW + more, blocks, shared_bytes(p, a->rows, a->block_rows), a) ? NULL : failed(run);
   }
   if (!plan->rows) return NULL;
 

@@ -31,13 +31,15 @@ DEVICE unsigned scale_and_zero(const RegionArguments &a, long long column, int b
   return ((const unsigned short *)a.tensors[P::SCALES])[column * BLOCKS + block] | pack_float16(0, zero);
 }
 
-// Two numbers, in the low bits of each half, as float16 weights. 0x6400 is 1024, whose last bit is worth 1.
-template <class P>
+// Two numbers, at bit SHIFT of each half, as float16 weights. 0x6400 is 1024, whose last bit is worth 1, and
+// 0x5400 is 64, whose fifth is. So the numbers need no shift of their own, and no conversion.
+template <class P, int SHIFT = 0>
 DEVICE unsigned weights_of(unsigned numbers, unsigned scale_and_zero) {
-  unsigned pair = (numbers & (P::BITS == 4 ? 0x000f000f : 0x00ff00ff)) | 0x64006400;
-  if (!IS_PACKED<typename P::ZeroPoint>) pair = subtract_float16s(pair, 0x64006400);
-  pair = subtract_float16s(pair, __byte_perm(scale_and_zero, 0, 0x3232));
-  return multiply_float16s(pair, __byte_perm(scale_and_zero, 0, 0x1010));
+  constexpr unsigned BASE = SHIFT ? 0x54005400 : 0x64006400, MASK = (P::BITS == 4 ? 0x000f000f : 0x00ff00ff) << SHIFT;
+  unsigned pair = mask_and_flip(numbers, MASK, BASE), zero = __byte_perm(scale_and_zero, 0, 0x3232);
+  if (!IS_PACKED<typename P::ZeroPoint>) pair = subtract_float16s(pair, BASE);
+  else if (SHIFT) zero = subtract_float16s(zero, 0x63806380);  // 1024 - 64
+  return multiply_float16s(subtract_float16s(pair, zero), __byte_perm(scale_and_zero, 0, 0x1010));
 }
 
 DEVICE void mma(Half, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { mma_float16(c, a, b0, b1); }
@@ -66,19 +68,19 @@ DEVICE void add_terms(float (&sums)[2][4], const unsigned (&weights)[2][4], cons
   }
 }
 
-template <class P, int GROUPS>
+template <class P, int GROUPS, int TILE_WARPS>
 DEVICE void multiply_rows(const RegionArguments &a) {
-  constexpr int COLUMN_BYTES = P::DEPTH * P::BITS / 8, TILES = REGION_WARPS / P::TILE_WARPS;
-  constexpr int STEPS = WARP_STEPS(P::DEPTH, P::BITS, P::TILE_WARPS), RING = STAGES(P::DEPTH, P::BITS, P::TILE_WARPS);
+  constexpr int COLUMN_BYTES = P::DEPTH * P::BITS / 8, TILES = REGION_WARPS / TILE_WARPS;
+  constexpr int STEPS = WARP_STEPS(P::DEPTH, P::BITS, TILE_WARPS), RING = STAGES(P::DEPTH, P::BITS, TILE_WARPS);
   constexpr int PITCH = SCALE_PITCH(P::DEPTH, P::BLOCK_SIZE), BLOCKS = P::DEPTH / P::BLOCK_SIZE;
   char *const shared = shared_memory();
-  char *const rows = shared + LEFT_OFFSET(P::DEPTH, P::BITS, P::BLOCK_SIZE, P::TILE_WARPS);
-  unsigned *const scales = (unsigned *)(shared + SCALES_OFFSET(P::DEPTH, P::BITS, P::TILE_WARPS));
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, own_tile = warp / P::TILE_WARPS;
+  char *const rows = shared + LEFT_OFFSET(P::DEPTH, P::BITS, P::BLOCK_SIZE, TILE_WARPS);
+  unsigned *const scales = (unsigned *)(shared + SCALES_OFFSET(P::DEPTH, P::BITS, TILE_WARPS));
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, own_tile = warp / TILE_WARPS;
   const int row_blocks = blocks_for(a.rows, a.block_rows), first_tile = blockIdx.x / row_blocks * TILES;
   const int first_row = blockIdx.x % row_blocks * a.block_rows, row_count = min(a.block_rows, a.rows - first_row);
   char *const ring = shared + REDUCTION_BYTES + warp * RING * STAGE_BYTES;
-  const int first_byte = warp % P::TILE_WARPS * STEP_BYTES + lane % 4 * 16;
+  const int first_byte = warp % TILE_WARPS * STEP_BYTES + lane % 4 * 16;
 
   // A lane reads back only what it copied itself, so the ring needs no barrier.
   const char *columns[2];
@@ -89,7 +91,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
     columns[half] = a.tensors[P::WEIGHTS] + (exists[half] ? (long long)column * COLUMN_BYTES : 0);
   }
   auto fetch = [&](int step, int stage) {
-    int byte = first_byte + step * P::TILE_WARPS * STEP_BYTES;
+    int byte = first_byte + step * TILE_WARPS * STEP_BYTES;
     UNROLL for (int half = 0; half < 2 && step < STEPS; half++) {
       bool wanted = exists[half] && byte < COLUMN_BYTES;
       stream_chunk(ring + stage * STAGE_BYTES + (half * 32 + lane) * 16, columns[half] + (wanted ? byte : 0), wanted);
@@ -110,16 +112,49 @@ DEVICE void multiply_rows(const RegionArguments &a) {
     }
     UNROLL for (int i = 0; i < EACH; i++)
       if (int item = i * REGION_THREADS + threadIdx.x; item < COUNT) scales[item / BLOCKS * PITCH + item % BLOCKS] = found[i];
+    __syncthreads();
   }
+
+  // Takes a step's weights out of the ring, and asks for the next that go there.
+  // Beyond the end, they are zeros. They then meet the first terms again, which adds nothing.
+  constexpr int EIGHTS = 16 / P::BITS;
+  unsigned weights[EIGHTS][2][4];
+  int first_term;
+  auto unpack = [&](int step) {
+    await_copies<RING - 1>();
+    const Chunk *const own = (const Chunk *)(ring + step % RING * STAGE_BYTES) + lane, chunks[2] = {own[0], own[32]};
+    const int byte = first_byte + step * TILE_WARPS * STEP_BYTES;
+    const bool is_inside = COLUMN_BYTES % (TILE_WARPS * STEP_BYTES) == 0 || byte < COLUMN_BYTES;
+    first_term = is_inside ? byte * EIGHTS / 2 : 0;
+    UNROLL for (int half = 0; half < 2; half++) {
+      if constexpr (P::BITS == 16) {
+        UNROLL for (int i = 0; i < 4; i++) weights[0][half][i] = chunks[half].words[i];
+      } else {
+        const unsigned *own_scales = scales + (own_tile * TILE_COLUMNS + lane / 4 + 8 * half) * PITCH;
+        UNROLL for (int eight = 0; eight < EIGHTS; eight++) {
+          unsigned scale = is_inside ? own_scales[(unsigned)first_term / P::BLOCK_SIZE + 8 * eight / P::BLOCK_SIZE] : 0;
+          UNROLL for (int i = 0; i < 4; i++) {
+            unsigned word = chunks[half].words[P::BITS == 4 ? eight : 2 * eight + i / 2];
+            if (P::BITS == 4 && i % 2) weights[eight][half][i] = weights_of<P, 4>(word >> 8 * (i / 2), scale);
+            else weights[eight][half][i] = weights_of<P>(word >> 8 * (P::BITS == 4 ? i / 2 : i % 2), scale);
+          }
+        }
+      }
+    }
+    fetch(step + RING, step % RING);
+  };
+  unpack(0);
   await_previous_kernel();
 
   for (int block = 0; block < a.inner_blocks; block++) P::prepare(a, block, Targets{rows, blockIdx.x > 0});
   const bool is_prepared = !a.tensors[P::LEFT];
-  const int row_bytes = 2 * P::DEPTH + (is_prepared ? 0 : ROW_PADDING);
+  const int row_bytes = 2 * P::DEPTH + (is_prepared ? 0 : ROW_PADDING(P::BITS));
   if (!is_prepared) {
     const char *left = a.tensors[P::LEFT] + (long long)first_row * 2 * P::DEPTH;
-    for (int chunk = threadIdx.x; chunk < row_count * (P::DEPTH / 8); chunk += REGION_THREADS)
-      copy_chunk(rows + chunk / (P::DEPTH / 8) * ROW_PADDING + chunk * 16, left + chunk * 16, true);
+    for (int chunk = threadIdx.x; chunk < row_count * (P::DEPTH / 8); chunk += REGION_THREADS) {
+      const int row = (unsigned)chunk / (P::DEPTH / 8), byte = (unsigned)chunk % (P::DEPTH / 8) * 16;
+      copy_chunk(rows + row * row_bytes + (byte ^ (P::BITS == 4 && byte & 128 ? 32 : 0)), left + chunk * 16, true);
+    }
     commit_copies();
     await_copies<0>();
   }
@@ -127,32 +162,14 @@ DEVICE void multiply_rows(const RegionArguments &a) {
 
   const char *const left[2] = {rows + min(lane / 4, row_count - 1) * row_bytes,
                                rows + min(lane / 4 + 8, row_count - 1) * row_bytes};
+  // At 4 bits, lanes read 64 bytes apart. So in every other 128 bytes the chunks have changed places, for other banks.
+  const int swap = P::BITS == 4 && !is_prepared && lane & 2 ? 16 : 0;
   float sums[2][4] = {};
 #pragma unroll 2
-  for (int step = 0, stage = 0; step < STEPS; step++, stage = stage + 1 < RING ? stage + 1 : 0) {
-    await_copies<RING - 1>();
-    const Chunk *const own = (const Chunk *)(ring + stage * STAGE_BYTES) + lane, chunks[2] = {own[0], own[32]};
-    // Beyond the end, the weights are zeros. They then meet the first terms again, which adds nothing.
-    const int byte = first_byte + step * P::TILE_WARPS * STEP_BYTES;
-    const bool is_inside = COLUMN_BYTES % (P::TILE_WARPS * STEP_BYTES) == 0 || byte < COLUMN_BYTES;
-    const int first_term = is_inside ? byte * 8 / P::BITS : 0;
-    UNROLL for (int eight = 0; eight < 16 / P::BITS; eight++) {
-      unsigned weights[2][4];
-      UNROLL for (int half = 0; half < 2; half++) {
-        if constexpr (P::BITS == 16) {
-          UNROLL for (int i = 0; i < 4; i++) weights[half][i] = chunks[half].words[i];
-        } else {
-          int block = first_term / P::BLOCK_SIZE + 8 * eight / P::BLOCK_SIZE;
-          unsigned scale = is_inside ? scales[(own_tile * TILE_COLUMNS + lane / 4 + 8 * half) * PITCH + block] : 0;
-          UNROLL for (int i = 0; i < 4; i++) {
-            unsigned word = chunks[half].words[P::BITS == 4 ? eight : 2 * eight + i / 2];
-            weights[half][i] = weights_of<P>(word >> (P::BITS == 4 ? 4 * i : 8 * (i % 2)), scale);
-          }
-        }
-      }
-      add_terms<P, GROUPS>(sums, weights, left, first_term + 8 * eight);
-    }
-    fetch(step + RING, stage);
+  for (int step = 0; step < STEPS; step++) {
+    UNROLL for (int eight = 0; eight < EIGHTS; eight++)
+      add_terms<P, GROUPS>(sums, weights[eight], left, first_term + (8 * eight ^ swap));
+    if (step + 1 < STEPS) unpack(step + 1);
   }
 
   // Each warp leaves its sums in its ring, as [row][slot].
@@ -164,11 +181,11 @@ DEVICE void multiply_rows(const RegionArguments &a) {
   __syncthreads();
   for (int item = threadIdx.x; item < row_count * TILES * TILE_COLUMNS; item += REGION_THREADS) {
     const int row = item / (TILES * TILE_COLUMNS), tile = item / TILE_COLUMNS % TILES;
-    const char *first = shared + REDUCTION_BYTES + tile * P::TILE_WARPS * RING * STAGE_BYTES;
+    const char *first = shared + REDUCTION_BYTES + tile * TILE_WARPS * RING * STAGE_BYTES;
     P::finish(a, first_row + row, column_of<P>(first_tile + tile, item % TILE_COLUMNS), [&](unsigned column) {
       const int slot = column % 8 + column / P::DISTANCE % 2 * 8;
       float sum = 0;
-      UNROLL for (int part = 0; part < P::TILE_WARPS; part++)
+      UNROLL for (int part = 0; part < TILE_WARPS; part++)
         sum += ((const float *)(first + part * RING * STAGE_BYTES))[row * TILE_COLUMNS + slot];
       return sum;
     });
@@ -193,8 +210,9 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
   }
 }
 
-#define PRODUCT_KERNELS(P)                                                                            \
-  SHARING_KERNEL(REGION_THREADS) void multiply(PARAMETER(RegionArguments) a) {                        \
-    a.block_rows <= 8 ? multiply_rows<P, 1>(a) : multiply_rows<P, 2>(a);                              \
-  }                                                                                                   \
-  SHARING_KERNEL(REGION_THREADS) void dequantise(PARAMETER(RegionArguments) a) { dequantise_weights<P>(a); }
+#define PRODUCT_KERNEL(name, ...) \
+  SHARING_KERNEL(REGION_THREADS) void NAMED(name)(PARAMETER(RegionArguments) a) { __VA_ARGS__(a); }
+#define PRODUCT_KERNELS(P)                                                                                \
+  PRODUCT_KERNEL(multiply_few, multiply_rows<P, 1, P::FEW_ROWS_WARPS>)                                    \
+  PRODUCT_KERNEL(multiply_more, multiply_rows<P, MOST_BLOCK_ROWS(P::DEPTH) / 8, P::MORE_ROWS_WARPS>) \
+  PRODUCT_KERNEL(dequantise, dequantise_weights<P>)

@@ -24,7 +24,9 @@ typedef struct {
 
 typedef struct {
   int columns;  // 0 where the region has no product
-  int depth, bits, block_size, tile_warps, type;
+  int depth, bits, block_size;
+  int tile_warps[2];  // for a few rows, and for more
+  int type;
   int left, weights, result;  // slots
   unsigned constants;         // a bit for each slot of the weights, their scales and their zero points
 } RegionProduct;

@@ -163,9 +163,10 @@ DEVICE auto of_row(Reduction own) {
   return own.value;
 }
 
+// The generated code defines NAMED, so that a profile tells the regions apart.
 // `_small` takes aligned tensors that 32 bits can count. Both let the next kernel start, and wait for the last.
 #define ROW_KERNEL(name, function, Index, ALIGNED)                      \
-  SHARING_KERNEL(REGION_THREADS) void name(PARAMETER(RegionArguments) a) { \
+  SHARING_KERNEL(REGION_THREADS) void NAMED(name)(PARAMETER(RegionArguments) a) { \
     start_next_kernel();                                                \
     await_previous_kernel();                                            \
     function<Index, ALIGNED>(a, blockIdx.x, Targets{});                 \

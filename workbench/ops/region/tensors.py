@@ -63,7 +63,8 @@ class Tensor:
     slot: int | None = None
     base: "Tensor | None" = None
     locate: Callable[[Index], Index] = tuple
-    keeps_order: bool = True  # a view's elements are its base's, one by one
+    in_order_if_one: frozenset[Dim] | None = frozenset()
+    """The sizes that must be 1 for a view's elements to be its base's, one by one. None where none will do."""
     compute: Callable[[Index], Element] | None = None
     reductions: frozenset[Rows] = frozenset()  # those that it depends on
     follows_product: bool = False
@@ -72,6 +73,10 @@ class Tensor:
     @property
     def source(self) -> "Tensor":
         return self.base or self
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.in_order_if_one == frozenset()
 
     @property
     def count(self) -> Dim:
@@ -154,10 +159,16 @@ class Lowering(Indices):
         return made
 
     def view(
-        self, x: Tensor, shape: Sequence[Dim], locate: Callable[[Index], Index], keeps_order: bool = False
+        self,
+        x: Tensor,
+        shape: Sequence[Dim],
+        locate: Callable[[Index], Index],
+        in_order_if_one: frozenset[Dim] | None = None,
     ) -> Tensor:
         made = self.tensor(x.dtype, shape, [x])
-        made.base, made.keeps_order = x.source, keeps_order and x.keeps_order
+        made.base, made.in_order_if_one = x.source, None
+        if in_order_if_one is not None and x.in_order_if_one is not None:
+            made.in_order_if_one = in_order_if_one | x.in_order_if_one
         made.locate = lambda index: x.locate(locate(index))
         return made
 
@@ -173,7 +184,7 @@ class Lowering(Indices):
             inner = self.unflatten(self.flatten(index[inner_new], new[inner_new]), old[inner_old])
             return (*index[:head], *inner, *index[len(new) - tail :])
 
-        return self.view(x, new, locate, keeps_order=True)
+        return self.view(x, new, locate, frozenset())
 
     def common_shape(self, shapes: Iterable[Shape]) -> Shape:
         result: Shape = ()

@@ -62,7 +62,7 @@ class Compile(Pass):
         reading = Reading(edit)
         if provider_options.recorded(model, "cuda").get("prefer_nhwc") == "1":
             channels_last.expose(reading)
-        products = weights.turn(reading) if is_decoder else []
+        products = weights.turn(reading, dense_too=is_decoder)
         remove_dead(model.graph)
         outliner = Outliner(reading)
         for graph in list(walk.graphs(model.graph)):

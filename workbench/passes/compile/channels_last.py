@@ -6,7 +6,6 @@ stays outside and cancels ONNX Runtime's, and the other goes into the region, wh
 """
 
 import itertools
-import os
 
 import onnx_ir as ir
 
@@ -25,7 +24,7 @@ def expose(reading: Reading) -> None:
     graph, facts = reading.edit.model.graph, reading.facts
     nodes = [n for n in graph if walk.is_op(n, *_OF_IMAGES) and len(facts.shape(n.outputs[0]) or ()) == 4]
     following = _following(graph)
-    for node in nodes if not os.environ.get("KEEP_BIAS") else ():
+    for node in nodes:
         _take_bias_out(node, following[node], reading)
     following = _following(graph)
     for image in dict.fromkeys(value for node in nodes for value in (node.inputs[0], node.outputs[0])):

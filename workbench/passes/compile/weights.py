@@ -10,13 +10,18 @@ from workbench.passes.compile.reading import Reading, with_companion
 from workbench.passes.record import SKIPPED
 
 
-def turn(reading: Reading) -> list[ir.Node]:
-    """Gives the products with constant weights that can now join a region."""
+def turn(reading: Reading, *, dense_too: bool) -> list[ir.Node]:
+    """Gives the products with constant weights that can now join a region.
+
+    A dense product gains only at a few rows, which is what a decoder has.
+    """
     edit, found = reading.edit, []
     for node in list(walk.nodes(edit.model.graph)):
         if (node.domain, node.op_type) not in PRODUCTS or not all(
             reading.facts.is_constant(value) for value in node.inputs[1:4] if value
         ):
+            continue
+        if not (dense_too or node.domain):
             continue
         try:
             if edit.skips(node):

@@ -4,6 +4,7 @@ import itertools
 
 from workbench.graph.facts import Dim, exact_quotient, never_negative, product
 from workbench.graph.facts.layout_rules import FAR, as_slice
+from workbench.graph.facts.sizes import never_one
 from workbench.ops.region.expressions import Element, Expression, Unsupported
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.call import Call, replaced, rule
@@ -61,7 +62,14 @@ def _unsqueeze(call: Call) -> Tensor:
 
 def transposed(low: Lowering, x: Tensor, order: list[int]) -> Tensor:
     back = [order.index(axis) for axis in range(len(x.shape))]
-    return low.view(x, [x.shape[axis] for axis in order], lambda index: tuple(index[axis] for axis in back))
+
+    def keeps_order(ones: frozenset[Dim]) -> bool:
+        moved = [axis for axis in order if x.shape[axis] not in {1, *ones}]
+        return moved == sorted(moved)
+
+    choices = [frozenset[Dim](), *(frozenset([size]) for size in x.shape if not never_one(size))]
+    shape, ones = [x.shape[axis] for axis in order], next(filter(keeps_order, choices), None)
+    return low.view(x, shape, lambda index: tuple(index[axis] for axis in back), ones)
 
 
 @rule("Transpose")
