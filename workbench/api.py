@@ -13,6 +13,7 @@ from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.parity import parity
 from workbench.jobs.profile import profile
+from workbench.jobs.regions import generated_code, summarize_regions
 from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
 from workbench.jobs.tasks import evaluate
@@ -71,6 +72,7 @@ __all__ = [
     "export",
     "export_folder",
     "generate",
+    "generated_code",
     "inspect",
     "is_op",
     "load",
@@ -84,6 +86,7 @@ __all__ = [
     "report",
     "session",
     "suite",
+    "summarize_regions",
     "sweep",
     "tune",
     "unload",

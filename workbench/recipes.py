@@ -24,7 +24,7 @@ PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
     "llm-decode": (
         *("flash-decoding:keep_in_place=true", "static-cache:keep_in_place=true"),
-        *("gather-rewrite", "zero-point", "cleanup", "fuse"),
+        *("gather-rewrite", "zero-point", "cleanup", "fuse", "compile"),
     ),
     "llm-4bit": ("flash-decoding:keep_in_place=true", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
     "fast": (

@@ -233,6 +233,7 @@ def test_llm_decode_leaves_attention_that_already_writes_in_place():
         words=np.ones((20, 8), np.float32),
     )
     tuned = model.apply("llm-decode")
-    assert tuned.ir is model.ir
+    assert [step.name for step in tuned.steps if step.rewritten] == ["compile"]
+    assert "GroupQueryAttention" in op_types(tuned)
     assert all("in place" in step.declined[0].reason for step in tuned.steps[:2])
     assert "FlashDecode" in op_types(model.apply("llm-decode:keep_in_place=false"))

@@ -3,13 +3,16 @@
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from workbench import kernels
+from workbench import kernels, ops
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, staged, user_path
+from workbench.graph import walk
 from workbench.kernels.images import kernel_variants
 from workbench.model import ModelSource, load
+from workbench.ops.region import REGION
 from workbench.progress import Progress
 
 LIBRARY_NAME = "libworkbench_kernels.so"
@@ -24,12 +27,41 @@ def write_kernel_library(
     numbers = sorted(set(named or kernels.ARCHITECTURES))
     variants = None if model is None else kernel_variants(load(model).ir)
     if variants is not None and not variants:
-        raise WorkbenchError(f"{model} calls no fused kernel. Apply flash-decoding to it first.")
-    progress.report("Compiling the kernels, which takes minutes the first time")
-    built = kernels.library(numbers, variants=variants)
+        raise WorkbenchError(f"{model} calls no fused kernel. Apply flash-decoding or compile to it first.")
+    activity = "Compiling the kernels, which takes minutes the first time"
+    built = kernels.library(
+        numbers, variants=variants, report=lambda done, count: progress.report(activity, done / count)
+    )
     with staged(target) as draft:
         shutil.copy(built, draft)
     return target, numbers
+
+
+@dataclass(frozen=True)
+class LibraryCheck:
+    """How a library that was built earlier serves the regions of a model, by the names of their functions."""
+
+    served: list[str]
+    missing: list[str]  # these run as their bodies
+    edited: list[str]  # these would run a kernel that was generated from another body
+
+
+def check_kernel_library(library: PathLike, model: ModelSource) -> LibraryCheck:
+    """A loaded kernel cannot see the body that it stands for, so this looks at both from outside."""
+    try:
+        content = user_path(library).read_bytes()
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {library}: {error.strerror}.") from error
+    if not content.startswith(b"\x7fELF") or b"RegisterCustomOps" not in content:
+        raise WorkbenchError(f"{library} is not a library that `workbench kernels` wrote.")
+    graph = load(model).ir
+    calls = [
+        n for root in walk.roots(graph) for n in walk.nodes(root) if REGION.is_call(n) and ops.has_kernel(n)
+    ]
+    names = {call.op_type for call in calls}
+    held = {name for name in names if name.encode() + b"\0" in content}
+    edited = held & {call.op_type for call in calls if not REGION.details(call, graph).function}
+    return LibraryCheck(sorted(held - edited), sorted(names - held), sorted(edited))
 
 
 def _architecture(text: str) -> int:

@@ -13,7 +13,7 @@ from workbench.graph.facts import Facts
 from workbench.graph.inlining import inline_calls
 from workbench.measure.inputs import InputMaker
 from workbench.model import Model
-from workbench.ops.region import REGION, region_functions
+from workbench.ops.region import REGION, kernel_stem, region_functions
 from workbench.ops.region.device_source import device_source
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower.layouts import VIEWS
@@ -61,7 +61,7 @@ def generated_code(model: Model, node: str) -> str:
     if not (details := REGION.details(call, model.ir)).function:
         raise WorkbenchError(f"{node} was edited after it was compiled. Apply compile again.")
     try:
-        return device_source(details.program()).strip()
+        return device_source(details.program(), kernel_stem(call.op_type)).strip()
     except Unsupported as reason:
         raise WorkbenchError(f"{node} gets no kernel. {reason}") from reason
 

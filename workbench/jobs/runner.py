@@ -159,8 +159,8 @@ class Runner:
             self._models.remove(path)
 
 
-def _build_kernel(progress: Progress, *arguments: Any) -> Path | None:
-    return kernel_library(*arguments)
+def _build_kernel(progress: Progress, variants: Any, options: Any) -> Path | None:
+    return kernel_library(variants, options, progress)
 
 
 def _check_options(progress: Progress, *arguments: Any) -> None:

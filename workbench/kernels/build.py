@@ -36,15 +36,17 @@ def library(
     *,
     variants: Collection[Variant] | None = None,
     device: int = 0,
+    report: Callable[[int, int], None] = lambda done, count: None,
 ) -> Path:
     """One file for `register_custom_ops_library`, cached or built now. It needs only the driver to run.
 
     `architectures` are compute capabilities, as in [80, 90]; None means that of the GPU `device`.
     `variants` are what to compile, and None means the usual ones of every operator. Raises
-    `KernelUnavailable` where this machine cannot build it.
+    `KernelUnavailable` where this machine cannot build it. While it builds, `report` hears how many of
+    how many files are compiled.
     """
     if architectures is None:
-        return _loadable(library([toolchain.card_architecture(device)], variants=variants))
+        return _loadable(library([toolchain.card_architecture(device)], variants=variants, report=report))
     if not architectures:
         raise KernelUnavailable("Name at least one GPU architecture, such as 80 or 90.")
     if min(architectures) < 80:
@@ -56,9 +58,14 @@ def library(
 
     def build(output: Path) -> None:
         toolchain.c_compiler()  # before the slow part
+        report(0, len(images) + 1)
+        cubins = {}
         with ThreadPoolExecutor(_cores()) as pool:
-            cubins = list(pool.map(cubin, images))
-        link(registered, dict(zip(images, cubins, strict=True)), output)
+            for image, path in zip(images, pool.map(cubin, images), strict=True):
+                cubins[image] = path
+                report(len(cubins), len(images) + 1)
+        link(registered, cubins, output)
+        report(len(images) + 1, len(images) + 1)
 
     tables = operator_tables(registered, {image: _cubin_key(image) for image in images})
     places = [LAUNCHER, *(op.folder for op in registered)]

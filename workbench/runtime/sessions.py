@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from workbench.graph.provider_options import recorded
 from workbench.graph.scratch import ScratchModels
 from workbench.kernels.images import Variant, kernel_variants
 from workbench.model import Model, ModelSource, load, stamped
+from workbench.progress import Progress
 from workbench.runtime import providers
 
 
@@ -83,7 +85,7 @@ def session(
     *,
     session_options: ort.SessionOptions | None = None,
 ) -> ort.InferenceSession:
-    """An `InferenceSession` in this process. On CUDA, FlashDecode calls run as the fused kernel.
+    """An `InferenceSession` in this process. On CUDA, fused calls and regions run as their kernels.
 
     It has the provider options that the model records, unless `provider_options` says otherwise.
     """
@@ -136,9 +138,22 @@ def as_options(given: Mapping[str, Any] | None) -> tuple[tuple[str, str], ...]:
 
 
 def kernel_library(
-    variants: frozenset[Variant], provider_options: tuple[tuple[str, str], ...]
+    variants: frozenset[Variant],
+    provider_options: tuple[tuple[str, str], ...],
+    progress: Progress | None = None,
 ) -> Path | None:
-    return kernels.library(variants=variants, device=device_id(provider_options)) if variants else None
+    """Without a `progress`, a build shows its own on standard error."""
+
+    def report(done: int, count: int) -> None:
+        words = f"Compiling the CUDA kernels, which is needed only once: {done} of {count}"
+        if progress:
+            progress.report(words, done / count)
+        else:
+            print(f"\r{words}", end="\n" * (done == count), file=sys.stderr, flush=True)
+
+    if not variants:
+        return None
+    return kernels.library(variants=variants, device=device_id(provider_options), report=report)
 
 
 def device_id(provider_options: tuple[tuple[str, str], ...]) -> int:

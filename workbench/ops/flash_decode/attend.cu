@@ -42,6 +42,7 @@ DEVICE void attend_block(const Arguments &a) {
   char *const stages = shared + a.stages_offset + team * a.stages * a.stage_bytes;
 
   start_next_kernel();
+  if (LONE_WARPS && (PLAIN || a.regular)) source.prefetch_tile(a, first_key);
   await_previous_kernel();
 
 #if KEY_CODES

@@ -48,6 +48,14 @@ struct KeysAndValues {
       : keys(a.k + block.head(a.k_batch_heads) * a.key_head_bytes),
         values(a.v + block.head(a.v_batch_heads) * a.value_head_bytes) {}
 
+  // Only as far as the L2 cache, which also gets whatever the kernel before this one has yet to write.
+  DEVICE void prefetch_tile(const Arguments &a, int key) const {
+    if (lane() == 0 && key + TILE_KEYS <= a.keys) {
+      prefetch(keys + (long long)key * KEY_BYTES, TILE_KEYS * KEY_BYTES);
+      prefetch(values + (long long)key * VALUE_BYTES, TILE_KEYS * VALUE_BYTES);
+    }
+  }
+
   DEVICE void copy(const Arguments &a, char *stage, int key, bool with_keys, bool with_values) const {
     int rows = a.keys - key;
     if (PLAIN || a.regular) {

@@ -49,10 +49,9 @@ def host_source(name: str, program: Program) -> str:
         lines += [f"plan->blocks_after = {blocks(product.after)};", f"plan->rows = {text(whole.rows)};"]
         source, ones = whole.left.source.slot, whole.left.in_order_if_one
         if source is not None and ones and sum(len(part.stores) for part in program.before) == 1:
-            lines += [
-                f"if ({' && '.join(sorted(f'{text(size)} == 1' for size in ones))})",
-                f"  plan->blocks_before = 0, plan->arguments.tensors[{product.left}] = (char *)in[{source}].data;",
-            ]
+            is_in_order = " && ".join(sorted(f"{text(size)} == 1" for size in ones))
+            left = f"plan->arguments.tensors[{product.left}]"
+            lines.append(f"if ({is_in_order}) plan->blocks_before = 0, {left} = (char *)in[{source}].data;")
 
     outputs = []
     for x in program.outputs:

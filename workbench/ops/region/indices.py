@@ -33,6 +33,8 @@ class Indices(Expressions):
     def __init__(self) -> None:
         super().__init__()
         self._highest: dict[str, Dim | None] = {}  # has the symbols that are never negative
+        self._known_bounds: dict[Dim, tuple[Dim | None, Dim | None]] = {}
+        self._quotients: dict[tuple[Dim, Dim], Dim] = {}
 
     def symbol(
         self,
@@ -51,6 +53,11 @@ class Indices(Expressions):
         return 0 if count == 1 else self.symbol("", highest=None if count is None else count - 1, level=level)
 
     def divide(self, x: Dim, by: Dim) -> Dim:
+        if (x, by) not in self._quotients:
+            self._quotients[x, by] = self._divide(x, by)
+        return self._quotients[x, by]
+
+    def _divide(self, x: Dim, by: Dim) -> Dim:
         if by == 1 or by == 0:  # what divides by 0 belongs to an empty tensor
             return x
         whole, rest = self._split(x, by)
@@ -222,6 +229,11 @@ class Indices(Expressions):
         return high is not None and self.is_never_negative(x) and never_negative(limit - 1 - high)
 
     def _bounds(self, x: Dim) -> tuple[Dim | None, Dim | None]:
+        if x not in self._known_bounds:
+            self._known_bounds[x] = self._find_bounds(x)
+        return self._known_bounds[x]
+
+    def _find_bounds(self, x: Dim) -> tuple[Dim | None, Dim | None]:
         low: Dim | None = 0
         high: Dim | None = 0
         for monomial, factor in self._groups(x).items():

@@ -77,7 +77,7 @@ def digest(function: ir.Function, signature: Sequence[int], opset: int) -> str:
             node.op_type,
             [numbers.get(value) for value in node.inputs],
             len(node.outputs),
-            sorted((name, _described(attribute)) for name, attribute in node.attributes.items()),
+            sorted((name, described(attribute)) for name, attribute in node.attributes.items()),
         )
         for node in function
     ]
@@ -85,7 +85,7 @@ def digest(function: ir.Function, signature: Sequence[int], opset: int) -> str:
     return hashlib.sha256(ascii(whole).encode()).hexdigest()[:32]
 
 
-def _described(attribute: ir.Attr) -> object:
+def described(attribute: ir.Attr) -> object:
     value, types = attribute.value, ir.AttributeType
     if attribute.is_ref():
         return "reference"

@@ -64,7 +64,7 @@ class Tensor:
     base: "Tensor | None" = None
     locate: Callable[[Index], Index] = tuple
     in_order_if_one: frozenset[Dim] | None = frozenset()
-    """The sizes that must be 1 for a view's elements to be its base's, one by one. None where none will do."""
+    """The sizes that must be 1 for a view to hold its base's elements in order. None where none will do."""
     compute: Callable[[Index], Element] | None = None
     reductions: frozenset[Rows] = frozenset()  # those that it depends on
     follows_product: bool = False

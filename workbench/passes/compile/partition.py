@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from workbench.graph import pieces, walk
 from workbench.graph.facts import product
-from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower import has_rule
 from workbench.ops.region.lower.arithmetic import POINTWISE
 from workbench.ops.region.lower.layouts import VIEWS
@@ -128,14 +127,9 @@ class Partition:
         edit = self._reading.edit
         if not has_rule(node) or (node.domain, node.op_type) in PRODUCTS or node in self._reading.pinned:
             return False
-        try:
-            if edit.skips(node):
-                raise Unsupported(SKIPPED)
-            self._reading.lowered(with_companion(node))
-        except Unsupported as reason:
-            edit.decline(node, reason.args[0])
-            return False
-        return True
+        if reason := SKIPPED if edit.skips(node) else self._reading.obstacle(with_companion(node), None):
+            edit.decline(node, reason)
+        return reason is None
 
     def _ending(self, reader: Reader) -> str:
         if isinstance(reader, ir.Node):
@@ -169,12 +163,10 @@ class Partition:
             return f"A region reads at most {MOST_INPUTS} tensors."
         if len(outputs) > MOST_OUTPUTS:
             return f"A region writes at most {MOST_OUTPUTS} tensors."
-        if not all((n.domain, n.op_type) in _SIMPLE for n in nodes):
-            try:
-                self._reading.program(sorted(nodes, key=self._positions.__getitem__), outputs)
-            except Unsupported as reason:
-                return f"It cannot share a kernel with what follows. {reason}"
-        return None
+        if all((n.domain, n.op_type) in _SIMPLE for n in nodes):
+            return None
+        reason = self._reading.obstacle(sorted(nodes, key=self._positions.__getitem__), outputs)
+        return reason and f"It cannot share a kernel with what follows. {reason}"
 
     def _is_broadcast(self, value: ir.Value, nodes: Iterable[ir.Node]) -> bool:
         """Whether these nodes compute more elements from the value than it has."""

@@ -1,6 +1,6 @@
 """What `compile` sees in the nodes and values of a model, and whether some of them fit one kernel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -10,8 +10,8 @@ from workbench.ops.region.body import Symbols
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower import has_rule, lower
 from workbench.ops.region.lower.sources import MOST_LISTED, listed, of_tensor
-from workbench.ops.region.program import Program, program_of
-from workbench.ops.region.signature import Typed
+from workbench.ops.region.program import program_of
+from workbench.ops.region.signature import Typed, described
 from workbench.ops.region.tensors import Lowering, Tensor
 from workbench.passes.edit import Edit
 
@@ -32,6 +32,7 @@ class Reading:
         self.pinned: set[ir.Node] = set()  # ONNX Runtime must see these
         self.added: set[ir.Node] = set()  # moves that are there only to cancel others
         self.copied: set[ir.Node] = set()  # those of them of which each reader gets a copy
+        self._obstacles: dict[Hashable, str | None] = {}
         self._on_host: set[ir.Value] = set()
         for node in walk.nodes(edit.model.graph):
             known = (
@@ -74,7 +75,7 @@ class Reading:
             raise Unsupported("The type or the rank of one of its inputs is unknown.")
         return Typed(dtype, shape)
 
-    def lowered(self, nodes: Iterable[ir.Node]) -> tuple[Lowering, list[Tensor], dict[ir.Value, Tensor]]:
+    def _lowered(self, nodes: Iterable[ir.Node]) -> tuple[Lowering, list[Tensor], dict[ir.Value, Tensor]]:
         """Also gives the inputs, and the tensor of every value."""
         low, inputs, tensors = Lowering(), list[Tensor](), dict[ir.Value, Tensor]()
         symbols = Symbols(low)
@@ -90,6 +91,34 @@ class Reading:
             lower(low, [node], tensors, self.edit.opset)
         return low, inputs, tensors
 
-    def program(self, nodes: Sequence[ir.Node], outputs: Iterable[ir.Value]) -> Program:
-        low, inputs, tensors = self.lowered(nodes)
-        return program_of(low, inputs, [tensors[value] for value in outputs])
+    def obstacle(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None) -> str | None:
+        """Why these nodes cannot give these outputs in one kernel. With no outputs, why they never could."""
+        try:
+            key = self._form(nodes, outputs)
+        except Unsupported as reason:
+            return str(reason)
+        if key not in self._obstacles:  # layers repeat
+            try:
+                low, inputs, tensors = self._lowered(nodes)
+                if outputs is not None:
+                    program_of(low, inputs, [tensors[value] for value in outputs])
+                self._obstacles[key] = None
+            except Unsupported as reason:
+                self._obstacles[key] = str(reason)
+        return self._obstacles[key]
+
+    def _form(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None) -> Hashable:
+        """All that a lowering of these nodes depends on."""
+        numbers: dict[ir.Value | None, int] = {None: 0}
+        parts: list[Hashable] = []
+        for node in nodes:
+            for value in (value for value in node.inputs if value and value not in numbers):
+                numbers[value], constant = len(numbers), self.small_constant(value)
+                parts.append(
+                    (self.typed(value), constant and constant.tobytes(), tuple(self.sizes(value) or ()))
+                )
+            attributes = tuple((name, described(attribute)) for name, attribute in node.attributes.items())
+            wiring = tuple(numbers[value] for value in node.inputs), tuple(map(walk.is_used, node.outputs))
+            parts.append((node.domain, node.op_type, repr(attributes), wiring))
+            numbers.update({value: len(numbers) + n for n, value in enumerate(node.outputs)})
+        return tuple(parts), None if outputs is None else tuple(numbers[value] for value in outputs)

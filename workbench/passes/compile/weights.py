@@ -23,29 +23,31 @@ def turn(reading: Reading, *, dense_too: bool) -> list[ir.Node]:
             continue
         if not (dense_too or node.domain):
             continue
-        try:
-            if edit.skips(node):
-                raise Unsupported(SKIPPED)
-            _turn(node, reading)
-            reading.program(with_companion(node), node.outputs)
+        reason = SKIPPED if edit.skips(node) else _turn(node, reading)
+        if reason := reason or reading.obstacle(with_companion(node), node.outputs):
+            edit.decline(node, reason)
+        else:
             found.append(node)
-        except Unsupported as reason:
-            edit.decline(node, reason.args[0])
     return found
 
 
-def _turn(node: ir.Node, reading: Reading) -> None:
+def _turn(node: ir.Node, reading: Reading) -> str | None:
+    """Gives the reason where the weights stay as they are."""
     edit, weight = reading.edit, walk.required_input(node, 1)
     is_gemm = walk.is_op(node, "Gemm")
     if node.domain or walk.made_by(weight, "Transpose") or (is_gemm and node.attributes.get_int("transB")):
-        return
-    dtype, shape = reading.typed(weight)
-    if len(shape) != 2 or not weight.is_initializer():
-        raise Unsupported("Its weights are not one stored matrix.")
-    check_product(dtype, shape[1], shape[0], is_quantised=False)
+        return None
+    if weight.const_value is None or not weight.is_initializer() or len(weight.const_value.shape) != 2:
+        return "Its weights are not one stored matrix."
+    try:
+        depth, columns = weight.const_value.shape.numpy()
+        check_product(weight.const_value.dtype, columns, depth, is_quantised=False)
+    except Unsupported as reason:
+        return str(reason)
     if len(weight.uses()) > 1 or weight.is_graph_output() or edit.skips(weight):
-        raise Unsupported("Its weights are read elsewhere too, so they keep their layout.")
+        return "Its weights are read elsewhere too, so they keep their layout."
     turned = transposed_weight(weight)
     if is_gemm:
         node.attributes["transB"] = ir.AttrInt64("transB", 1)
     node.replace_input_with(1, turned if is_gemm else edit.before(node).transpose(turned, [1, 0]))
+    return None
