@@ -59,7 +59,7 @@ class Calibration:
 
 def prepared(model: Model, looks_for: frozenset[str]) -> Edit:
     """The graph as a pass will see it."""
-    inline_holders(twin := clone(model.ir), looks_for)
+    inline_holders(twin := clone(model.interface.plain), looks_for)
     return Edit(twin)
 
 

@@ -91,7 +91,7 @@ def conclude(search: Search, runner: SearchRunner, finished: bool = True) -> Tun
         finished=finished,
         max_drop=runner.goal.max_drop,
         max_bytes=runner.goal.max_bytes,
-        task=runner.goal.judge and runner.goal.judge.name,
+        task=runner.goal.judge.name if runner.goal.judge else None,
         evaluation=winner.evaluation,
     )
 

@@ -58,7 +58,7 @@ class Precision:
             return
         limit, method = self._goal.max_bytes or 0, "gptq" if self._goal.can_calibrate else "search"
         for size, symmetric in ((32, False), (64, False), (128, False), (128, True), (256, True)):
-            text = str(Quantize(block_size=size, symmetric=symmetric))
+            text = varied(QUANTIZE, block_size=size, symmetric=symmetric)
             plain = self._runner.entry(moved(base, (QUANTIZE, text)))
             if plain and not plain.is_too_large:
                 room = min(100 * (limit - plain.file_size) // max(plain.size, 1), 100)

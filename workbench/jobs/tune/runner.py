@@ -93,7 +93,7 @@ class SearchRunner:
         if entry.accuracy is None and not entry.is_too_large:
             tolerance = None if entry is self.original else self.goal.tolerance
             judge = self.goal.judge if entry.is_lossy else None
-            results = self._check(entry.passes, self.shapes, tolerance or (judge and NO_LIMIT))
+            results = self._check(entry.passes, self.shapes, tolerance or (NO_LIMIT if judge else None))
             accuracy = worst_within(tolerance, [run.accuracy for run in results], entry.is_lossy)
             self.sizes = self.sizes or [run.dims for run in results]  # the original's, which comes first
             if accuracy.verdict == "pass" and self.sizes != [run.dims for run in results]:

@@ -71,8 +71,11 @@ class Space:
 
         for knob in self._free:
             self.values[knob] = [text for text in self.values[knob] if matters(parse_pass(text))]
-        if self._is_cpu and SPLITS in self._free and not model.interface.is_decoder:
-            del self.values[SPLITS][1:]  # splits only share out the few rows of a decode step
+        if self._is_cpu and not model.interface.is_decoder:
+            if SPLITS in self._free:  # splits only share out the few rows of a decode step
+                del self.values[SPLITS][1:]
+            if Fuse.name in self._free:  # on many rows, SkipLayerNormalization is slower than its parts
+                self.values[Fuse.name].insert(0, str(Fuse(target="onnx")))
         self.values = {knob: values for knob, values in self.values.items() if values}
 
     def find_families(self, model: Model) -> None:
