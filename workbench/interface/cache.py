@@ -2,6 +2,7 @@
 
 A growing cache has past [batch, heads, past length, size], a longer present, and a mask as long as that.
 In a static one, past, present and mask all have one fixed length, and the mask's last one marks the end.
+A static one may be quantised, in the format of `ops/flash_decode/quantized.py`.
 """
 
 import re
@@ -15,6 +16,7 @@ from workbench.interface.corrections import PRESENT
 from workbench.interface.roles import Input, Role
 
 LENGTH_AXIS = 2
+FORMAT_KEY, QUANTIZED_FORMAT = "workbench.cache_format", "int8-rows-1"  # in the model's metadata
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Cache:
     presents: dict[ir.Value, ir.Value]  # by past; of self-attention only
     mask: ir.Value | None
     scales: dict[ir.Value, ir.Value] = field(default_factory=dict)  # of a quantised cache, likewise
+    has_quantized_rows: bool = False  # each row of the pasts ends in its own scale and zero point
 
     @property
     def static_length(self) -> int | None:
@@ -36,12 +39,18 @@ class Cache:
         return length if isinstance(length, int) and length > 0 and not others else None
 
     @property
+    def quantized(self) -> dict[str, str]:
+        """`names`, of those that have quantised rows."""
+        return self.names if self.has_quantized_rows else {}
+
+    @property
     def names(self) -> dict[str, str]:
         return {past.name or "": present.name or "" for past, present in self.presents.items()}
 
 
-def find(inputs: Sequence[Input], outputs: Sequence[ir.Value], corrected: Mapping[str, str]) -> Cache:
+def find(inputs: Sequence[Input], model: ir.Model, corrected: Mapping[str, str]) -> Cache:
     """`corrected` holds the roles that the user gave to outputs."""
+    outputs = model.graph.outputs
     own = [item for item in inputs if not item.is_encoder_side]
     pairs = _pairs([item for item in own if item.role in (Role.CACHE, Role.CACHE_SCALE)], outputs, corrected)
     presents, scales = (
@@ -49,7 +58,8 @@ def find(inputs: Sequence[Input], outputs: Sequence[ir.Value], corrected: Mappin
         for role in (Role.CACHE, Role.CACHE_SCALE)
     )
     masks = [item.value for item in own if item.role is Role.MASK and len(item.axes or ()) == 2]
-    return Cache(presents, masks[0] if len(masks) == 1 else None, scales)
+    is_quantized = model.metadata_props.get(FORMAT_KEY) == QUANTIZED_FORMAT
+    return Cache(presents, masks[0] if len(masks) == 1 else None, scales, is_quantized)
 
 
 def _pairs(

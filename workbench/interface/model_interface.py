@@ -71,7 +71,7 @@ class ModelInterface:
 
     @functools.cached_property
     def cache(self) -> Cache:
-        return cache.find(self.inputs, self.plain.graph.outputs, self.corrections.outputs)
+        return cache.find(self.inputs, self.plain, self.corrections.outputs)
 
     @property
     def is_decoder(self) -> bool:

@@ -70,7 +70,7 @@ class Reference:
     def errors(self, target: Target, model: Model, case: Case, progress: Progress) -> dict[str, Difference]:
         """By output. `target` runs `model`."""
         exact, feed = self._runner.exact(target), self._runner.feed(case.inputs, model)
-        caches = (one.interface.cache for one in (self.original.model, model))
+        caches = [one.interface.cache for one in (self.original.model, model)]
         used = {
             name: case.inputs.total
             for cache in caches
@@ -78,7 +78,10 @@ class Reference:
             for name in cache.names.values()
         }
         kinds = self.source.interface.scores, [*self.source.interface.cache.names.values()]
-        return self._runner.worker.call(runs.errors, progress, exact, feed, case.outputs, used, *kinds)
+        quantized = {name for cache in caches for name in cache.quantized.values()}
+        return self._runner.worker.call(
+            runs.errors, progress, exact, feed, case.outputs, used, *kinds, quantized
+        )
 
     def runs(self, candidate: Staged, inputs: InputSet) -> tuple[Run, Run | None]:
         """The candidate and the reference, to step through. ONNX's evaluator takes no steps."""

@@ -15,6 +15,7 @@ from workbench.graph.facts import Facts
 from workbench.interface import Input, Role, contents
 from workbench.interface.dimensions import Sizes
 from workbench.model import Model
+from workbench.ops.flash_decode.quantized import TRAILER, quantize
 
 _FACTORS = (0.75, 1.25, 0.5, 1.5)
 
@@ -69,6 +70,8 @@ class Values:
             return [self._any(item, shape or (4,)) for _ in range(3)]
         if item.role is Role.POSITIONS and shape:
             return self._positions(shape, others).astype(dtype, order="C")
+        if item.name in self._model.interface.cache.quantized:
+            return quantize(self._random.standard_normal((*shape[:-1], shape[-1] - TRAILER), np.float32))
         if item.role is Role.SIZES:
             return np.resize(self._dimensions.held_sizes(item, sizes), shape).astype(dtype)
         if (setting := contents.search_setting(item.value, sizes.total)) is not None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.graph.arrays import Array
@@ -17,6 +18,7 @@ from workbench.measure import memory, user_inputs
 from workbench.measure.input_values import Draw, Values, constant_for, flag_values
 from workbench.measure.user_inputs import UserInputs, cast
 from workbench.model import Model, ModelSource, load
+from workbench.ops.flash_decode.quantized import TRAILER, dequantize, quantize
 
 __all__ = ["Draw", "InputMaker", "InputSet", "constant_for", "make_inputs", "open_dimensions"]
 
@@ -43,10 +45,13 @@ class InputSet:
         return self.sizes.namesakes if self.sizes else ()
 
     def for_model(self, model: Model) -> dict[str, Any]:
-        """The arrays as this model takes them: `fp16` may have changed types, and `static-cache` lengths."""
+        """The arrays as this model takes them: `fp16` and `static-cache` may have changed types and sizes."""
         inputs = [(value.name or "", value) for value in model.interface.plain.graph.inputs]
-        arrays = {name: cast(self.arrays[name], value.dtype) for name, value in inputs if name in self.arrays}
-        cache = model.interface.cache
+        cache, given = model.interface.cache, dict(self.arrays)
+        for past in cache.presents:
+            if (name := past.name or "") in given:
+                given[name] = _in_format(given[name], past, cache.has_quantized_rows)
+        arrays = {name: cast(given[name], value.dtype) for name, value in inputs if name in given}
         if (capacity := cache.static_length) and cache.mask:
             ones = np.ones((len(arrays[next(iter(cache.names))]), self.total), np.int64)
             arrays.setdefault(
@@ -203,7 +208,11 @@ class InputMaker:
             raise WorkbenchError(
                 f"The models cannot be compared: only the second has the input {extra[0]!r}."
             )
-        return self._labelled({item.name: item.axes or () for item in inputs})
+        shapes = {item.name: item.axes or () for item in inputs}
+        for name in after.interface.cache.quantized:
+            *leading, row = shapes[name]
+            shapes[name] = (*leading, int(row) - TRAILER)
+        return self._labelled(shapes)
 
     def _labelled(self, shapes: Mapping[str, tuple[int | str, ...]]) -> dict[str, int]:
         found: dict[str, int] = {}
@@ -212,6 +221,14 @@ class InputMaker:
                 if isinstance(label, str) and isinstance(size, int):
                     found.setdefault(label, size)
         return found
+
+
+def _in_format(array: Array, past: ir.Value, has_quantized_rows: bool) -> Array:
+    """Keys or values that were made for another model, of which only one may have an 8-bit cache."""
+    if has_quantized_rows:
+        return array if array.dtype == np.int8 else quantize(array)
+    takes_floats = past.dtype is not None and past.dtype.is_floating_point()
+    return dequantize(array) if takes_floats and array.dtype == np.int8 else array
 
 
 def _padded(array: Array, axis: int, capacity: int) -> Array:

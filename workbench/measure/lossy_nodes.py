@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 import onnx_ir as ir
 
 from workbench.graph import nbits, walk
+from workbench.ops.flash_decode.quantized import ends_quantize
 
 _ACTIVATION_QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear", "DynamicQuantizeMatMul", "QAttention")
 _SAMPLED_ELEMENTS = 256
@@ -13,7 +14,7 @@ _SAMPLED_ELEMENTS = 256
 
 def quantizes_activations(node: ir.Node) -> bool:
     is_int8_nbits = nbits.is_nbits(node) and node.attributes.get_int("accuracy_level", 0) == 4
-    return is_int8_nbits or node.op_type in _ACTIVATION_QUANTIZERS
+    return is_int8_nbits or node.op_type in _ACTIVATION_QUANTIZERS or ends_quantize(node)
 
 
 def newly_quantized(before: ir.Model, after: ir.Model) -> list[ir.Node]:

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from workbench.errors import RunError
 from workbench.measure.accuracy import Difference, output_difference
+from workbench.ops.flash_decode.quantized import dequantize
 from workbench.progress import Progress
 from workbench.runtime import host, providers, tensors
 from workbench.runtime.sessions import Target
@@ -66,12 +67,19 @@ def errors(
     used: Mapping[str, int],
     scores: Collection[str] = (),
     presents: Collection[str] = (),
+    quantized: Collection[str] = (),
 ) -> dict[str, Difference]:
-    """`used` gives, for the presents of a static cache, how many positions count."""
+    """`used` gives, for the presents of a static cache, how many positions count.
+
+    The `quantized` ones have 8 bits in one model or in both, and are judged by what they stand for.
+    """
     got = tensors.run(host.opened(target), feed.read())
 
     def part(name: str, output: Any) -> Any:
-        return output[:, :, : used[name]] if name in used and output is not None else output
+        if name not in used or output is None:
+            return output
+        output = output[:, :, : used[name]]
+        return dequantize(output) if name in quantized and output.dtype == np.int8 else output
 
     return {
         name: output_difference(

@@ -64,12 +64,16 @@ class Tolerance:
 
 def default_tolerance(before: Model, after: Model) -> Tolerance:
     """For each output, the coarsest of the types that it is computed in, and of what the passes may lose."""
-    quantizers = [node for node in walk.nodes(before.ir.graph) if lossy_nodes.quantizes_activations(node)]
+    quantizers = [
+        node
+        for node in walk.nodes(before.ir.graph)
+        if any(map(lossy_nodes.quantizes_activations, lossy_nodes.with_inner_nodes(node, before.ir)))
+    ]
     losses = list(_losses(before, after))
     fed = [
         _fed(before.ir, dict(_roundings(before.ir))),
         _fed(after.ir, dict(_roundings(after.ir))),
-        _fed(before.ir, {node.outputs[0]: _QUANTIZED_ACTIVATIONS for node in quantizers}),
+        _fed(before.ir, {v: _QUANTIZED_ACTIVATIONS for node in quantizers for v in node.outputs}),
         *losses,
     ]
     names = [value.name or "" for value in before.ir.graph.outputs]

@@ -14,6 +14,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from workbench.graph import walk
 from workbench.graph.builder import END, Builder
 
 FLOAT, INT8 = ir.DataType.FLOAT, ir.DataType.INT8
@@ -39,9 +40,15 @@ def write_quantize(b: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
     return b.cast(b.concat([codes, zero, op("Sub", zero, zero), low, high], 3), INT8)
 
 
+def ends_quantize(node: ir.Node) -> bool:
+    """Whether it is the last node that `write_quantize` writes."""
+    is_cast = walk.is_op(node, "Cast") and node.attributes["to"].value == INT8
+    joined = walk.made_by(node.inputs[0], "Concat") if is_cast else None
+    return joined is not None and len(joined.inputs) == 1 + TRAILER
+
+
 def write_dequantize(b: Builder, rows: ir.Value, dtype: ir.DataType) -> ir.Value:
     """What the rows stand for, in `dtype`."""
-    # CUDA slices bytes only from opset 13 on, and the CPU provider lacks arithmetic in bfloat16.
     work = dtype if dtype in (ir.DataType.FLOAT16, ir.DataType.DOUBLE) else FLOAT
     wide = b.cast(rows, work)
     codes, zero = b.slice(wide, [0], [-TRAILER], [3]), b.slice(wide, [-TRAILER], [1 - TRAILER], [3])

@@ -70,10 +70,14 @@ def fuse_appends(fusing: Fusing) -> None:
 
 
 def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
-    """None where the attention reads no static cache, and else a match or what stands in its way."""
+    """None where the attention reads no static cache of floats, and else a match or what stands in its way."""
     results = [walk.required_input(attention, index) for index in range(3)]
     writes = [node for value in results[1:] if (node := made_by(value, "ScatterElements"))]
-    if len(writes) != 2 or not all(map(_overwrites_rows, writes)):
+    if (
+        len(writes) != 2
+        or not all(map(_overwrites_rows, writes))
+        or facts.dtype(results[1]) == ir.DataType.INT8
+    ):
         return None
     (past_key, places, new_key), (past_value, value_places, new_value) = (
         [walk.required_input(node, index) for index in range(3)] for node in writes

@@ -10,17 +10,19 @@ from workbench.graph import tables, walk
 from workbench.graph.editing import remove_dead
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
 from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.ops.flash_decode.quantized import TRAILER
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import FlashDecoding, fused
 from workbench.passes.flash_decoding.flash_decoding import KEEP_IN_PLACE
 from workbench.passes.options import option
-from workbench.passes.static_cache import copying, in_place, simplifying
+from workbench.passes.static_cache import copying, in_place, quantizing, simplifying
 from workbench.passes.static_cache.lengths import Lengths, assuming_contract
 from workbench.passes.static_cache.proof import Unproven, prove
 
 DEFAULT_LENGTH = 4096
+QUANTIZED_LOSS = 0.1
 OLDEST_OPSET = 11  # ScatterElements, CumSum, Range
 
 
@@ -29,6 +31,7 @@ class StaticCache(Pass):
     """Give a decoder a KV cache of fixed length, which each step writes in place.
 
     This changes the shapes of the cache and of the mask. It applies flash-decoding and cleanup first.
+    Lossy with `dtype=int8`.
     """
 
     name: ClassVar[str] = "static-cache"
@@ -42,6 +45,12 @@ class StaticCache(Pass):
         stops=("auto", 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072),
     )
     keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
+    dtype: Literal["auto", "int8"] = option(
+        "auto", "The cache's type. auto keeps it. int8 is lossy, and about half of float16's size.", rare=True
+    )
+
+    def expected_loss(self) -> float | None:
+        return QUANTIZED_LOSS if self.dtype == "int8" else None
 
     def run(self, edit: Edit) -> None:
         if not ModelInterface(edit.model).is_decoder:
@@ -60,11 +69,14 @@ class StaticCache(Pass):
         with assuming_contract(work, cache, length) as lengths:
             how = self._rewrite(work, cache, lengths, edit)
         _declare(edit.model, cache, length)
+        if self.dtype == "int8" and _quantize(edit):
+            how += " in 8 bits"
         for node, present in zip(writers, ModelInterface(edit.model).cache.presents.values(), strict=True):
             edit.point_at(node, present.producer() or node)
             edit.record(node, f"{length:,} positions, {how}")
+        rows = f"head size + {TRAILER}] of int8" if edit.lossy else "head size]"
         edit.note(
-            f"The contract changed: past and present are [batch, heads, {length}, head size], and "
+            f"The contract changed: past and present are [batch, heads, {length}, {rows}, and "
             f"{cache.mask and cache.mask.name} is [batch, {length}], the old mask with zeros after it. "
             "Bind each past and its present to one buffer."
         )
@@ -126,6 +138,22 @@ class StaticCache(Pass):
             return "copied in each step"
         in_place.rewrite(work, changes, lengths)
         return "written in place"
+
+
+def _quantize(edit: Edit) -> bool:
+    work, cache = edit.fresh(), ModelInterface(edit.model).cache
+    if found := quantizing.obstacle(cache, work.facts):
+        edit.decline(found[0], f"{found[1]} So the cache keeps its type.")
+        return False
+    quantizing.rewrite(work, cache)
+    edit.lossy = True
+    for sentence in work.notes:
+        edit.note(sentence)
+    edit.note(
+        "This is lossy: keys and values are rounded to 8 bits, with a scale and a zero point for each head "
+        "of each token. Check the model on its task, with `evaluate`."
+    )
+    return True
 
 
 def _add_mask(edit: Edit, cache: Cache) -> str:
