@@ -51,7 +51,7 @@ def test_any_bytes_are_finite_in_float16():
 @pytest.mark.parametrize("opset", [11, 18])
 def test_the_operators_agree_with_numpy(opset):
     x, body = awkward_rows(), Body("g", ["x"], opset, "")
-    rows = quantized.write_quantize(body.build, body.inputs[0], ir.DataType.FLOAT)
+    rows = quantized.write_quantize(body.build, body.inputs[0], ir.DataType.FLOAT, 16)
     body.graph.outputs.extend([rows, quantized.write_dequantize(body.build, rows, ir.DataType.FLOAT)])
     for value, dtype in zip([*body.inputs, *body.graph.outputs], ("FLOAT", "INT8", "FLOAT"), strict=True):
         value.dtype, value.shape = ir.DataType[dtype], ir.Shape([None] * 4)

@@ -1,6 +1,6 @@
 """Keys and values in 8 bits: their format, in standard operators and in NumPy.
 
-One head of one token is a row of int8: a code for each element, then the four bytes `zero, 0, low, high`.
+One head of one token is a row of int8: a code for each element, then the four bytes `zero, zero, low, high`.
 
     scale = ((256 high + low + 128) / 2048)²        element = (code - zero) scale
 
@@ -22,29 +22,35 @@ TRAILER = 4  # bytes after a row's codes
 _ROOT_STEPS, _LARGEST_ROOT = 2048, 2**15 - 1
 
 
-def write_quantize(b: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """The rows for `x`, whose type is `dtype`. Each range takes in 0, so a byte holds its zero point."""
+def write_quantize(b: Builder, x: ir.Value, dtype: ir.DataType, size: int) -> ir.Value:
+    """The rows for `x`, which has this type and head size.
+
+    It is padded with zeros first. So its range takes in 0, whose code is the zero point, and all the steps
+    work on rows of one length, which lets `compile` put them in one kernel.
+    """
 
     def op(op_type: str, *operands: ir.Value | float) -> ir.Value:
         return b.op(op_type, *(v if isinstance(v, ir.Value) else b.constant(v, FLOAT) for v in operands))
 
-    x = x if dtype == FLOAT else b.cast(x, FLOAT)
-    least, most = op("Min", b.reduce("ReduceMin", x, [3]), 0), op("Max", b.reduce("ReduceMax", x, [3]), 0)
+    x = b.op("Pad", x if dtype == FLOAT else b.cast(x, FLOAT), b.ints([0] * 7 + [TRAILER]))
+    least, most = b.reduce("ReduceMin", x, [3]), b.reduce("ReduceMax", x, [3])
     wanted = op("Sqrt", op("Mul", op("Sub", most, least), 1 / 255))
     root = op("Clip", op("Ceil", op("Mul", wanted, _ROOT_STEPS)), 1, _LARGEST_ROOT)
     scale = _squared(b, op("Mul", root, 1 / _ROOT_STEPS))
     zero = op("Min", op("Sub", -128, op("Round", op("Div", least, scale))), 127)
-    codes = op("Clip", op("Add", op("Round", op("Div", x, scale)), zero), -128, 127)
+    rows = op("Clip", op("Add", op("Round", op("Div", x, scale)), zero), -128, 127)
     high = op("Floor", op("Mul", root, 1 / 256))
     low = op("Sub", op("Sub", root, op("Mul", high, 256)), 128)
-    return b.cast(b.concat([codes, zero, op("Sub", zero, zero), low, high], 3), INT8)
+    for column, byte in ((size + 2, low), (size + 3, high)):
+        rows = op("Where", b.constant(np.arange(size + TRAILER) == column), byte, rows)
+    return b.cast(rows, INT8)
 
 
 def ends_quantize(node: ir.Node) -> bool:
     """Whether it is the last node that `write_quantize` writes."""
     is_cast = walk.is_op(node, "Cast") and node.attributes["to"].value == INT8
-    joined = walk.made_by(node.inputs[0], "Concat") if is_cast else None
-    return joined is not None and len(joined.inputs) == 1 + TRAILER
+    chosen = walk.made_by(node.inputs[0], "Where") if is_cast else None
+    return chosen is not None and walk.made_by(chosen.inputs[1], "Floor") is not None
 
 
 def write_dequantize(b: Builder, rows: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -71,7 +77,7 @@ def quantize(x: npt.NDArray[Any]) -> npt.NDArray[np.int8]:
     scale = np.square(root / _ROOT_STEPS)
     zero = np.minimum(-128 - np.rint(least / scale), 127)
     codes = (np.rint(x / scale) + zero).clip(-128, 127)
-    return np.concatenate([codes, zero, 0 * zero, root % 256 - 128, root // 256], -1).astype(np.int8)
+    return np.concatenate([codes, zero, zero, root % 256 - 128, root // 256], -1).astype(np.int8)
 
 
 def dequantize(rows: npt.NDArray[np.int8]) -> npt.NDArray[np.float32]:

@@ -50,7 +50,7 @@ def rewrite(edit: Edit, cache: Cache) -> None:
         past, places, new = (walk.required_input(writer, index) for index in range(3))
         assert past.dtype is not None
         writer.replace_input_with(1, longer_places(places))
-        writer.replace_input_with(2, write_quantize(edit.before(writer), new, past.dtype))
+        writer.replace_input_with(2, write_quantize(edit.before(writer), new, past.dtype, size))
         for value in (past, writer.outputs[0]):
             value.type, value.shape = (
                 ir.TensorType(INT8),
