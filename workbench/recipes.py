@@ -100,10 +100,14 @@ def _parts(text: str) -> list[_Part]:
     settings, skip = _read_options(text, known)
     for key in settings.keys() - known:
         raise unknown("option", key, known, f"of the preset {name}")
-    return [
-        (cls, own | {key: value for key, value in settings.items() if key in cls.options()}, skip)
-        for cls, own, _ in members
-    ]
+    for key, value in settings.items():
+        having = [(cls.options()[key], own) for cls, own, _ in members if key in cls.options()]
+        # Passes with different choices mean different things by the key, as by `dtype`. The value decides.
+        choices = [option.choices for option, _ in having]
+        meant = next((one for one in choices if {*map(_key, value.split("/"))} <= {*one}), choices[0])
+        for option, own in having:
+            own.update({key: value} if option.choices == meant else {})
+    return [(cls, own, skip) for cls, own, _ in members]
 
 
 def stored_passes(text: str) -> list[Pass]:

@@ -70,7 +70,7 @@ def fuse_appends(fusing: Fusing) -> None:
 
 
 def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
-    """None where the attention reads no static cache of floats, and else a match or what stands in its way."""
+    """None where the attention reads no static cache of floats; else a match, or what is in its way."""
     results = [walk.required_input(attention, index) for index in range(3)]
     writes = [node for value in results[1:] if (node := made_by(value, "ScatterElements"))]
     if (
