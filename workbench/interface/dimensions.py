@@ -172,7 +172,7 @@ class Dimensions:
     def _in_numbers(self, dims: Iterable[Dim], sizes: Sizes) -> list[int]:
         """Those that are numbers, or the size of an input's axis."""
         wanted = list(dims)
-        by_dim = {
+        by_dim: dict[Dim, int] = {
             dim: size
             for item in (self.inputs if wanted else ())
             for dim, size in zip(self._facts.shape(item.value) or (), sizes.shapes[item.name], strict=False)
