@@ -30,10 +30,9 @@ class Precision:
         best = (found for knob, found in self._probed.items() if knob in self._selection.ranking.best.point)
         return next(best, next(iter(self._probed.values()), []))
 
-    def fit_size(self) -> None:
+    def fit_size(self, base: Point) -> None:
         """Put the most accurate recipe that is small enough in the lead, however fast it is."""
-        runner, ranking = self._runner, self._selection.ranking
-        base, fitting = ranking.best.point, list[Entry]()
+        runner, ranking, fitting = self._runner, self._selection.ranking, list[Entry]()
         with contextlib.suppress(OutOfTime):
             for points in (self._fine_points(base), self._coarse_points(base)):
                 entries = (entry for entry in map(runner.entry, points) if entry and not entry.is_too_large)

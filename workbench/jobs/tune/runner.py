@@ -60,13 +60,8 @@ class SearchRunner:
         self._idle: set[Passes] = set()  # recipes whose last pass rewrites nothing
         self._calibrated: dict[Passes, str] = {}  # a recipe's last pass, with its calibration named
         self._calibrated_passes: set[str] = set()
-        self._max_bytes = math.inf
-
-    def limit_size(self) -> None:
-        """From now on, a model that is too large is rejected."""
         self._max_bytes = self.goal.max_bytes or math.inf
-        for entry in self.entries.values():
-            entry.is_too_large = entry.file_size > self._max_bytes
+        self.original.is_too_large = self.original.file_size > self._max_bytes
 
     @property
     def has_inputs(self) -> bool:
@@ -90,7 +85,7 @@ class SearchRunner:
 
     def admits(self, entry: Entry) -> bool:
         """Check it, once, at every shape."""
-        if entry.accuracy is None and not entry.is_too_large:
+        if entry.accuracy is None and (entry is self.original or not entry.is_too_large):
             tolerance = None if entry is self.original else self.goal.tolerance
             judge = self.goal.judge if entry.is_lossy else None
             results = self._check(entry.passes, self.shapes, tolerance or (NO_LIMIT if judge else None))

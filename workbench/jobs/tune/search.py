@@ -56,10 +56,10 @@ class Search:
             )
             self._space.find_families(runner.model)
             self._begin()
-        runner.limit_size()
-        if self.best.is_admitted and self.best.is_too_large:
-            with self.stage("Making it small enough"):
-                self._precision.fit_size()
+        for base in (self._space.start, {}):  # the second, in case an exact pass spoils the first
+            if self.best.is_too_large:
+                with self.stage("Making it small enough"):
+                    self._precision.fit_size(base)
         if not self.best.is_admitted or self.best.is_too_large:
             return
         with budget.keeping(self._time_for_the_end()):
@@ -115,6 +115,8 @@ class Search:
     def _begin(self) -> None:
         """From all the exact passes. Where they fail together, from as many as pass one after the other."""
         runner, start = self._runner, self._space.start
+        if (usual := runner.entry(start)) and usual.is_too_large:
+            return
         if not self._adopted(start):
             point: Point = {}
             for knob, _ in self._space.steps(start):
