@@ -54,9 +54,8 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
         set_shown(self._cutting, bool(self.result and list(self.suspects(self.result))))
 
     def suspects(self, result: Diagnosis) -> Iterable[str]:
-        return filter(
-            None, [result.first_divergence or result.first_nonfinite or (result.entry and result.entry.node)]
-        )
+        entry = result.entry.node if result.entry else None
+        return filter(None, [result.first_divergence or result.first_nonfinite or entry])
 
     def render(self, result: Diagnosis, theme: str) -> Markup:
         nodes = {tensor.node for tensor in result.tensors}
