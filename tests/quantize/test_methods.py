@@ -51,6 +51,18 @@ def test_a_tied_embedding_is_stored_once_and_both_readers_see_the_same_numbers(b
         assert relative_error(scores, table[IDS] @ table.T) < 0.01
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("bits", "symmetric", "k"), [(4, False, 64), (4, False, 96), (4, True, 64), (8, False, 96)]
+)
+def test_a_tied_embedding_on_cuda(bits, symmetric, k, dtype):
+    tuned = tied(k, dtype=dtype).apply(wb.Quantize(bits=bits, symmetric=symmetric))
+    on_cuda = wb.session(tuned, "cuda").run(None, {"ids": IDS % 40})
+    for got, want in zip(on_cuda, run(tuned, ids=IDS % 40), strict=True):
+        assert relative_error(got, want) < 0.01
+
+
 def test_a_tied_embedding_that_the_exporter_stored_twice_is_stored_once():
     tuned = tied(head="y = MatMul(e, copy)", copy=normal(40, 64).T).apply("quantize")
     assert [name for name, array in stored(tuned).items() if array.size > 200] == ["w/quantized"]

@@ -129,9 +129,15 @@ class _Store:
         if layer.is_lookup:
             # Views, so that a tied table is in the file once. ONNX Runtime folds them on loading.
             table, *points = (build.reshape(value, [n, -1]) for value in (weights, *points))
+            # Some kernels miss the padding after a row's zero points, so rows get blocks until there is none.
+            spare = -quantized.scales.shape[1] % (8 // form.bits) if points and edit.opset >= 11 else 0
+            if spare:
+                table = build.op("Pad", table, build.ints([0, 0, 0, spare * quantized.weights.shape[2]]))
+                scales = build.op("Pad", scales, build.ints([0, 0, 0, spare]))
             inputs = (table, layer.input, scales, *points)
             new = build.node("GatherBlockQuantized", *inputs, gather_axis=0, quantize_axis=1, **shared)
-            result = build.slice(new.outputs[0], [0], [k], [-1]) if k % form.block_size else new.outputs[0]
+            is_padded = spare or k % form.block_size
+            result = build.slice(new.outputs[0], [0], [k], [-1]) if is_padded else new.outputs[0]
         else:
             inputs = (layers.product_input(build, layer), weights, scales, *points)
             level = self._options.accuracy_level or None
