@@ -16,7 +16,16 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from tests.fuse.cached_layers import CAPACITY, ROTARIES, TABLE_ROWS, Layer, assert_close, gated, gated_feed
 from tests.helpers import run
-from tests.kernels.calls import Backend, assert_matches, attention, element, random_call, spread_call
+from tests.kernels.calls import (
+    Backend,
+    assert_matches,
+    attention,
+    element,
+    quantized,
+    quantized_attention,
+    random_call,
+    spread_call,
+)
 from tests.kernels.emulated import CARDS, Emulated
 from tests.kernels.fences import Card, Heap, run_fenced
 from workbench import kernels
@@ -74,6 +83,8 @@ def refuse(backend, dtype):
 def main(where, calls, *type_names):
     dtypes = [np.dtype(name).type for name in type_names]
     small = [v for op in (APPEND_HEADS, SWIGLU) for v in op.usual_variants() if v.dtype.numpy() in dtypes]
+    codes = 100 if where == "gpu" else 12  # a head size at which rows of 8 bits start anywhere in a chunk
+    small.append(quantized_attention(ir.DataType.from_numpy(np.dtype(dtypes[0])), codes, codes))
     with tempfile.TemporaryDirectory() as folder:
         if where == "gpu":
             onnxruntime.preload_dlls()
@@ -91,6 +102,8 @@ def main(where, calls, *type_names):
         for number, (memory, card) in enumerate(places):
             if card:
                 backend.set(**card)
+            for seed in range(number, int(calls), len(places)):
+                attend(backend, memory, quantized(spread_call(seed, dtypes[0], [(codes, codes)], longest)))
             for dtype in dtypes:
                 for seed in range(number, int(calls), len(places)):
                     attend(backend, memory, spread_call(seed, dtype, sizes, longest))

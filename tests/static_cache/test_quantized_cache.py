@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import run
+from tests.static_cache import test_static_cache as spelt
 from workbench.measure.inputs import make_inputs
 from workbench.ops.emit import Body
 from workbench.ops.flash_decode import quantized
@@ -125,3 +126,51 @@ def test_the_preset_gives_dtype_to_the_first_pass_that_takes_the_value():
     assert (dtypes("int8"), dtypes("float16")) == (["int8", "uint8"], ["auto", "float16"])
     with pytest.raises(wb.WorkbenchError, match="must be auto or int8"):
         dtypes("int4")
+
+
+def with_negated_values():
+    model = ir.from_proto(spelt.decoder().to_proto())
+    product = model.graph.outputs[0].producer()
+    product.prepend(negated := ir.node("Neg", [product.inputs[1]], name="negate"))
+    product.replace_input_with(1, negated.outputs[0])
+    return wb.load(ir.to_proto(model))
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (
+            lambda: spelt.decoder(spelt.COPIED["counted from the end"]),
+            "Only a cache that is written in place",
+        ),
+        (with_negated_values, "is no attention on the cache's keys and values"),
+    ],
+)
+def test_a_cache_that_cannot_have_8_bits_keeps_its_type(make, reason):
+    model = make()
+    static = model.apply(wb.StaticCache(spelt.CAPACITY, dtype="int8"))
+    assert any(reason in item.reason for item in static.steps[0].declined), static.steps[0].declined
+    assert (static.steps[0].lossy, static.interface.cache.has_quantized_rows) == (False, False)
+    spelt.assert_same_steps(model, static, [3, 1])
+
+
+@pytest.mark.parametrize("spelling", spelt.IN_PLACE)
+def test_each_spelling_step_by_step(spelling):
+    before = spelt.decoder(spelt.IN_PLACE[spelling])
+    after = before.apply(wb.StaticCache(spelt.CAPACITY, dtype="int8"))
+    names, random = ("past.0.key", "past.0.value"), np.random.default_rng(0)
+    growing, rows = np.zeros((2, 2, 1, 0, 4), np.float32), np.zeros((2, 2, 1, spelt.CAPACITY, 8), np.int8)
+    for total, new in ((4, 4), (5, 1), (12, 7)):
+        ids, mask = random.integers(20, size=(2, new)), np.tile(np.arange(spelt.CAPACITY) < total, (2, 1)) * 1
+        want, *growing = run(
+            before, input_ids=ids, attention_mask=mask[:, :total], **dict(zip(names, growing, strict=True))
+        )
+        got, *rows = run(after, input_ids=ids, attention_mask=mask, **dict(zip(names, rows, strict=True)))
+        np.testing.assert_allclose(got, want, atol=0.02)
+        np.testing.assert_array_equal(np.array(rows)[..., :total, :], quantized.quantize(np.array(growing)))
+
+
+def test_evaluate_reads_through_the_cache(decoder, small):
+    data = {"input_ids": np.random.default_rng(0).integers(1000, size=(2, 20))}
+    perplexity = wb.evaluate(decoder, small, data=data, provider="cpu").scores[0]
+    assert 0 < abs(perplexity.after / perplexity.before - 1) < 0.01

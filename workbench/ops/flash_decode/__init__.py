@@ -138,7 +138,10 @@ class FlashDecode(WrittenOp):
         return [Variant(self.name, v.dtype, details) for v in super().variants(call, facts, model)]
 
     def usual_variants(self) -> Iterable[Variant]:
-        return [Variant(self.name, dtype, (size, size)) for dtype in self.types for size in COMMON_HEAD_SIZES]
+        return [
+            *(Variant(self.name, dtype, (size, size)) for dtype in self.types for size in COMMON_HEAD_SIZES),
+            *(Variant(self.name, ir.DataType.FLOAT16, (size, size, INT8)) for size in (64, 128)),
+        ]
 
     def images(self, variants: Sequence[Variant], architecture: int) -> Iterable[Image]:
         """The smallest heads come first, since the launcher takes the first image that holds a call's."""

@@ -174,7 +174,8 @@ bool plan_call(const Call *call, const Node *node, Plan *plan, Error *error) {
   Image *narrow = find_image(call, node, true);
   if (!narrow)
     return fail(error,
-                "this library has no %s kernel for %shead sizes %d and %d on sm_%d. Build one with `workbench kernels`.",
+                "this library has no %s kernel for %shead sizes %d and %d on sm_%d. "
+                "Build one with `workbench kernels --model`.",
                 call->type == FLOAT     ? "float32"
                 : call->type == FLOAT16 ? "float16"
                                         : "bfloat16",
