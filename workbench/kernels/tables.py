@@ -36,7 +36,8 @@ def operator_tables(registered: Mapping[FusedOp, Sequence[Registration]], files:
 
 
 def _slots(slots: Sequence[Slot], entry: Registration) -> str:
-    types = [{"element": entry.dtype, "any": 0}[s.type] if isinstance(s.type, str) else s.type for s in slots]
+    named = {"element": entry.dtype, "stored": 0, "any": 0}
+    types = [named[slot.type] if isinstance(slot.type, str) else slot.type for slot in slots]
     rows = [f"{{{int(dtype)}, {int(slot.optional)}}}" for dtype, slot in zip(types, slots, strict=True)]
     return f"{len(slots)}, {_array('const Slot', rows)}"
 

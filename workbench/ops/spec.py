@@ -25,10 +25,13 @@ class Use(Enum):
 
 @dataclass(frozen=True)
 class Slot:
-    """An input or an output. The type "element" is that of the call's first input."""
+    """An input or an output. The type "element" is that of the call's first input.
+
+    One of the type "stored" has that type too, unless it is quantised.
+    """
 
     name: str
-    type: ir.DataType | Literal["element", "any"] = "element"
+    type: ir.DataType | Literal["element", "stored", "any"] = "element"
     optional: bool = False
     use: Use = Use.DATA
 

@@ -67,8 +67,8 @@ class FlashDecode(WrittenOp):
     types = KERNEL_TYPES
     inputs = (
         Slot("Q"),
-        Slot("K", "any"),
-        Slot("V", "any"),
+        Slot("K", "stored"),
+        Slot("V", "stored"),
         *[Slot("term", "any", optional=True, use=Use.MASK)] * MAX_TERMS,
     )
     outputs = (Slot("O"), Slot("log_sum_exp", optional=True))

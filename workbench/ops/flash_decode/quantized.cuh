@@ -14,6 +14,8 @@ struct Head {
 
   DEVICE Head(const char *start) : skew((unsigned long long)start % CHUNK) { first_chunk = start - skew; }
 
+  DEVICE void prefetch_tile(int key) const { prefetch(first_chunk + (long long)key * PITCH, TILE_KEYS * PITCH); }
+
   // Rows past the end keep what was there. Any bytes stand for finite numbers, and those keys get no weight.
   DEVICE void copy(char *to, int key, int rows) const {
     const int bytes = min(rows, TILE_KEYS) * PITCH + skew, whole = bytes & -CHUNK, own = team_thread() * CHUNK;
@@ -33,6 +35,10 @@ struct KeysAndValues {
   DEVICE KeysAndValues(const Arguments &a, const Block &block)
       : keys(a.k + block.head(a.k_batch_heads) * a.key_head_bytes),
         values(a.v + block.head(a.v_batch_heads) * a.value_head_bytes) {}
+
+  DEVICE void prefetch_tile(const Arguments &a, int key) const {
+    if (lane() == 0 && key + TILE_KEYS <= a.keys) keys.prefetch_tile(key), values.prefetch_tile(key);
+  }
 
   DEVICE void copy(const Arguments &a, char *stage, int key, bool with_keys, bool with_values) const {
     if (with_keys) keys.copy(stage, key, a.keys - key);

@@ -83,8 +83,15 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     if _moves_batch_for_layer(node, facts):
         return "ONNX Runtime crashes on loading a float16 Transpose of the first axis before a layer."
     if op := ops.op_of(node):
-        sides = (op.inputs[: len(node.inputs)], op.outputs[: len(node.outputs)])
-        return Slots(*([i for i, slot in enumerate(side) if slot.type == "element"] for side in sides))
+        inputs = [
+            index
+            for index, (slot, value) in enumerate(zip(op.inputs, node.inputs, strict=False))
+            if slot.type == "element"
+            or (slot.type == "stored" and value and facts.dtype(value) == ir.DataType.FLOAT)
+        ]
+        return Slots(
+            inputs, [i for i, slot in enumerate(op.outputs[: len(node.outputs)]) if slot.type == "element"]
+        )
     if node.domain == "com.microsoft":
         supported = node.op_type in _CONTRIB
     else:
