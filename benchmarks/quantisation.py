@@ -32,6 +32,7 @@ DECODER, ENCODER, CLASSIFIER = (
 )
 WINDOWS, WINDOW, PROMPT, NEW_TOKENS = 8, 512, 32, 64
 SENTENCES, CALIBRATION_IMAGES, SCORED_IMAGES = 200, 64, 400
+SEARCH = {"provider": "cpu", "time_budget": 420}  # enough for a busy machine
 EXACT = ["flash-decoding", "cleanup", "fuse"]
 
 
@@ -111,11 +112,9 @@ def decoder(folder, text, peers):
     """No model sees the text before it is scored: they calibrate on what they sample."""
     source = exported(DECODER, folder)
     makers = {
-        "8 bits": lambda out: wb.optimize(
-            source, out, [*EXACT, "quantize:bits=8,block_size=64"], provider="cpu"
-        ),
+        "8 bits": lambda out: wb.optimize(source, out, [*EXACT, "quantize:bits=8"], provider="cpu"),
         "llm-4bit": lambda out: wb.optimize(source, out, "llm-4bit", provider="cpu"),
-        "tune --max-size 106": lambda out: wb.tune(source, out, max_size=106, provider="cpu"),
+        "tune --max-size 106": lambda out: wb.tune(source, out, max_size=106, **SEARCH),
     }
     files = {"float": source}
     files |= {
@@ -154,7 +153,7 @@ def encoder(folder, text):
         "float": source.origin.path,
         "tune --data --max-drop 0.01": made(
             folder / "minilm-tuned.onnx",
-            lambda out: wb.tune(source, out, data=seen, max_drop=0.01, provider="cpu"),
+            lambda out: wb.tune(source, out, data=seen, max_drop=0.01, **SEARCH),
         ),
         "quantize_dynamic, per channel": made(
             folder / "minilm-peer.onnx",

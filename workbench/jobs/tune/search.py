@@ -102,9 +102,10 @@ class Search:
         """Lower precision gets most of the time, and the exact passes whatever it leaves."""
         is_finished = False
         if self._runner.goal.has_budget and self._space.lossy_points({}):
-            with self._budget.keeping(0.6 * self._budget.left), self.stage(_EXACT_STAGE):
-                self._climb_exact()
-            is_finished = _EXACT_STAGE not in self.cut_short
+            if not self._runner.goal.judge:  # a task is slow to score, so then lower precision comes first
+                with self._budget.keeping(0.6 * self._budget.left), self.stage(_EXACT_STAGE):
+                    self._climb_exact()
+                is_finished = _EXACT_STAGE not in self.cut_short
             with self.stage("Trying lower precision"):
                 self._lower_precision()
         if not is_finished:
