@@ -73,11 +73,15 @@ DEVICE bool team_any(bool vote) { return LONE_WARPS ? (__syncwarp(), vote) : __s
 
 DEVICE unsigned pack(float low, float high) { return IS_FLOAT16 ? pack_float16(low, high) : pack_bfloat16(low, high); }
 
-DEVICE float load_element(const char *from) {
-  if (IS_FLOAT) return *(const float *)from;
-  unsigned short bits = *(const unsigned short *)from;
-  return IS_FLOAT16 ? widen_float16(bits) : __uint_as_float((unsigned)bits << 16);
+DEVICE unsigned element_bits(const char *from) {
+  return IS_FLOAT ? *(const unsigned *)from : *(const unsigned short *)from;
 }
+
+DEVICE float widen_element(unsigned bits) {
+  return IS_FLOAT16 ? widen_float16(bits) : __uint_as_float(IS_FLOAT ? bits : bits << 16);
+}
+
+DEVICE float load_element(const char *from) { return widen_element(element_bits(from)); }
 
 DEVICE void store_element(char *to, float value) {
   if (IS_FLOAT) *(float *)to = value;

@@ -18,12 +18,19 @@ struct Head {
 
   // Rows past the end keep what was there. Any bytes stand for finite numbers, and those keys get no weight.
   DEVICE void copy(char *to, int key, int rows) const {
-    const int bytes = min(rows, TILE_KEYS) * PITCH + skew, whole = bytes & -CHUNK, own = team_thread() * CHUNK;
-    const char *from = first_chunk + (long long)key * PITCH + own;
+    constexpr int BYTES = TILE_KEYS * PITCH, ROUND = TEAM_THREADS * CHUNK;
+    const int own = team_thread() * CHUNK;
+    const char *from = first_chunk + ((long long)key * PITCH + own);
+    to += own;
+    if (rows >= TILE_KEYS + skew) {  // the last chunk lies inside the head, and every offset is a constant
 #pragma unroll
-    for (int at = 0; at < TILE_KEYS * PITCH; at += TEAM_THREADS * CHUNK)
-      if (at < whole - own) copy_chunk(to + own + at, from + at, true);
-    if (bytes > whole && own == 0) copy_start_of_chunk(to + whole, from + whole, bytes - whole);
+      for (int at = 0; at <= BYTES; at += ROUND)
+        if (at + ROUND <= BYTES || own < BYTES - at + skew) copy_chunk(to + at, from + at, true);
+      return;
+    }
+#pragma unroll 1
+    for (int left = min(rows, TILE_KEYS) * PITCH + skew - own; left > 0; left -= ROUND, to += ROUND, from += ROUND)
+      copy_start_of_chunk(to, from, min(left, (int)CHUNK));
   }
 };
 
@@ -73,7 +80,7 @@ struct QueryRounder {
   static constexpr float LARGEST = 32000;  // 256 products with a difference of two bytes fit in an int
   const char *q;
   int rows, first;
-  float elements[AT_ONCE][WORDS][4];
+  unsigned elements[AT_ONCE][WORDS][4];  // as they are stored, since converting them would wait for them
 
   DEVICE QueryRounder(const Arguments &a, const Block &block)
       : q(a.q + (block.head(a.q_batch_heads) * a.rows + block.first_row) * KEY_CODES * ELEMENT_BYTES),
@@ -86,8 +93,9 @@ struct QueryRounder {
 #pragma unroll
     for (int n = 0; n < AT_ONCE * WORDS * 4; n++) {
       int row = n / 4 / WORDS, word = n / 4 % WORDS, column = 4 * (32 * word + lane()) + n % 4;
+      const char *from = q + ((first + row) * KEY_CODES + column) * ELEMENT_BYTES;
       bool exists = first + row < rows && column < KEY_CODES;
-      elements[row][word][n % 4] = exists ? load_element(q + ((first + row) * KEY_CODES + column) * ELEMENT_BYTES) : 0;
+      elements[row][word][n % 4] = exists ? element_bits(from) : 0;
     }
   }
 
@@ -101,10 +109,14 @@ struct QueryRounder {
     }
   }
 
-  static DEVICE void store_row(const float (&row)[WORDS][4], RoundedQuery &to) {
+  static DEVICE void store_row(const unsigned (&stored)[WORDS][4], RoundedQuery &to) {
+    float row[WORDS][4];
     int bits = __float_as_uint(1e-20f), sum = 0;  // as integers, so that a NaN is the largest and spoils the row
 #pragma unroll
-    for (int n = 0; n < WORDS * 4; n++) bits = max(bits, int(__float_as_uint(row[n / 4][n % 4]) & 0x7fffffff));
+    for (int n = 0; n < WORDS * 4; n++) {
+      row[n / 4][n % 4] = widen_element(stored[n / 4][n % 4]);
+      bits = max(bits, int(__float_as_uint(row[n / 4][n % 4]) & 0x7fffffff));
+    }
     const float top = __uint_as_float(__reduce_max_sync(ALL_LANES, bits)), factor = __fdividef(LARGEST, top);
 #pragma unroll
     for (int word = 0; word < WORDS; word++) {
