@@ -87,7 +87,9 @@ def test_llm_decode_writes_the_cache_in_place_and_changes_no_token(pair, expecte
     tuned = pair.apply("llm-decode:max_length=24")
     (step,) = (step for step in tuned.steps if step.name == "static-cache")
     assert [item.description for item in step.rewritten] == ["24 positions, written in place"] * 2
-    assert "GatherND" not in {node.op_type for node in tuned.ir.graph}  # which a CUDA graph cannot replay
+    assert "GatherND" not in {
+        node.op_type for node in tuned.interface.plain.graph
+    }  # which a CUDA graph cannot replay
     assert wb.generate(tuned, SOURCE, 10, provider="cpu").tokens.tolist() == [expected]
     dims = {"past_sequence_length": 9}
     assert wb.compare(pair, tuned, provider="cpu", dims=dims, seconds=0).accuracy.verdict == "pass"
