@@ -17,6 +17,15 @@ CARDS = {
 }
 
 
+def sanitizer_environment():
+    """For a Python process that loads a library which was built with AddressSanitizer."""
+    runtimes = [
+        subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+
+
 class Emulated(Backend):
     """The real launcher and kernel source, on the CPU provider and an emulated card."""
 

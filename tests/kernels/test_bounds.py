@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.kernels.bounds import CLEAN
+from tests.kernels.emulated import sanitizer_environment
 
 EVERY_TYPE = ("float16", "bfloat16", "float32")
 
@@ -28,17 +29,7 @@ def errors_after_a_clean_run(*arguments, **environment):
     "arguments", [("8", "float16"), pytest.param(("200", *EVERY_TYPE), marks=pytest.mark.slow)]
 )
 def test_under_address_sanitizer(arguments, tmp_path):
-    runtimes = [
-        subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    errors = errors_after_a_clean_run(
-        "emulator",
-        *arguments,
-        LD_PRELOAD=" ".join(runtimes),
-        ASAN_OPTIONS="detect_leaks=0",
-        TMPDIR=str(tmp_path),
-    )
+    errors = errors_after_a_clean_run("emulator", *arguments, **sanitizer_environment(), TMPDIR=str(tmp_path))
     assert "AddressSanitizer: heap-buffer-overflow" in errors
 
 

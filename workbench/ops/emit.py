@@ -47,7 +47,9 @@ def attach(model: ir.Model, function: ir.Function) -> None:
     model.functions[function.identifier()] = function
     for domain, version in {DOMAIN: 1, **function.opset_imports}.items():
         model.opset_imports.setdefault(domain, version)
-    model.ir_version = max(model.ir_version, FUNCTIONS_SINCE)
+    # Before version 10, onnx_ir warns at each save of a body that leaves an output out.
+    leaves_out = any(not value.name for node in function for value in node.outputs)
+    model.ir_version = max(model.ir_version, 10 if leaves_out else FUNCTIONS_SINCE)
 
 
 class Body:

@@ -15,6 +15,8 @@ from workbench.graph import walk
 from workbench.graph.calls import DOMAIN, operator_name
 from workbench.graph.facts import Facts
 
+ROOMY_ARCHITECTURES = (90, 100, 103)  # a block may have 227 KiB of shared memory
+
 
 class Use(Enum):
     """What an operator does with an input, where code outside it needs to know."""

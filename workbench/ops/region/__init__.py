@@ -29,7 +29,7 @@ from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.host_source import host_source
 from workbench.ops.region.program import Program
 from workbench.ops.region.signature import digest
-from workbench.ops.spec import FusedOp, Image, Registration, Slot, Variant
+from workbench.ops.spec import ROOMY_ARCHITECTURES, FusedOp, Image, Registration, Slot, Variant
 
 SIGNATURE = "signature"
 ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
@@ -94,12 +94,20 @@ class Region(FusedOp):
         dtype, source = ir.DataType.UNDEFINED, device_source(program, kernel_stem(name))
         entries = tuple(kernel_stem(name) + entry for entry in entries)
         images = tuple(
-            Image(self.folder / file, entries, number, dtype, generated=source) for number in architectures
+            Image(self.folder / file, entries, number, dtype, _settings(program, number), source)
+            for number in architectures
         )
         return Registration(name, dtype, inputs, outputs, images, host_source(name, program))
 
 
 REGION = Region()
+
+
+def _settings(program: Program, architecture: int) -> tuple[tuple[str, int], ...]:
+    """Dense weights do better with a longer ring, where two blocks with one still fit a multiprocessor."""
+    if not (whole := program.low.product):
+        return ()
+    return (("MOST_STAGES", 12 if architecture in ROOMY_ARCHITECTURES and not whole.quantisation else 8),)
 
 
 def kernel_stem(name: str) -> str:

@@ -3,8 +3,10 @@
 #ifdef __cplusplus
 #include "ptx.cuh"
 #define BOTH DEVICE
+#define CONSTANT constexpr DEVICE
 #else
 #define BOTH static inline
+#define CONSTANT static inline
 #endif
 
 enum { REGION_THREADS = 256, REGION_WARPS = 8, REGION_TENSORS = 32, REGION_SIZES = 16 };
@@ -24,17 +26,22 @@ BOTH long long floor_quotient(long long a, long long b) { return b == 0 ? 0 : a 
 BOTH long long floor_modulo(long long a, long long b) { return b == 0 || b == -1 ? 0 : a - b * floor_quotient(a, b); }
 #define blocks_for(rows, each) (((rows) + (each) - 1) / (each))
 
-// Shared memory of the product: each warp's weights on their way, then the scales, then the rows of the left
-// operand. In one step, a warp takes 64 bytes of each of its tile's 16 columns.
-enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYTES, MOST_STAGES = 8 };
-enum { FEW_ROWS = 4 };
-#define MOST_BLOCK_ROWS(depth) ((depth) > 4096 ? 8 : 16)
-#define ROW_PADDING(bits) ((bits) < 16 ? 16 : 64)  // so that the lanes of two rows read different banks
-#define WARP_STEPS(depth, bits, tile_warps) blocks_for((depth) * (bits) / 8, STEP_BYTES * (tile_warps))
-#define STAGES(depth, bits, tile_warps) \
-  (WARP_STEPS(depth, bits, tile_warps) < MOST_STAGES ? WARP_STEPS(depth, bits, tile_warps) : MOST_STAGES)
-#define SCALES_OFFSET(depth, bits, tile_warps) (REDUCTION_BYTES + REGION_WARPS * STAGES(depth, bits, tile_warps) * STAGE_BYTES)
-#define SCALE_PITCH(depth, block_size) (((depth) / (block_size) + 3) / 8 * 8 + 4)  // words; 4 mod 8 spreads the banks
-#define LEFT_OFFSET(depth, bits, block_size, tile_warps) \
-  (SCALES_OFFSET(depth, bits, tile_warps) +              \
-   ((bits) < 16 ? REGION_WARPS / (tile_warps) * TILE_COLUMNS * SCALE_PITCH(depth, block_size) * 4 : 0))
+// Shared memory of the product: each warp's ring of weights on their way, then the scales, then the rows of the
+// left operand. In one step, a warp takes 64 bytes of each of its tile's 16 columns.
+enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYTES, FEW_ROWS = 4 };
+
+typedef struct {
+  int steps, stages;  // of one warp, and in its ring
+  int scale_pitch;    // in words; 4 mod 8 spreads the banks
+  int scales_offset, left_offset;
+  int row_bytes;  // with padding, so that the lanes of two rows read different banks
+  int most_rows;
+} ProductLayout;
+
+CONSTANT ProductLayout product_layout(int depth, int bits, int block_size, int tile_warps, int most_stages) {
+  int steps = blocks_for(depth * bits / 8, STEP_BYTES * tile_warps), stages = steps < most_stages ? steps : most_stages;
+  int pitch = (depth / block_size + 3) / 8 * 8 + 4, scales = REDUCTION_BYTES + REGION_WARPS * stages * STAGE_BYTES;
+  int left = scales + (bits < 16 ? REGION_WARPS / tile_warps * TILE_COLUMNS * pitch * 4 : 0);
+  ProductLayout layout = {steps, stages, pitch, scales, left, 2 * depth + (bits < 16 ? 16 : 64), depth > 4096 ? 8 : 16};
+  return layout;
+}

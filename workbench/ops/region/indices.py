@@ -104,6 +104,10 @@ class Indices(Expressions):
             return self.negative(multiple)
         return self.symbol(NEGATIVE, x, highest=1)
 
+    def is_inside(self, x: Dim, size: Dim) -> Dim:
+        """1 where `x` is a position along an axis of this size, and else 0."""
+        return self.negative(x - size) * (1 - self.negative(x))
+
     def within(self, x: Dim, size: Dim) -> Dim:
         """`x`, which is known to be a position along an axis of this size."""
         if self.level(x) is Level.LANE or self._is_below(x, size):  # a lane must stay in sight

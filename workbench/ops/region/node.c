@@ -5,8 +5,8 @@
 
 enum { BEFORE_SMALL, BEFORE_ANY, AFTER_SMALL, AFTER_ANY, MULTIPLY_FEW, MULTIPLY_MORE, DEQUANTISE };
 enum {
-  MOST_QUANTISED_ROWS = 64,  // up to here, reading 4 bits several times beats writing out 16
-  MOST_INNER_BLOCKS = 1,     // more would take longer, one after another, than a launch of their own
+  MOST_QUANTISED_PASSES = 2,  // with more rows than these take, writing the weights out for cuBLAS is faster
+  MOST_INNER_BLOCKS = 1,      // more would take longer, one after another, than a launch of their own
 };
 
 static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
@@ -48,24 +48,22 @@ static OrtStatus *refuse_shapes(Run *run) {
   return refused(run);
 }
 
-static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const RegionArguments *arguments) {
+static Image *image_for(const Run *run) {
   Image *const *image = run->node->op->images;
   while (*image && !runs_on(*image, &run->node->card)) image++;
+  return *image;
+}
+
+static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const RegionArguments *arguments) {
   if (blocks > INT32_MAX) return fail(&run->error, "its tensors are too large for one launch.");
-  return launch(run, (Launch){*image, entry, blocks, REGION_THREADS, shared_bytes, .overlaps = true}, arguments);
+  return launch(run, (Launch){image_for(run), entry, blocks, REGION_THREADS, shared_bytes, .overlaps = true}, arguments);
 }
 
-static int shared_bytes(const RegionProduct *p, int64_t rows, int block_rows) {
-  return LEFT_OFFSET(p->depth, p->bits, p->block_size, p->tile_warps[rows > FEW_ROWS]) +
-         block_rows * (2 * p->depth + ROW_PADDING(p->bits));
-}
-
-// A few rows: the weights are read once, at the memory's rate, and all else happens on the way.
-// Gives the rows that one block can take, or 0 where this is not the way.
-static int rows_for_a_block(const Run *run, const RegionProduct *p, int64_t rows) {
-  int fit = (run->node->card.shared_bytes - shared_bytes(p, rows, 0)) / (2 * p->depth + ROW_PADDING(p->bits));
-  int most = fit < MOST_BLOCK_ROWS(p->depth) ? fit : MOST_BLOCK_ROWS(p->depth);
-  if (most < 1 || rows > (p->bits < 16 ? MOST_QUANTISED_ROWS : most)) return 0;
+// The rows that one block of the product's own kernel takes, or 0 where they are too many for it.
+static int rows_for_a_block(const Run *run, const RegionProduct *p, const ProductLayout *layout, int64_t rows) {
+  int fit = (run->node->card.shared_bytes - layout->left_offset) / layout->row_bytes;
+  int most = fit < layout->most_rows ? fit : layout->most_rows;
+  if (!rows || rows > most * (p->bits < 16 ? MOST_QUANTISED_PASSES : 1)) return 0;
   return blocks_for(rows, blocks_for(rows, most));
 }
 
@@ -73,8 +71,10 @@ static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
   const RegionProduct *p = &((const Region *)run->node->op->data)->product;
   RegionArguments *a = &plan->arguments;
   int scratch = run->node->op->input_count + run->node->op->output_count, any = !is_small;
+  int more = plan->rows > FEW_ROWS, most_stages = *(const int *)image_for(run)->settings;
+  ProductLayout layout = product_layout(p->depth, p->bits, p->block_size, p->tile_warps[more], most_stages);
   a->rows = plan->rows;
-  a->block_rows = is_small && plan->rows ? rows_for_a_block(run, p, plan->rows) : 0;
+  a->block_rows = is_small ? rows_for_a_block(run, p, &layout, plan->rows) : 0;
   a->constant_weights = *(int *)run->node->state;
   if (a->block_rows && a->block_rows == a->rows && plan->blocks_before <= MOST_INNER_BLOCKS) {
     a->inner_blocks = plan->blocks_before;
@@ -84,9 +84,10 @@ static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
     if (!start(run, BEFORE_SMALL + any, plan->blocks_before, REDUCTION_BYTES, a)) return failed(run);
   }
   if (a->block_rows) {
-    int more = a->rows > FEW_ROWS, block_columns = REGION_WARPS / p->tile_warps[more] * TILE_COLUMNS;
+    int block_columns = REGION_WARPS / p->tile_warps[more] * TILE_COLUMNS;
     int64_t blocks = blocks_for(p->columns, block_columns) * blocks_for(a->rows, a->block_rows);
-    return start(run, MULTIPLY_FEW + more, blocks, shared_bytes(p, a->rows, a->block_rows), a) ? NULL : failed(run);
+    int bytes = layout.left_offset + a->block_rows * layout.row_bytes;
+    return start(run, MULTIPLY_FEW + more, blocks, bytes, a) ? NULL : failed(run);
   }
   if (!plan->rows) return NULL;
 
@@ -109,6 +110,10 @@ static OrtStatus *compute(Run *run) {
   const Region *region = op->data;
   RegionPlan plan = {0};
   char **tensors = plan.arguments.tensors;
+  if (!image_for(run)) {
+    fail(&run->error, "this library has no kernel for sm_%d. Build it for this card.", run->node->card.architecture);
+    return failed(run);
+  }
   for (int slot = 0; slot < op->input_count; slot++) {
     if (run->inputs[slot].rank != region->ranks[slot]) return refuse_shapes(run);
     tensors[slot] = (char *)run->inputs[slot].data;

@@ -1,7 +1,7 @@
 // The product of up to 16 rows with a matrix of weights, together with the work before it and after it.
 //
 // Its time is that of reading the weights once, so the kernel's job is to keep them coming. They are constants, so
-// a block asks for its first 64 KiB while the kernel before it still runs, and only then waits for its rows. A warp
+// a block asks for the first of them while the kernel before it still runs, and only then waits for its rows. A warp
 // takes a tile of 16 columns, which the tensor cores see as rows. Each lane loads 16 bytes of two columns at a time,
 // and reads the rows in the same order, so the weights need no packing of their own.
 #include "rows.cu"
@@ -13,22 +13,30 @@ constexpr bool IS_PACKED = false;
 template <>
 constexpr bool IS_PACKED<unsigned char> = true;
 
-// The scale of one block in the low half, and in the high half what to subtract from its numbers.
+// For RUN blocks: the scale in the low half, and in the high half what to subtract from the block's numbers.
 // A whole zero point has 1024 added, as the numbers have when they are unpacked.
-template <class P>
-DEVICE unsigned scale_and_zero(const RegionArguments &a, long long column, int block) {
+template <class P, int RUN>
+DEVICE Vector<unsigned, RUN> scales_and_zeros(const RegionArguments &a, long long column, unsigned block) {
   constexpr int BLOCKS = P::DEPTH / P::BLOCK_SIZE;
-  float zero = 1024 + (1 << (P::BITS - 1));
-  if constexpr (P::ZERO_POINTS >= 0) {
-    auto *stored = (const typename P::ZeroPoint *)a.tensors[P::ZERO_POINTS];
-    if constexpr (IS_PACKED<typename P::ZeroPoint>) {
-      int byte = stored[column * blocks_for(BLOCKS * P::BITS, 8) + block * P::BITS / 8];
-      zero = 1024 + (byte >> block * P::BITS % 8 & ((1 << P::BITS) - 1));
-    } else {
-      zero = widened(stored[column * BLOCKS + block]);
-    }
+  constexpr bool PACKED = IS_PACKED<typename P::ZeroPoint>;
+  auto load = [&](auto &to, int slot, long long first) {
+    const auto *from = (const char *)a.tensors[slot] + first * sizeof to.elements[0];
+    move(&to, (decltype(&to))from);
+  };
+  Vector<unsigned short, RUN> scales;
+  Vector<typename P::ZeroPoint, PACKED ? blocks_for(RUN * P::BITS, 8) : RUN> zeros;
+  load(scales, P::SCALES, column * BLOCKS + block);
+  if constexpr (P::ZERO_POINTS >= 0)
+    load(zeros, P::ZERO_POINTS, PACKED ? column * blocks_for(BLOCKS * P::BITS, 8) + block * P::BITS / 8 : column * BLOCKS + block);
+  Vector<unsigned, RUN> both;
+  UNROLL for (int i = 0; i < RUN; i++) {
+    unsigned zero = 0x6400 + (1 << (P::BITS - 1));
+    if constexpr (P::ZERO_POINTS >= 0 && PACKED)
+      zero = 0x6400 + (zeros.elements[i * P::BITS / 8] >> (RUN > 1 ? i : block) * P::BITS % 8 & ((1 << P::BITS) - 1));
+    else if constexpr (P::ZERO_POINTS >= 0) zero = pack_float16(zeros[i], 0);
+    both.elements[i] = scales.elements[i] | zero << 16;
   }
-  return ((const unsigned short *)a.tensors[P::SCALES])[column * BLOCKS + block] | pack_float16(0, zero);
+  return both;
 }
 
 // Two numbers, at bit SHIFT of each half, as float16 weights. 0x6400 is 1024, whose last bit is worth 1, and
@@ -68,14 +76,32 @@ DEVICE void add_terms(float (&sums)[2][4], const unsigned (&weights)[2][4], cons
   }
 }
 
-template <class P, int GROUPS, int TILE_WARPS>
+// Those of the block's columns, into shared memory. A thread takes the blocks of one load together.
+template <class P, int COLUMNS, int PITCH>
+DEVICE void load_scales(const RegionArguments &a, int first_tile, unsigned *scales) {
+  constexpr int BLOCKS = P::DEPTH / P::BLOCK_SIZE, RUN = BLOCKS % 8 == 0 ? 8 : BLOCKS % 2 == 0 ? 2 : 1;
+  constexpr int COUNT = COLUMNS * BLOCKS / RUN, EACH = blocks_for(COUNT, REGION_THREADS);
+  Vector<unsigned, RUN> found[EACH];  // all the loads start before any is needed
+  UNROLL for (int i = 0; i < EACH; i++) {
+    const unsigned item = RUN * min(i * REGION_THREADS + (int)threadIdx.x, COUNT - 1), slot = item / BLOCKS;
+    const int column = column_of<P>(first_tile + slot / TILE_COLUMNS, slot % TILE_COLUMNS);
+    found[i] = scales_and_zeros<P, RUN>(a, min(column, P::COLUMNS - 1), item % BLOCKS);
+  }
+  UNROLL for (int i = 0; i < EACH; i++)
+    if (const unsigned item = RUN * (i * REGION_THREADS + threadIdx.x); item < RUN * COUNT)
+      move((Vector<unsigned, RUN> *)(scales + item / BLOCKS * PITCH + item % BLOCKS), &found[i]);
+  __syncthreads();
+}
+
+template <class P, bool IS_FEW>
 DEVICE void multiply_rows(const RegionArguments &a) {
+  constexpr int TILE_WARPS = IS_FEW ? P::FEW_ROWS_WARPS : P::MORE_ROWS_WARPS;
   constexpr int COLUMN_BYTES = P::DEPTH * P::BITS / 8, TILES = REGION_WARPS / TILE_WARPS;
-  constexpr int STEPS = WARP_STEPS(P::DEPTH, P::BITS, TILE_WARPS), RING = STAGES(P::DEPTH, P::BITS, TILE_WARPS);
-  constexpr int PITCH = SCALE_PITCH(P::DEPTH, P::BLOCK_SIZE), BLOCKS = P::DEPTH / P::BLOCK_SIZE;
-  char *const shared = shared_memory();
-  char *const rows = shared + LEFT_OFFSET(P::DEPTH, P::BITS, P::BLOCK_SIZE, TILE_WARPS);
-  unsigned *const scales = (unsigned *)(shared + SCALES_OFFSET(P::DEPTH, P::BITS, TILE_WARPS));
+  constexpr ProductLayout LAYOUT = product_layout(P::DEPTH, P::BITS, P::BLOCK_SIZE, TILE_WARPS, MOST_STAGES);
+  constexpr int STEPS = LAYOUT.steps, RING = LAYOUT.stages, PITCH = LAYOUT.scale_pitch;
+  constexpr int GROUPS = IS_FEW ? 1 : LAYOUT.most_rows / 8;  // of 8 rows
+  char *const shared = shared_memory(), *const rows = shared + LAYOUT.left_offset;
+  unsigned *const scales = (unsigned *)(shared + LAYOUT.scales_offset);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, own_tile = warp / TILE_WARPS;
   const int row_blocks = blocks_for(a.rows, a.block_rows), first_tile = blockIdx.x / row_blocks * TILES;
   const int first_row = blockIdx.x % row_blocks * a.block_rows, row_count = min(a.block_rows, a.rows - first_row);
@@ -102,18 +128,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
   start_next_kernel();
   if (!a.constant_weights) await_previous_kernel();
   UNROLL for (int step = 0; step < RING; step++) fetch(step, step);
-  if constexpr (P::BITS < 16) {
-    constexpr int COUNT = TILES * TILE_COLUMNS * BLOCKS, EACH = blocks_for(COUNT, REGION_THREADS);
-    unsigned found[EACH];  // all the loads start before any is needed
-    UNROLL for (int i = 0; i < EACH; i++) {
-      int item = min(i * REGION_THREADS + (int)threadIdx.x, COUNT - 1), slot = item / BLOCKS;
-      int column = column_of<P>(first_tile + slot / TILE_COLUMNS, slot % TILE_COLUMNS);
-      found[i] = scale_and_zero<P>(a, min(column, P::COLUMNS - 1), item % BLOCKS);
-    }
-    UNROLL for (int i = 0; i < EACH; i++)
-      if (int item = i * REGION_THREADS + threadIdx.x; item < COUNT) scales[item / BLOCKS * PITCH + item % BLOCKS] = found[i];
-    __syncthreads();
-  }
+  if constexpr (P::BITS < 16) load_scales<P, TILES * TILE_COLUMNS, PITCH>(a, first_tile, scales);
 
   // Takes a step's weights out of the ring, and asks for the next that go there.
   // Beyond the end, they are zeros. They then meet the first terms again, which adds nothing.
@@ -148,7 +163,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
 
   for (int block = 0; block < a.inner_blocks; block++) P::prepare(a, block, Targets{rows, blockIdx.x > 0});
   const bool is_prepared = !a.tensors[P::LEFT];
-  const int row_bytes = 2 * P::DEPTH + (is_prepared ? 0 : ROW_PADDING(P::BITS));
+  const int row_bytes = is_prepared ? 2 * P::DEPTH : LAYOUT.row_bytes;
   if (!is_prepared) {
     const char *left = a.tensors[P::LEFT] + (long long)first_row * 2 * P::DEPTH;
     for (int chunk = threadIdx.x; chunk < row_count * (P::DEPTH / 8); chunk += REGION_THREADS) {
@@ -199,7 +214,7 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
   if constexpr (P::BITS < 16) {
     const long long eight = blockIdx.x * (long long)REGION_THREADS + threadIdx.x, column = eight / (P::DEPTH / 8);
     if (column >= P::COLUMNS) return;
-    const unsigned scale = scale_and_zero<P>(a, column, eight % (P::DEPTH / 8) * 8 / P::BLOCK_SIZE);
+    const unsigned scale = scales_and_zeros<P, 1>(a, column, eight % (P::DEPTH / 8) * 8 / P::BLOCK_SIZE).elements[0];
     const unsigned char *bytes = (const unsigned char *)a.tensors[P::WEIGHTS] + eight * P::BITS;
     Chunk chunk;
     UNROLL for (int i = 0; i < 4; i++) {
@@ -212,7 +227,7 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
 
 #define PRODUCT_KERNEL(name, ...) \
   SHARING_KERNEL(REGION_THREADS) void NAMED(name)(PARAMETER(RegionArguments) a) { __VA_ARGS__(a); }
-#define PRODUCT_KERNELS(P)                                                                                \
-  PRODUCT_KERNEL(multiply_few, multiply_rows<P, 1, P::FEW_ROWS_WARPS>)                                    \
-  PRODUCT_KERNEL(multiply_more, multiply_rows<P, MOST_BLOCK_ROWS(P::DEPTH) / 8, P::MORE_ROWS_WARPS>) \
+#define PRODUCT_KERNELS(P) \
+  PRODUCT_KERNEL(multiply_few, multiply_rows<P, true>) \
+  PRODUCT_KERNEL(multiply_more, multiply_rows<P, false>) \
   PRODUCT_KERNEL(dequantise, dequantise_weights<P>)

@@ -262,7 +262,7 @@ class Lowering(Indices):
         """An index from a tensor, which may count from the end, and 1 if it is inside the axis."""
         if not isinstance(element, Expression):
             place = element + size * self.negative(element)
-            return place, self.negative(place - size) * (1 - self.negative(place))
+            return place, self.is_inside(place, size)
         level = max(element.level, Level.ROW)
         inside = self.symbol("{0} >= -{1} && {0} < {1}", element, size, highest=1, level=level)
         return self.symbol(

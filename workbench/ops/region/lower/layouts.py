@@ -2,7 +2,7 @@
 
 import itertools
 
-from workbench.graph.facts import Dim, exact_quotient, never_negative, product
+from workbench.graph.facts import Dim, exact_quotient, product
 from workbench.graph.facts.layout_rules import FAR, as_slice
 from workbench.graph.facts.sizes import never_one
 from workbench.ops.region.expressions import Element, Expression, Unsupported
@@ -195,16 +195,20 @@ def _concat(call: Call) -> Tensor:
 def _pad(call: Call) -> Tensor:
     low, x, pads = call.low, call[0], call.sizes(1) or []
     call.only("mode", "constant")
-    zero = low.computed(x.dtype, (), (), lambda _: 0)
-    fill = low.reshaped(call[2], ()) if call.optional(2) else zero
-    axes = call.numbers(3) or range(len(x.shape))
+    fill = low.reshaped(call[2], ()) if call.optional(2) else low.computed(x.dtype, (), (), lambda _: 0)
+    axes, shape, shifts = call.numbers(3) or range(len(x.shape)), list(x.shape), dict[int, Dim]()
     for given, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        if not (never_negative(before) and never_negative(after)):
-            raise Unsupported("Its padding may be negative.")
-        axis = range(len(x.shape))[given]
-        first, last = (low.expanded(fill, replaced(x.shape, axis, count)) for count in (before, after))
-        x = joined(low, [first, x, last], axis) if (before, after) != (0, 0) else x
-    return x
+        if (before, after) != (0, 0):
+            axis = range(len(shape))[given]
+            shifts[axis], shape[axis] = before, shape[axis] + before + after
+            low.require_equal(low.negative(shape[axis]), 0)
+
+    def compute(index: Index) -> Element:
+        at = tuple(position - shifts.get(axis, 0) for axis, position in enumerate(index))
+        inside = product(low.is_inside(at[axis], x.shape[axis]) for axis in shifts)
+        return low.select(inside, low.value(x, at, inside), low.value(fill, ()))
+
+    return low.computed(x.dtype, shape, [x, fill], compute)
 
 
 @rule("Trilu")

@@ -1,0 +1,126 @@
+"""Generated kernels compute what their bodies do, and stay inside their buffers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+from tests.compile import cards
+from tests.compile.agreement import AGREED
+from tests.compile.layers import LAYERS
+from tests.helpers import parse, run
+from tests.kernels.emulated import sanitizer_environment
+
+
+def agree(*arguments, **environment):
+    command = [sys.executable, "-m", "tests.compile.agreement", *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[2], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert AGREED in done.stdout, done.stderr[-6000:]
+
+
+@pytest.mark.parametrize(
+    "cases", [(0, 16), (0, 0, "products"), pytest.param((16, 60), marks=pytest.mark.slow)]
+)
+def test_under_address_sanitizer(cases, tmp_path):
+    agree("emulator", *cases, **sanitizer_environment(), TMPDIR=str(tmp_path))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cases", [(0, 60), (60, 60), (120, 60), (0, 0, "products"), (0, 0, "more-products")])
+def test_between_unmapped_pages(cases):
+    agree("gpu", *cases)
+
+
+MODELS = {
+    "lookup": """g (float[5, 8] table, int64[n] ids, float[4, 8] cache, int64[n, 8] places)
+        => (float[n, 8] y, float[4, 8] z) {
+        rows = Gather(table, ids)  y = Neg(rows)  z = ScatterElements(cache, places, y) }""",
+    "broadcast": "g (float[a, 8] x, float[b, 8] w) => (float[?, 8] y) { s = Add(x, w)  y = Relu(s) }",
+    "bfloat16": """g (float[n, 24] x, float[24] w) => (float[n, 24] y) {
+        a = Cast<to=16>(x)  b = Cast<to=16>(w)  c = LayerNormalization(a, b)  y = Cast<to=1>(c) }""",
+    "integers": """g (int32[n] a, int32[n] b, float16[n] x) => (int32[n] y, int64[n] z, bool[n] t) {
+        p = Mul(a, b)  q = Div(p, b)  m = Mod(a, b)  y = Add(q, m)
+        third = Constant<value=float16 {13653}>()  h = Mul(x, third)
+        f = Floor(h)  z = Cast<to=7>(f)  t = IsNaN(h) }""",
+    "branch": """g (bool c, float[n, 8] x) => (float[n, 8] y) { a = Abs(x)  r = Sqrt(a)  y = If(c) <
+        then_branch = t () => (float[n, 8] u) { e = Exp(r)  u = Add(e, x) },
+        else_branch = f () => (float[n, 8] v) { s = Softmax(r)  v = Neg(s) }> }""",
+}
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return {name: parse(text).apply("compile") for name, text in MODELS.items()} | {
+        "layer": LAYERS[1].model().apply("compile")
+    }
+
+
+@pytest.fixture(scope="module", params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def card(request, compiled, tmp_path_factory):
+    if request.param == "gpu":
+        return cards.real(compiled.values())
+    return cards.emulated(tmp_path_factory.mktemp("card"), compiled.values())
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def test_a_bad_read_gives_zero_and_a_bad_write_is_dropped(card, compiled):
+    table, cache, ids = normal(5, 8), normal(4, 8), np.array([5, -6, 2**40, -(2**63), -1])
+    places = np.repeat([[4], [-5], [2**32], [-(2**63)], [1]], 8, axis=1)
+    y, z = card.session(compiled["lookup"].to_proto()).run(
+        None, {"table": table, "ids": ids, "cache": cache, "places": places}
+    )
+    np.testing.assert_array_equal(y, [*np.zeros((4, 8)), -table[4]])
+    np.testing.assert_array_equal(z, [cache[0], -table[4], *cache[2:]])
+
+
+@pytest.mark.parametrize(("a", "b"), [(3, 3), (1, 4), (4, 1), (0, 1), (1, 0)])
+def test_an_open_size_may_turn_out_to_be_one_or_zero(card, compiled, a, b):
+    x, w = normal(a, 8), normal(b, 8) + 1
+    (y,) = card.session(compiled["broadcast"].to_proto()).run(None, {"x": x, "w": w})
+    np.testing.assert_array_equal(y, np.maximum(x + w, 0), strict=True)
+
+
+def test_shapes_that_the_operators_would_refuse(card, compiled):
+    with pytest.raises(InvalidArgument, match=r"shapes \[2, 8\], \[3, 8\], which do not fit"):
+        card.session(compiled["broadcast"].to_proto()).run(None, {"x": normal(2, 8), "w": normal(3, 8)})
+
+
+def test_bfloat16(card, compiled):
+    x, w = normal(5, 24), normal(24)
+    (y,) = card.session(compiled["bfloat16"].to_proto()).run(None, {"x": x, "w": w})
+    wanted = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * w
+    assert 1e-4 < cards.relative_error(y, wanted) < 8e-3
+
+
+def test_integers_wrap_round_and_a_step_sees_the_rounded_value(card, compiled):
+    a, b = np.array([[2**30, -7, 7, -7, 9, 0, 1, 2], [6, 2, -2, -2, 4, 5, 1, 3]], np.int32)
+    x = np.array([3, 6, -3, 9, 1, 2, 300, 0], np.float16)  # 3 times a third is 1 only once it is rounded
+    y, z, _ = card.session(compiled["integers"].to_proto()).run(None, {"a": a, "b": b, "x": x})
+    np.testing.assert_array_equal(y, np.trunc(a * b / b) + a % b)
+    np.testing.assert_array_equal(z, np.floor(x * np.float16(1 / 3)))
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_regions_in_branches(card, compiled, condition):
+    feed = {"c": np.array(condition), "x": normal(3, 8)}
+    assert len(compiled["branch"].steps[0].rewritten) == 3
+    (y,) = card.session(compiled["branch"].to_proto()).run(None, feed)
+    assert cards.relative_error(y, run(parse(MODELS["branch"]), **feed)[0]) < 1e-6
+
+
+@pytest.mark.parametrize(("rows", "launches", "gemms"), [((1, 1), 1, 0), ((4, 4), 1, 0), ((1, 17), 2, 1)])
+def test_up_to_sixteen_rows_take_one_launch_and_more_go_to_cublas(card, compiled, rows, launches, gemms):
+    if card.provider != "CPUExecutionProvider":
+        pytest.skip("only the emulated card counts")
+    card.set(launches=0, gemms=0)
+    card.session(compiled["layer"].to_proto()).run(None, LAYERS[1].feed(*rows))
+    assert (card.get("launches"), card.get("gemms")) == (launches, gemms)
