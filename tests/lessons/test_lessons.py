@@ -139,7 +139,7 @@ def test_the_user_gets_every_lesson_and_is_pointed_to_it(tmp_path):
     start, manual = (
         path.read_text("utf-8") for path in (tmp_path / "workbench.ipynb", ROOT / "docs/lessons.md")
     )
-    assert len(LESSONS) == 7
+    assert len(LESSONS) == 8
     for lesson in LESSONS:
         assert (tmp_path / lesson.name).read_bytes() == lesson.read_bytes()
         assert f"({lesson.name})" in start
