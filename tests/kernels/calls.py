@@ -89,7 +89,12 @@ class Call:
         if options["softcap"]:
             scores = options["softcap"] * np.tanh(scores / options["softcap"])
         with np.errstate(all="ignore"):
-            for term in self.terms:
+            terms = list(self.terms)
+            if index := options.get("span"):
+                span, keys = terms.pop(index - 3), np.arange(k.shape[2])
+                keep = terms[index - 4] & (span[..., :1] <= keys) & (keys < span[..., 1:])
+                terms[index - 4] = np.where(keep, 0, options["fill"]) if options.get("span_adds") else keep
+            for term in terms:
                 if term.dtype == bool:
                     scores = np.where(term, scores, np.float32(options["fill"]))
                 elif term.dtype == np.int32:
@@ -129,7 +134,9 @@ def element(array):
 def wrong_body(name, inputs, outputs):
     """A function that returns Q, so that a test fails wherever the kernel does not take its place."""
     nodes = [helper.make_node("Identity", inputs[:1], [output]) for output in outputs]
-    return helper.make_function(DOMAIN, name, inputs, outputs, nodes, OPSETS[:1], list(DEFAULTS))
+    return helper.make_function(
+        DOMAIN, name, inputs, outputs, nodes, OPSETS[:1], [*DEFAULTS, "span", "span_adds"]
+    )
 
 
 def random_call(
@@ -176,6 +183,38 @@ def spread_call(seed, dtype, sizes, longest):
             np.where(keep, rng.standard_normal(shape), lowest).astype(kind),
         )
         call.terms.append(pick(*terms, terms[2]))
+    return call
+
+
+def prompt_call(seed, dtype, sizes, longest):
+    """One of a spread over what the prompt kernel takes: padding on either side, with a span or a limit."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    batch, kv_heads, group = pick(1, 2), pick(1, 2), pick(1, 1, 3)
+    queries = pick(32, 128, rng.integers(32, longest), rng.integers(32, longest))
+    keys = pick(queries, queries, queries + rng.integers(longest), rng.integers(1, longest))
+    call = random_call(dtype, batch, kv_heads * group, kv_heads, queries, keys, *pick(*sizes), seed=seed)
+    call.log_sum_exp = pick(False, True)
+    # Under an added -65504, float32 itself rounds the scores of a wholly masked row.
+    fill, adds = pick((-np.inf, 0), (-65504.0, 0), (-(2.0**127), 0), (-(2.0**127), 1))
+    call.attributes |= {"fill": fill, "zero_masked_rows": pick(0, 1), "splits": 1}
+    if name := pick(None, None, None, "q", "k", "v"):
+        setattr(call, name, getattr(call, name)[:1])
+
+    columns, cut = np.arange(keys), rng.integers(0, keys + 1, (batch, 1, 1, 1))
+    keep = pick(columns >= cut, columns < cut, rng.random(keys) < 0.9, columns >= 0)
+    kind = pick(dtype, np.float32)
+    lowest = -np.inf if kind is np.float16 else -(2.0**127)
+    bias = np.where(keep, pick(0, rng.standard_normal(keep.shape)), lowest).astype(kind)
+    ends = (np.arange(queries, dtype=np.int32) + np.int32(1 + pick(0, keys - queries)))[:, None]
+    span = np.concatenate([ends - pick(10**6, 10**6, 40, 200), ends], axis=1)
+    used = rng.integers(keys // 2, keys + 1, 1, np.int32)
+    call.terms = pick([], [keep], [bias], [ends], [bias, ends], *[[keep, span], [keep, span, used]] * 2)
+    if any(term is span for term in call.terms):
+        call.attributes |= {"span": 4, "span_adds": adds}
     return call
 
 

@@ -73,6 +73,8 @@ def _read_used_keys_only(edit: Edit) -> None:
             continue
         b, capacity = edit.before(call), (shapes[1] or ())[2]
         sizes = [shape[-1] if shape else 1 for shape in shapes[3:]]
+        if span := call.attributes.get_int("span"):
+            sizes[span - 3] = 1  # its last axis is not the keys'
         if not isinstance(capacity, int) or any(size not in (1, capacity) for size in sizes):
             continue
         # The body may count on parts of equal length. Beyond the limit, it hides the keys as before.

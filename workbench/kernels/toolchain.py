@@ -45,7 +45,8 @@ def compile_cuda(source: str, architecture: int, options: Sequence[str]) -> byte
         raise KernelUnavailable(
             f"The installed NVRTC does not compile for sm_{architecture}. It knows {choices}."
         )
-    flags = [f"-arch=sm_{architecture}", "-std=c++17", *options]
+    target = "90a" if architecture == 90 else architecture  # with the instructions that only Hopper has
+    flags = [f"-arch=sm_{target}", "-std=c++17", *options]
     program = _value(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])

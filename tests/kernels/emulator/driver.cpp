@@ -29,6 +29,7 @@ struct Block {
   bool votes[2] = {};
   std::vector<Warp> warps;
   std::vector<char> shared;
+  Barrier numbered[16], sleepers;
 };
 struct Fiber : Thread {
   Block *block;
@@ -129,6 +130,15 @@ bool block_barrier(bool vote) {
   return votes;
 }
 
+void numbered_barrier(int number, int count, bool waits) {
+  Barrier &barrier = self().block->numbered[number];
+  int phase = arrive(barrier, count);
+  if (waits) wait(barrier, phase);
+}
+
+void sleep_until_woken() { wait(self().block->sleepers, self().block->sleepers.phase); }
+void wake_sleepers() { arrive(self().block->sleepers, 1); }
+
 void cluster_arrive() { self().cluster_phase = arrive(cluster_barrier, blocks.size() * running->block_size.x); }
 void cluster_wait() { wait(cluster_barrier, self().cluster_phase); }
 char *shared_memory_of(int rank) { return blocks.at(rank).shared.data(); }
@@ -137,7 +147,7 @@ extern "C" {
 
 // The tests set the first four, and read the rest.
 int architecture = 90, multiprocessors = 6, shared_bytes = 227 << 10, capturing;
-int launches, gemms, memsets, memcpys, attend_blocks;
+int launches, gemms, memsets, memcpys, attend_blocks, attend_threads;
 long long copied_bytes;
 
 struct LaunchConfig {
@@ -159,6 +169,13 @@ int cuLibraryGetKernel(void **found, void *library, const char *name) { return !
 
 // A "cubin" here is the path of a shared library.
 int cuLibraryLoadData(void **library, const char *path) { return !(*library = dlopen(path, RTLD_NOW)); }
+
+int cuTensorMapEncodeTiled(PanelMap *map, int, unsigned, const char *data, const uint64_t *sizes,
+                           const uint64_t *strides, const unsigned *panel) {
+  *map = {data, {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1]}, panel[1]};
+  bool fits = sizes[0] && sizes[1] && sizes[2] && panel[1] <= 256 && (size_t(data) | strides[0] | strides[1]) % 16 == 0;
+  return failure = "a tensor map that the driver refuses", !fits;
+}
 
 int cuDeviceGetAttribute(int *value, int which, int) {
   *value = which == 16   ? multiprocessors
@@ -191,7 +208,7 @@ int cuLaunchKernelEx(const LaunchConfig *config, void *function, void **paramete
   if (!grid || grid % cluster || config->shared_bytes > unsigned(shared_bytes)) fault("a launch that the card refuses");
   launches++;
   overlaps = config->attribute_count && config->attributes[config->attribute_count - 1].id == 6;
-  if (config->shared_bytes) attend_blocks = grid;
+  if (config->shared_bytes) attend_blocks = grid, attend_threads = config->block[0];
   kernel = [=] { reinterpret_cast<void (*)(void *)>(function)(parameters[0]); };
   for (unsigned first = 0; first < grid && !failure; first += cluster)
     run_cluster(first, cluster, grid, config->block[0], config->shared_bytes);

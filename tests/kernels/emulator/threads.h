@@ -1,5 +1,7 @@
 // What the emulated driver offers to a kernel that was compiled for the CPU.
 #pragma once
+#include <cstdint>
+#include <functional>
 #include <vector>
 
 struct Index {
@@ -12,12 +14,25 @@ struct Copy {
   int bytes, group;
 };
 
+struct Product {
+  std::function<void()> run;
+  int group;
+};
+
+// What cuTensorMapEncodeTiled writes.
+struct PanelMap {
+  const char *data;
+  uint64_t sizes[3], strides[2];
+  unsigned rows;
+};
+
 struct Thread {
   Index thread_index, block_index, block_size, grid_size;
   char *shared;
   std::vector<Copy> copies;  // started and not yet awaited
   int committed_groups;
   bool has_waited;  // for the kernel before
+  std::vector<Product> products;
 };
 
 extern Thread *running;
@@ -29,6 +44,9 @@ struct Offer {
 const Offer *exchange(const void *offer, int bytes);
 
 bool block_barrier(bool vote);
+void numbered_barrier(int number, int count, bool waits);
+void sleep_until_woken();
+void wake_sleepers();
 void cluster_arrive();
 void cluster_wait();
 char *shared_memory_of(int rank);

@@ -9,7 +9,7 @@
 #endif
 
 enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_MEMORY_OPT_IN = 97 };
-enum { MAX_DYNAMIC_SHARED_MEMORY = 8 };
+enum { MAX_DYNAMIC_SHARED_MEMORY = 8, PREFERRED_SHARED_MEMORY_CARVEOUT = 9 };
 enum { CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
 
 typedef struct {
@@ -31,6 +31,8 @@ typedef struct {
   X(cuLibraryGetKernel, void **, void *, const char *)                                            \
   X(cuKernelSetAttribute, int, int, void *, int)                                                  \
   X(cuLaunchKernelEx, const LaunchConfig *, void *, void **, void **)                             \
+  X(cuTensorMapEncodeTiled, void *, int, unsigned, const void *, const uint64_t *,                \
+    const uint64_t *, const unsigned *, const unsigned *, int, int, int, int)                     \
   X(cuStreamIsCapturing, void *, int *)                                                           \
   X(cuMemcpyDtoDAsync_v2, void *, const void *, size_t, void *)                                   \
   X(cuMemsetD32Async, void *, unsigned, size_t, void *)
@@ -77,8 +79,10 @@ bool runs_on(const Image *image, const Card *card) {
   return image->architecture / 10 == card->architecture / 10 && image->architecture <= card->architecture;
 }
 
+static uint64_t bit_of(const Card *card) { return card->ordinal < 64 ? (uint64_t)1 << card->ordinal : 0; }
+
 static bool load(Image *image, const Card *card, Error *error) {
-  uint64_t bit = card->ordinal < 64 ? (uint64_t)1 << card->ordinal : 0;
+  uint64_t bit = bit_of(card);
   if (image->ready_cards & bit) return true;
   if (!image->library && !CUDA(cuLibraryLoadData, &image->library, image->cubin, NULL, NULL, 0, NULL, NULL, 0))
     return false;
@@ -90,6 +94,13 @@ static bool load(Image *image, const Card *card, Error *error) {
   }
   image->ready_cards |= bit;
   return true;
+}
+
+// Overlapping kernels can share a multiprocessor only if they divide its L1 cache and shared memory alike.
+static bool prefer_shared_memory(Image *image, int entry, const Card *card, Error *error) {
+  if (image->roomy_cards[entry] & bit_of(card)) return true;
+  image->roomy_cards[entry] |= bit_of(card);
+  return CUDA(cuKernelSetAttribute, PREFERRED_SHARED_MEMORY_CARVEOUT, 100, image->kernels[entry], card->ordinal);
 }
 
 static Image *first_image(const Run *run) {
@@ -107,7 +118,8 @@ bool launch(Run *run, Launch launch, const void *arguments) {
     return fail(error, "this library has no kernel for ONNX type %d on sm_%d. Build it for this model and card.",
                 run->inputs[0].type, card->architecture);
   pthread_mutex_lock(&lock);
-  bool ready = load(image, card, error);
+  bool ready = load(image, card, error) &&
+               (launch.shared_bytes <= 4 << 10 || prefer_shared_memory(image, launch.entry, card, error));
   pthread_mutex_unlock(&lock);
 
   LaunchAttribute attributes[2], *next = attributes;
@@ -122,6 +134,15 @@ bool carry_over(Run *run, const Tensor *from, char *to) {
   Error *error = &run->error;
   size_t bytes = tensor_bytes(from);
   return to == from->data || !bytes || CUDA(cuMemcpyDtoDAsync_v2, to, from->data, bytes, run->stream);
+}
+
+bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows) {
+  enum { UINT16 = 1, SWIZZLE_128 = 3, L2_PROMOTION_128 = 2 };
+  Error *error = &run->error;
+  uint64_t strides[] = {2 * sizes[0], 2 * sizes[0] * sizes[1]};
+  unsigned panel[] = {64, rows, 1}, steps[] = {1, 1, 1};
+  return CUDA(cuTensorMapEncodeTiled, map, UINT16, 3, data, sizes, strides, panel, steps, 0, SWIZZLE_128,
+              L2_PROMOTION_128, 0);
 }
 
 bool zero_words(Run *run, unsigned *words, size_t count) {

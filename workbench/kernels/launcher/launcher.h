@@ -45,7 +45,7 @@ typedef struct {
   const char *const *entries;
   const unsigned char *cubin;
   void *library, *kernels[MAX_ENTRIES];  // they belong to no context: the driver takes the stream's
-  uint64_t ready_cards;
+  uint64_t ready_cards, roomy_cards[MAX_ENTRIES];
 } Image;
 
 bool runs_on(const Image *image, const Card *card);
@@ -132,6 +132,8 @@ typedef struct {
 // These write `run->error` where they return false.
 bool launch(Run *run, Launch launch, const void *arguments);
 bool carry_over(Run *run, const Tensor *from, char *to);  // copies, unless the two are one buffer
+// For copy_panel() of hopper.cuh: a tensor of 16-bit elements, with its last axis first in `sizes`.
+bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows);
 bool zero_words(Run *run, unsigned *words, size_t count);
 bool is_capturing(const Run *run);
 bool describe_card(int ordinal, Card *card, Error *error);

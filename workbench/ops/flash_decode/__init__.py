@@ -12,12 +12,18 @@ Inputs
     bool           where it is false, the score becomes `fill`
     int32          a limit, with a last dimension of 1: keys from that index on get -inf
 
+    One bool term, whose last dimension is N, may be followed by a span, which is no term itself. That is an
+    int32 with a last dimension of 2: for each row, the first key and the end. The term counts as false
+    outside that range. So a causal mask or a window with padding needs no tensor of M × N.
+
 Attributes
     scale              float, multiplies Q Kᵀ
     softcap            float; unless 0, a scaled score s becomes softcap * tanh(s / softcap), before the terms
     fill               float, may be -inf
     zero_masked_rows   int; a row whose scores are all -inf gives zeros if 1, and NaN as Softmax does if 0
     splits             int, the number of parts along N; 0 chooses at run time
+    span               int, the index of the input that is a span; left out or 0 where there is none
+    span_adds          int; if 1, the term with the span adds `fill` to a score instead of replacing it
 
 Outputs
     O [B, Hq, M, Dv] and, as an optional second, the log-sum-exp of the scores, [B, Hq, M, 1]; both of type T.
@@ -43,8 +49,10 @@ from workbench.ops.flash_decode.images import (
     COMMON_HEAD_SIZES,
     KERNEL_TYPES,
     MAX_HEAD_SIZE,
+    PromptTiling,
     Tiling,
     compiled_sizes,
+    prompt_tilings,
     quantized_tilings,
     tilings,
 )
@@ -69,7 +77,7 @@ class FlashDecode(WrittenOp):
         Slot("Q"),
         Slot("K", "stored"),
         Slot("V", "stored"),
-        *[Slot("term", "any", optional=True, use=Use.MASK)] * MAX_TERMS,
+        *[Slot("term", "any", optional=True, use=Use.MASK)] * (MAX_TERMS + 1),
     )
     outputs = (Slot("O"), Slot("log_sum_exp", optional=True))
     entries = ("attend", "attend_plain", "merge_all")
@@ -98,12 +106,14 @@ class FlashDecode(WrittenOp):
             upcast_scores=bool(attributes.get_int(UPCAST)),
             log_sum_exp=len(call.outputs) > 1,
             quantized=dtypes[1] == INT8,
+            span=attributes.get_int("span", 0),
+            span_adds=bool(attributes.get_int("span_adds")),
         )
 
     def obstacle(self, call: ir.Node, facts: Facts) -> str | None:
         if wrong_type := super().obstacle(call, facts):
             return wrong_type
-        if len(call.inputs) > len(self.inputs):
+        if len(call.inputs) - 3 - bool(call.attributes.get_int("span")) > MAX_TERMS:
             return f"the kernel takes at most {MAX_TERMS} masks and biases"
         sizes = [size for index in (1, 2) if (size := _head_size(call, index, facts)) is not None]
         if len(sizes) < 2:
@@ -115,6 +125,8 @@ class FlashDecode(WrittenOp):
     def body(self, name: str, signature: Signature, opset: int) -> ir.Function:
         kinds = {ir.DataType.BOOL: "keep", ir.DataType.INT32: "limit"}
         labels = ["Q", "K", "V", *(kinds.get(dtype, "bias") for dtype in signature.terms)]
+        if signature.span:
+            labels[signature.span] = "span"
         body = Body(name, labels, opset, signature.summary)
         b, names = body.build, body.names
         if signature.scale is None:
@@ -128,7 +140,8 @@ class FlashDecode(WrittenOp):
                 cast.name = scale.name = names.fresh("typed_scale")
         else:
             scale = b.constant(signature.scale, signature.product_type)
-        declared = {**ATTRIBUTES, **({UPCAST: ir.AttributeType.INT} if signature.upcast_scores else {})}
+        rare = {UPCAST: signature.upcast_scores, "span": signature.span, "span_adds": signature.span_adds}
+        declared = ATTRIBUTES | {name: ir.AttributeType.INT for name, is_set in rare.items() if is_set}
         return body.finish(write_body(b, names.fresh, signature, body.inputs, scale), declared)
 
     def variants(self, call: ir.Node, facts: Facts, model: ir.Model) -> Iterable[Variant]:
@@ -145,12 +158,16 @@ class FlashDecode(WrittenOp):
 
     def images(self, variants: Sequence[Variant], architecture: int) -> Iterable[Image]:
         """The smallest heads come first, since the launcher takes the first image that holds a call's."""
-        forms = {
-            (variant.dtype, tiling) for variant in variants for tiling in _tilings(variant, architecture)
-        }
-        for dtype, tiling in sorted(forms, key=lambda form: (form[1].key_size + form[1].value_size, form)):
-            settings = tuple((name.upper(), value) for name, value in tiling._asdict().items())
-            yield Image(self.folder / "attend.cu", self.entries, architecture, dtype, settings)
+        for source, entries, tilings_of in (
+            ("attend.cu", self.entries, _tilings),
+            ("prompt.cu", ("attend_prompt",), _prompt_tilings),
+        ):
+            forms = {(v.dtype, tiling) for v in variants for tiling in tilings_of(v, architecture)}
+            for dtype, tiling in sorted(
+                forms, key=lambda form: (form[1].key_size + form[1].value_size, form)
+            ):
+                settings = tuple((name.upper(), value) for name, value in tiling._asdict().items())
+                yield Image(self.folder / source, entries, architecture, dtype, settings)
 
     def example(self, dtype: ir.DataType) -> Example:
         random = np.random.default_rng(0)
@@ -172,6 +189,13 @@ def _tilings(variant: Variant, architecture: int) -> list[Tiling]:
 
 def _is_quantized(call: ir.Node, facts: Facts) -> bool:
     return facts.dtype(walk.required_input(call, 1)) == INT8
+
+
+def _prompt_tilings(variant: Variant, architecture: int) -> list[PromptTiling]:
+    if len(variant.details) > 2:  # K and V have 8 bits
+        return []
+    every = compiled_sizes(variant.dtype, *variant.details)
+    return [tiling for sizes in every for tiling in prompt_tilings(architecture, variant.dtype, *sizes)]
 
 
 def _head_size(call: ir.Node, index: int, facts: Facts) -> int | None:

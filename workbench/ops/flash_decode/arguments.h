@@ -66,4 +66,6 @@ typedef struct {
   int final_limits;  // a bit for each limit that no later term can undo
   int term_count;
   Term terms[MAX_TERMS];
+  Term span;  // without one, `data` is null
+  int spanned_term, span_adds;
 } Arguments;

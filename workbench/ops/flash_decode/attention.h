@@ -6,7 +6,7 @@
 
 typedef struct {
   float scale, softcap, fill;
-  int64_t zero_masked_rows, splits;
+  int64_t zero_masked_rows, splits, span, span_adds;
 } Attributes;
 
 typedef struct {
@@ -40,3 +40,8 @@ typedef struct {
 } Plan;
 
 bool plan_call(const Call *call, const Node *node, Plan *plan, Error *error);
+
+// prompt.c: Hopper's kernel for many rows.
+bool is_prompt_image(const Image *image);
+Image *prompt_image(const Call *call, const Node *node);  // null for a call that it does not take
+bool launch_prompt(Run *run, const Call *call, Image *image);

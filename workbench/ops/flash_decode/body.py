@@ -40,6 +40,8 @@ class Signature:
     upcast_scores: bool
     log_sum_exp: bool
     quantized: bool = False  # K and V have 8 bits
+    span: int = 0
+    span_adds: bool = False
 
     @property
     def product_type(self) -> ir.DataType:
@@ -74,6 +76,7 @@ class _Body:
             self.value = self.named("dequantize_value", write_dequantize(b, self.value, dtype))
         # A log-sum-exp in 16 bits is off by whole percents.
         wide = signature.splits > 1 or signature.log_sum_exp or FLOAT in signature.terms
+        wide |= signature.span_adds and signature.fill < float(dtype.min)
         self.work = FLOAT if wide and dtype in HALVES else where_type(signature.product_type, b.opset)
         self.lowest = float(self.work.min)
         self._made: dict[object, ir.Value] = {}
@@ -104,18 +107,23 @@ class _Body:
         if not self.terms:
             return scores
         scores = self.with_heads("scores_by_query_head", scores, of_key=False)
-        for term, dtype in zip(self.terms, self.signature.terms, strict=True):
+        span = self.signature.span
+        for index, (term, dtype) in enumerate(zip(self.terms, self.signature.terms, strict=True), start=3):
+            if index == span:
+                continue
             if dtype == ir.DataType.BOOL:
                 fill = self.signature.fill
                 fill = fill if math.isinf(fill) else min(max(fill, self.lowest), -self.lowest)
-                scores = self.op("apply_mask", "Where", term, scores, self.number("fill", fill))
+                keep = self.within_span(term, self.terms[span - 3]) if index + 1 == span else term
+                if index + 1 == span and self.signature.span_adds:
+                    bias = self.op(
+                        "mask_as_bias", "Where", keep, self.number("zero", 0), self.number("fill", fill)
+                    )
+                    scores = self.op("add_mask", "Add", scores, bias)
+                else:
+                    scores = self.op("apply_mask", "Where", keep, scores, self.number("fill", fill))
             elif dtype == INT32:
-                count = self.named("key_count_scalar", self.b.squeeze(self.key_count(), [0]))
-                count = self.cast("key_count_int32", count, INT64, INT32)
-                start, step = self.b.constant(0, INT32), self.b.constant(1, INT32)
-                visible = self.op(
-                    "within_limit", "Less", self.op("key_positions", "Range", start, count, step), term
-                )
+                visible = self.op("within_limit", "Less", self.key_positions(self.key_count()), term)
                 scores = self.op("apply_limit", "Where", visible, scores, self.minus_infinity())
             else:
                 scores = self.op("add_bias", "Add", scores, self.cast("widen_bias", term, dtype, self.work))
@@ -124,6 +132,22 @@ class _Body:
             if self.signature.splits == 1
             else self.with_heads("scores_by_kv_head", scores, of_key=True)
         )
+
+    def key_positions(self, count: ir.Value) -> ir.Value:
+        count = self.named("key_count_scalar", self.b.squeeze(count, [0]))
+        count = self.cast("key_count_int32", count, INT64, INT32)
+        return self.op("key_positions", "Range", self.b.constant(0, INT32), count, self.b.constant(1, INT32))
+
+    def within_span(self, keep: ir.Value, span: ir.Value) -> ir.Value:
+        """Nothing here depends on K, so a runtime can build the mask once for all the layers."""
+        positions = self.key_positions(self.size("mask_length", keep, -1))
+        first, end = (
+            self.op(name, "Gather", span, self.b.ints([index]), axis=-1)
+            for index, name in enumerate(("span_first", "span_end"))
+        )
+        after = self.op("from_first", "GreaterOrEqual", positions, first)
+        inside = self.op("within_span", "And", after, self.op("before_end", "Less", positions, end))
+        return self.op("kept_within_span", "And", inside, keep)
 
     def in_one_piece(self, scores: ir.Value) -> list[ir.Value]:
         weights = self.op("softmax", "Softmax", scores, axis=3)

@@ -42,10 +42,31 @@ static bool read_term(const Tensor *tensor, int index, const int64_t scores[4], 
   return true;
 }
 
-static bool read_terms(const Tensor *terms, const int64_t scores[4], int type, Arguments *a, Error *error) {
-  bool adds = false;
-  for (int t = 0; t < a->term_count; t++) {
-    if (!read_term(&terms[t], 3 + t, scores, type, &a->terms[t], error)) return false;
+// A span's rows are found like a limit's, but are twice as long.
+static bool read_span(const Tensor *inputs, int count, int64_t index, const int64_t scores[4], Arguments *a,
+                      Error *error) {
+  if (index < 4 || index >= count || inputs[index].type != INT32 || inputs[index].rank > 4 ||
+      inputs[index].shape[3] != 2 || inputs[index - 1].type != BOOL || inputs[index - 1].shape[3] != scores[3])
+    return fail(error, "input %lld is no span. A span is int32 [..., 2], and follows a bool mask of all the keys.",
+                (long long)index);
+  Tensor ends = inputs[index];
+  ends.shape[3] = 1;
+  if (!read_term(&ends, index, scores, 0, &a->span, error)) return false;
+  a->span.batch_stride *= 2, a->span.head_stride *= 2, a->span.query_stride *= 2;
+  a->spanned_term = index - 4;
+  return true;
+}
+
+static bool read_terms(const Tensor *inputs, int count, int64_t span, const int64_t scores[4], Arguments *a,
+                       Error *error) {
+  if (span && !read_span(inputs, count, span, scores, a, error)) return false;
+  bool adds = a->span_adds;
+  for (int index = 3; index < count; index++) {
+    if (index == span) continue;
+    int t = a->term_count++;
+    if (t == MAX_TERMS) return fail(error, "the kernel takes at most %d masks and biases.", MAX_TERMS);
+    if (!read_term(&inputs[index], index, scores, inputs[0].type, &a->terms[t], error)) return false;
+    if (index + 1 == span) a->terms[t].key_stride = 1;  // also where there is one key
     int kind = a->terms[t].kind;
     if (kind == TERM_LIMIT) a->final_limits |= 1 << t;
     if (kind == TERM_KEEP && a->fill != -INFINITY) a->final_limits = 0;  // the fill replaces a limit's -inf too
@@ -109,7 +130,7 @@ bool read_call(const Tensor *inputs, int count, const Attributes *attributes, Ca
                      .softcap = attributes->softcap,
                      .fill = attributes->fill,
                      .zero_masked_rows = attributes->zero_masked_rows || k[2] == 0,  // a sum over no keys is 0
-                     .term_count = count - 3,
+                     .span_adds = attributes->span && attributes->span_adds,
                  }};
-  return read_terms(inputs + 3, (int64_t[]){batch, q[1], q[2], k[2]}, call->type, &call->arguments, error);
+  return read_terms(inputs, count, attributes->span, (int64_t[]){batch, q[1], q[2], k[2]}, &call->arguments, error);
 }

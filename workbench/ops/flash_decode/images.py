@@ -26,6 +26,32 @@ class Tiling(NamedTuple):
     value_codes: int = 0
 
 
+class PromptTiling(NamedTuple):
+    """The same for Hopper's prompt kernel. The fields are `PromptTiling`'s in C."""
+
+    key_size: int
+    value_size: int
+    team_warps: int
+    tile_keys: int
+    stages: int
+    query_stages: int
+
+
+PROMPT_TILINGS = (
+    PromptTiling(64, 64, team_warps=8, tile_keys=128, stages=4, query_stages=4),
+    PromptTiling(128, 128, team_warps=8, tile_keys=128, stages=2, query_stages=2),
+    PromptTiling(256, 256, team_warps=8, tile_keys=64, stages=2, query_stages=1),
+)
+
+
+def prompt_tilings(
+    architecture: int, dtype: ir.DataType, key_size: int, value_size: int
+) -> list[PromptTiling]:
+    if architecture != 90 or dtype == ir.DataType.FLOAT:
+        return []
+    return [next(tiling for tiling in PROMPT_TILINGS if tiling.key_size >= max(key_size, value_size))]
+
+
 def compiled_sizes(dtype: ir.DataType, key_size: int | None, value_size: int | None) -> list[tuple[int, int]]:
     if dtype not in KERNEL_TYPES or max(key_size or 0, value_size or 0) > MAX_HEAD_SIZE:
         raise WorkbenchError(

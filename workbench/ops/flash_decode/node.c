@@ -54,6 +54,8 @@ static OrtStatus *create(Node *node, const OrtKernelInfo *info) {
   ignore(ort.KernelInfoGetAttribute_float(info, "fill", &attributes->fill));
   ignore(ort.KernelInfoGetAttribute_int64(info, "zero_masked_rows", &attributes->zero_masked_rows));
   ignore(ort.KernelInfoGetAttribute_int64(info, "splits", &attributes->splits));
+  ignore(ort.KernelInfoGetAttribute_int64(info, "span", &attributes->span));
+  ignore(ort.KernelInfoGetAttribute_int64(info, "span_adds", &attributes->span_adds));
   return ort.AllocatorAlloc(node->allocator, MAX_STREAMS * ARRIVAL_COUNTERS * sizeof(unsigned),
                             (void **)&state->counters);
 }
@@ -90,7 +92,7 @@ static OrtStatus *make_outputs(Run *run, Call *call) {
 
 static OrtStatus *attend(Run *run) {
   const State *state = run->node->state;
-  Tensor inputs[3 + MAX_TERMS];
+  Tensor inputs[3 + MAX_TERMS + 1];
   int count = 0;
   for (int slot = 0; slot < COUNT(inputs); slot++)
     if (run->inputs[slot].type) inputs[count++] = run->inputs[slot];
@@ -99,6 +101,9 @@ static OrtStatus *attend(Run *run) {
   call.precise = call.type == FLOAT && !allows_tf32(run);
   TRY(make_outputs(run, &call));
   if (!call.arguments.output_rows) return NULL;
+
+  Image *prompt = prompt_image(&call, run->node);
+  if (prompt) return launch_prompt(run, &call, prompt) ? NULL : failed(run);
 
   Plan plan;
   Arguments *a = &plan.arguments;

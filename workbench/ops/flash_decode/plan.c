@@ -35,6 +35,7 @@ static int key_value_bytes(const Plan *plan) {
 // The smallest image that holds the heads, with teams of one warp or of several.
 static Image *find_image(const Call *call, const Node *node, bool lone_warps) {
   for (Image *const *image = node->op->images; *image; image++) {
+    if (is_prompt_image(*image)) continue;
     const Tiling *tiling = (*image)->settings;
     bool runs = runs_on(*image, &node->card) && (*image)->type == call->type;
     bool holds = tiling->key_size >= call->arguments.key_size && tiling->value_size >= call->arguments.value_size;

@@ -40,6 +40,7 @@ DEVICE int visible_keys(const Arguments &a, const Block &block) {
 template <int MOST>
 struct Terms {
   TermRow rows[MOST][2];
+  int firsts[2], ends[2];  // of the span
 
   // Unrolled, so that the rows stay in registers.
   template <int T = 0, class Visit>
@@ -67,6 +68,12 @@ struct Terms {
                                                   : 0;
       }
     });
+    if (!a.span.data) return;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const int *span = (const int *)term_row(a, block, a.span, upper_row() + 8 * half);
+      firsts[half] = max(span[0], 0), ends[half] = max(span[1], 0);
+    }
   }
 
   // A row may start anywhere, so this copies the aligned chunks around it. A tile spans whole chunks,
@@ -94,7 +101,13 @@ struct Terms {
       const TermRow(&own)[2] = rows[t];
       const char *upper = stage + term.offset + upper_row() * term.pitch + first_column() * term.key_stride;
       const char *staged[2] = {upper + own[0].address % CHUNK, upper + 8 * term.pitch + own[1].address % CHUNK};
-      if (term.key_stride == ELEMENT_BYTES) {
+      if (a.span.data && t == a.spanned_term) {
+        const int first = key + first_column();
+        each_score(scores, [&](float &score, int row, int column) {
+          bool kept = (staged[row][column] != 0) & (firsts[row] - first <= column) & (column < ends[row] - first);
+          score = kept ? score : a.span_adds ? score + a.fill : a.fill;
+        });
+      } else if (term.key_stride == ELEMENT_BYTES) {
         each_score(scores, [&](float &score, int row, int column) {
           score += load_element(staged[row] + ELEMENT_BYTES * column);
         });

@@ -19,8 +19,9 @@ from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import fused, rewriting
 from workbench.passes.flash_decoding.calls import inline_call
 from workbench.passes.flash_decoding.matching import looks_like_attention
-from workbench.passes.flash_decoding.sharing import Built
+from workbench.passes.flash_decoding.sharing import Built, SharingBuilder
 from workbench.passes.flash_decoding.softmaxes import read_softmax
+from workbench.passes.flash_decoding.spans import use_span
 from workbench.passes.options import option
 from workbench.passes.record import Declined
 
@@ -63,6 +64,10 @@ class FlashDecoding(Pass):
         built: Built = {}
         matches = edit.matches(lambda node, facts: self._match(node, edit))
         calls = {node: write(edit, built) for node, write in matches}
+        if not self.inline:  # the body builds the mask anyway
+            built = {}  # sizes that were read off a later layer would come too late
+            for call in calls.values():
+                use_span(call, SharingBuilder(edit, built, call, call))
         if calls:
             self._finish(calls, edit)
 
@@ -96,8 +101,11 @@ class FlashDecoding(Pass):
         parts.append(f"scale {call.attributes.get_float('scale', 1.0):.4g}")
         if softcap := call.attributes.get_float("softcap"):
             parts.append(f"soft cap {softcap:.4g}")
-        if terms := len(call.inputs) - 3:
+        has_span = bool(call.attributes.get_int("span"))
+        if terms := len(call.inputs) - 3 - has_span:
             parts.append("1 mask or bias" if terms == 1 else f"{terms} masks or biases")
+        if has_span:
+            parts.append("a range of keys for each row in place of a square mask")
         if len(call.outputs) > 1:
             parts.append("with its log-sum-exp")
         count = "as the kernel sees fit" if self.splits == "auto" else f"into {self.splits}"
