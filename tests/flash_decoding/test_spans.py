@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.flash_decoding.checks import LOWEST, assert_same, attributes, calls, ints, randoms, rewritten
 from tests.flash_decoding.tiny_exports import EXPORTS
-from tests.helpers import parse
+from tests.helpers import parse, run
 from workbench.graph.facts import Facts
 
 CAUSAL = "band = LessOrEqual(j, i)"
@@ -117,8 +117,18 @@ def test_an_encoders_mask_keeps_one_row():
     "passes", [["flash-decoding"], ["static-cache"], ["flash-decoding", "fp16"]], ids=" ".join
 )
 def test_an_exported_decoder_has_no_square_mask(passes, tmp_path_factory):
-    export = next(e for e in EXPORTS if (e.architecture, e.exporter) == ("llama", "torchscript"))
+    export = next(e for e in EXPORTS if (e.architecture, e.exporter) == ("mistral", "torchscript"))
     model = wb.load(export.path(tmp_path_factory.getbasetemp()))
     for name in passes:
         model = model.apply(name)
     assert not squares(model)
+
+
+@pytest.mark.gpu
+def test_a_long_prompt_takes_less_memory_than_its_mask_would():
+    length, options = 32768, {"gpu_mem_limit": str(256 << 20), "use_tf32": "0"}
+    model = layer(CAUSAL)
+    feed = randoms(**dict.fromkeys("qkv", (1, 2, length, 4))) | {"real": np.ones((1, 1, 1, length), bool)}
+    (output,) = wb.session(rewritten(model, options="splits=auto"), "cuda", options).run(None, feed)
+    (expected,) = run(model, **feed | {"q": feed["q"][:, :, -50:]})
+    np.testing.assert_allclose(output[:, :, -50:], expected, atol=1e-4)
