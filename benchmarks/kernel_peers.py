@@ -1,4 +1,4 @@
-"""The fused kernel, masked and inside ONNX Runtime, beside its peers. Prints the tables of docs/kernel.md.
+"""The fused kernel, masked and inside ONNX Runtime, beside its peers. Its tables are in docs/benchmarks.md.
 
     python -m benchmarks.kernel_peers [decode] [prefill] [masks]
 

@@ -42,7 +42,7 @@ def compiled(monkeypatch):
 def test_it_compiles_for_ampere_and_hopper_into_one_file_that_needs_no_cuda_to_load(cache):
     path = kernels.library([80, 90], variants=SMALL)
     cubins = [cubin.read_bytes() for cubin in cache.glob("*.cubin")]
-    assert len(cubins) == 4
+    assert len(cubins) == 5
     assert all(cubin.startswith(b"\x7fELF") and cubin in path.read_bytes() for cubin in cubins)
     needed = subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
     assert not any(name in needed for name in ("cuda", "nvrtc", "python", "onnx"))
@@ -60,7 +60,7 @@ def test_only_what_is_new_is_compiled(compiled):
     written = first.stat().st_mtime_ns
     assert kernels.library([80, 80], variants=[attention(FLOAT16, 9, 12)]).stat().st_mtime_ns == written
     assert kernels.library([80, 90], variants=SMALL) != first
-    assert compiled == [80, 80, 90, 90]
+    assert compiled == [80, 80, 90, 90, 90]
 
 
 @pytest.mark.parametrize(
