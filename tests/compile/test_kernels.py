@@ -1,6 +1,7 @@
 """Generated kernels compute what their bodies do, and stay inside their buffers."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -124,3 +125,14 @@ def test_up_to_sixteen_rows_take_one_launch_and_more_go_to_cublas(card, compiled
     card.set(launches=0, gemms=0)
     card.session(compiled["layer"].to_proto()).run(None, LAYERS[1].feed(*rows))
     assert (card.get("launches"), card.get("gemms")) == (launches, gemms)
+
+
+@pytest.mark.parametrize(
+    "share",
+    [pytest.param(("emulator", 16), marks=pytest.mark.slow), pytest.param(("gpu",), marks=pytest.mark.gpu)],
+)
+def test_the_operator_cases_of_onnx(share):
+    """In a process of its own, since each case can be generated only once in one."""
+    command = [sys.executable, "-m", "tests.compile.operator_kernels", *map(str, share)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert re.fullmatch(r"0 faults in [1-9]\d+ models\n", done.stdout), done.stdout + done.stderr[-3000:]

@@ -9,6 +9,7 @@ LOSSLESS = (
     "fuse:target=ort",
     "fuse:target=onnx",
     "gather-rewrite",
+    "compile",
     *(f"flash-decoding:splits={count}" for count in ("auto", 2, 3, 64)),
     "flash-decoding:splits=3,inline=true",
     *(f"zero-point:dtype={dtype}" for dtype in ("uint8", "int8", "int32", "float16", "float32")),

@@ -39,7 +39,7 @@ def check_case(case, counts: Counter):
     """The faults. `counts` gets how many models there were, ran, and were rewritten, by form and pass."""
     faults = []
     for form in FORMS:
-        proto, feed, sizes = _in_form(case, form)
+        proto, feed, sizes = in_form(case, form)
         model, before = wb.load(proto), _outputs(proto, feed)
         counts[form, "models"] += 1
         counts[form, "ran"] += (ran := not isinstance(before, Exception))
@@ -62,7 +62,7 @@ def check_case(case, counts: Counter):
 
 def _fault(case, source, result, feed, before):
     after, ran = _outputs(result, feed), not isinstance(before, Exception)
-    expected = list(map(_as_array, case.data_sets[0][1]))
+    expected = list(map(as_array, case.data_sets[0][1]))
     # A constant is folded to what ONNX Runtime makes of it, even where that has not the declared shape.
     misshapen = ran and any(
         isinstance(b, np.ndarray) and a.shape != b.shape for a, b in zip(before, expected, strict=False)
@@ -87,18 +87,18 @@ def _outputs(proto, feed):
         return error
 
 
-def _as_array(given):
+def as_array(given):
     if isinstance(given, onnx.TensorProto):
         return numpy_helper.to_array(given)
     return np.asarray(given) if isinstance(given, np.generic) else given
 
 
-def _in_form(case, form):
+def in_form(case, form):
     """The model, its feed, and the sizes of its named dimensions."""
     proto = onnx.ModelProto()
     proto.CopyFrom(case.model)
     graph, sizes = proto.graph, {}
-    feed = {value.name: _as_array(x) for value, x in zip(graph.input, case.data_sets[0][0], strict=False)}
+    feed = {value.name: as_array(x) for value, x in zip(graph.input, case.data_sets[0][0], strict=False)}
     if form == "as generated":
         return proto, feed, sizes
     proto.ir_version = min(max(proto.ir_version, 4), 13)  # from 4 on, an initializer need not be an input
