@@ -33,6 +33,7 @@ class Target:
     library: Path | None = None  # the fused kernel
     optimized: bool = True  # whether ONNX Runtime may apply its own rewrites
     in_place: tuple[tuple[str, str], ...] = ()  # inputs and outputs to bind to one buffer
+    spins: bool = True  # whether idle threads wait busily: a little faster, for much more CPU time
 
     def with_options(self, **options: str) -> "Target":
         """These provider options too, unless it has them."""
@@ -52,6 +53,8 @@ class Target:
 
     def open(self, options: ort.SessionOptions | None = None) -> ort.InferenceSession:
         options = options or ort.SessionOptions()
+        if not self.spins:
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not self.optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         provider = providers.resolve(self.provider)

@@ -33,11 +33,10 @@ class Stage:
         options = ort.SessionOptions()
         options.log_severity_level, options.enable_cpu_mem_arena = 4, False  # a result would keep it all
         options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         path = Path(f"{target.path}.stage.onnx")  # beside the weights' file
         try:
             ir.save(pieces.piece(model, self.nodes, self.inputs, self.outputs), path)
-            return replace(target, path=path).open(options)
+            return replace(target, path=path, spins=False).open(options)
         finally:
             path.unlink(missing_ok=True)
 

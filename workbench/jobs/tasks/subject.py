@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -94,7 +95,7 @@ class Subject:
 
     def __init__(self, runner: Runner, ports: Ports, progress: Progress) -> None:
         self.ports, self._progress, self.runner = ports, progress, runner
-        self._target = runner.exact(runner.stage(ports.model, progress).best)
+        self._target = replace(runner.exact(runner.stage(ports.model, progress).best), spins=False)
         self.step, self._batch = progress, ports.fixed_batch
 
     def reach(self, activity: str, fraction: float, until: float | None = None) -> None:
