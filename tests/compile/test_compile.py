@@ -190,3 +190,7 @@ def test_a_library_is_checked_against_a_model(tmp_path, monkeypatch, capsys):
     assert check(compiled) == (0, [2, 0, 0])
     assert check(edited(compiled)) == (1, [1, 0, 1])
     assert check(block().apply("compile:skip=residual")) == (1, [1, 1, 0])
+
+
+def test_lower_leaves_no_region():
+    assert not block().apply("compile", "lower").ir.functions

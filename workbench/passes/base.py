@@ -26,6 +26,8 @@ class Pass(ABC):
     name: ClassVar[str]
     looks_for: ClassVar[frozenset[str]] = frozenset()
     """Local functions that hold these operators are inlined first, since shapes are known only at a call."""
+    sees_regions: ClassVar[bool] = False
+    """Whether it gets a compiled model as it is. Otherwise the regions are written out first."""
     recipe_order: ClassVar[int] = 75
     """Where `tune` puts it: lower comes first. Exact passes have up to 70, and lossy ones from 80."""
     tune_values: ClassVar[Mapping[str, Sequence[OptionValue]] | None] = None
@@ -52,7 +54,7 @@ class Pass(ABC):
         return None
 
     def keeps_regions(self) -> bool:
-        """Whether a compiled model is compiled again after it. The pass itself sees no regions."""
+        """Whether a compiled model is compiled again after it."""
         return True
 
     def may_lose_accuracy(self) -> bool:

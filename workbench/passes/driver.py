@@ -26,7 +26,7 @@ def apply_pass(source: ir.Model, applied: Pass, earlier: Iterable[ir.Model] = ()
 
     `earlier` are the models from which `source` was made. The skip list may name their nodes too.
     """
-    plain = expanded(source)
+    plain = source if applied.sees_regions else expanded(source)
     edit, unmatched = _run_keeping_skipped(plain, applied)
     _explain_skips(edit, applied, unmatched, plain, earlier)
     if edit.rewritten and plain is not source and applied.keeps_regions():

@@ -21,6 +21,7 @@ class Lower(Pass):
     """
 
     name = "lower"
+    sees_regions = True
 
     opset: int | Literal["keep"] = option(
         "keep",
