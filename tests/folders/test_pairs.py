@@ -104,7 +104,9 @@ def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pai
 
 
 def test_optimums_layout_gives_the_same_tokens_and_can_be_turned_back(pair, expected, tmp_path):
-    result = wb.optimize(pair, tmp_path / "out", "cleanup", target="optimum", verify=False)
+    result = wb.optimize(
+        pair.apply("flash-decoding", "compile"), tmp_path / "out", "cleanup", target="optimum", verify=False
+    )
     merged = wb.load(result.saved)
     assert list(merged.graphs) == ["decoder_model_merged.onnx", "encoder_model.onnx"]
     assert [value.name for value in merged.encoder.ir.graph.outputs] == ["last_hidden_state"]

@@ -5,6 +5,7 @@ step of a "merged" decoder. So their nodes move into an If at the head of the de
 """
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from workbench.errors import WorkbenchError
 from workbench.graph import walk
@@ -30,7 +31,7 @@ def can_merge(pipeline: Pipeline) -> bool:
 def merged(pipeline: Pipeline) -> Pipeline:
     assert pipeline.encoder
     encoder, decoder = clone(stamped(pipeline.encoder)), clone(stamped(pipeline))
-    _take_projections(decoder, clone(encoder))
+    _take_projections(decoder, InlinePass()(clone(encoder)).model)  # the two may name functions alike
     del encoder.graph.outputs[1:]
     remove_dead(encoder.graph)
     return pipeline.with_graphs({MERGED: decoder, ENCODER: encoder})
@@ -65,7 +66,6 @@ def _take_projections(decoder: ir.Model, encoder: ir.Model) -> None:
         ordered = sorted([*values, *more], key=_optimums_order)
         values.clear()
         values.extend(ordered)
-    decoder.functions.update(encoder.functions)
     decoder.opset_imports.update(encoder.opset_imports | decoder.opset_imports)
 
 

@@ -6,6 +6,7 @@ encoder, and the branch with the cache then serves every step.
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from workbench.errors import RunError
 from workbench.graph import walk
@@ -37,7 +38,10 @@ def separated(pipeline: Pipeline, progress: Progress) -> Pipeline | None:
     progress.report("Separating the merged decoder")
     later = _branch(pipeline, flags[0], True, {v.name or "" for v in pipeline.ir.graph.outputs} - crossed)
     with_projections = clone(stamped(encoder))
-    _append(with_projections, _branch(pipeline, flags[0], False, crossed), encoder, inputs)
+    first = InlinePass()(
+        _branch(pipeline, flags[0], False, crossed)
+    ).model  # the two may name functions alike
+    _append(with_projections, first, encoder, inputs)
     result = pipeline.with_graphs({"model.onnx": later, ENCODER: with_projections})
     return result if _agree(pipeline, result, progress) else None
 
@@ -89,7 +93,6 @@ def _append(model: ir.Model, first_step: ir.Model, encoder: Model, inputs: tuple
         graph.register_initializer(weight)
     graph.extend(nodes)
     graph.outputs.extend(results)
-    model.functions.update(first_step.functions)
     model.opset_imports.update(first_step.opset_imports | model.opset_imports)
     remove_dead(graph)
 
