@@ -14,9 +14,11 @@ from tests.quantize.test_methods import bits_of
 from tests.quantize.test_quantize import normal, relative_error
 from tests.zero_point.stock import optimised_ops
 from workbench.jobs.calibrate import ranges
+from workbench.jobs.calibrate.result import prepared
 from workbench.jobs.tasks.judge import UserData
 from workbench.measure.stand_ins import with_dense_layers
 from workbench.passes.calibration import Measurements
+from workbench.passes.quantize.layers import matches
 from workbench.sample_models import decoder
 
 GPTQ = "quantize:method=gptq,accuracy_level=0"
@@ -195,6 +197,14 @@ def small_decoder():
     sizes = {"LAYERS": 1, "HEADS": 4, "HEAD_SIZE": 16, "HIDDEN": 64, "MLP": 64, "VOCABULARY": 48}
     with mock.patch.multiple(decoder, **sizes):
         return wb.load(ir.to_proto(with_dense_layers(wb.load(decoder.build()).ir)))
+
+
+def test_the_layers_of_a_compiled_model_keep_their_names():
+    model = small_decoder().apply("llm-decode")
+    found = matches(prepared(model, wb.Quantize.looks_for), wb.Quantize().match)
+    assert {node.name for node in found} == {
+        item.node for item in model.apply("quantize").steps[-1].rewritten
+    }
 
 
 def test_the_preset_needs_no_data_and_combines_with_llm_decode(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model
 from workbench.passes import Quantize
 from workbench.passes.calibration import Measurements
+from workbench.passes.compile.expanding import expanded
 from workbench.passes.edit import Edit
 from workbench.passes.quantize.layers import Layer, matches
 from workbench.recipes import Recipe
@@ -59,7 +60,7 @@ class Calibration:
 
 def prepared(model: Model, looks_for: frozenset[str]) -> Edit:
     """The graph as a pass will see it."""
-    inline_holders(twin := clone(model.interface.plain), looks_for)
+    inline_holders(twin := clone(expanded(model.ir)), looks_for)
     return Edit(twin)
 
 
