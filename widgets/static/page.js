@@ -35,6 +35,13 @@ function ignoreSecondClick(event) {
   event.stopPropagation();
 }
 
+/** The user has asked for nothing here, so it is no error if the kernel has gone. */
+function notify(model, action) {
+  try {
+    model.send({ call: [action] });
+  } catch {}
+}
+
 function showGraph(panel) {
   const graph = panel.closest(".wb-workbench")?.querySelector(".wb-graph");
   graph?.scrollIntoView({ block: "nearest", behavior: matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth" });
@@ -97,8 +104,8 @@ function wire(model, panel, signal) {
     if (call && own(event)) model.send({ call: [...JSON.parse(call), event.target.value] });
   }, { signal });
   if (panel.matches(".wb-workbench")) {
-    model.send({ call: ["shown"] });
-    panel.addEventListener("pointerenter", () => model.send({ call: ["look"] }), { signal });
+    notify(model, "shown");
+    panel.addEventListener("pointerenter", () => notify(model, "look"), { signal });
   }
   panel.addEventListener("click", (event) => {
     const button = own(event) && event.target.closest("button");
