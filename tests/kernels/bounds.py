@@ -23,6 +23,7 @@ from tests.kernels.calls import (
     element,
     quantized,
     quantized_attention,
+    prompt_call,
     random_call,
     spread_call,
 )
@@ -107,6 +108,8 @@ def main(where, calls, *type_names):
             for dtype in dtypes:
                 for seed in range(number, int(calls), len(places)):
                     attend(backend, memory, spread_call(seed, dtype, sizes, longest))
+                for seed in range(number, int(calls) // 4, len(places)):
+                    attend(backend, memory, prompt_call(seed, dtype, sizes[:1], longest // 4))
                 for splits in (0, 2, 11):  # they merge in a cluster, in the last block, or in a second kernel
                     attend(backend, memory, random_call(dtype, 1, 2, 1, 1, 1501, sizes[0][0], splits=splits))
                 for rotary in (

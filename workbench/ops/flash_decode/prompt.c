@@ -57,7 +57,8 @@ static bool splitting_pays(const Call *call, const PromptTiling *tiling, const C
 Image *prompt_image(const Call *call, const Node *node) {
   const Arguments *a = &call->arguments;
   bool suits = a->queries.value >= FEWEST_QUERIES && a->keys && a->key_size && a->value_size && call->splits <= 1 &&
-               !call->quantized && a->softcap == 0 && a->scale > 0 && has_whole_chunks(a) && read_terms(a, &(Prompt){0});
+               !call->quantized && a->softcap == 0 && a->scale > 0 && has_whole_chunks(a) &&
+               read_terms(a, &(Prompt){0});
   Image *image = suits ? find_image(call, node) : NULL;
   return image && (call->splits || !splitting_pays(call, image->settings, &node->card)) ? image : NULL;
 }

@@ -43,7 +43,8 @@ struct Totals {
 };
 
 // Scales the scores, and applies the mask. Only an exhaustive job keeps the keys outside a span.
-DEVICE void apply_mask(const Prompt &p, Scores &scores, const float *mask, const RowKeys *rows, int key, bool exhaustive) {
+DEVICE void apply_mask(const Prompt &p, Scores &scores, const float *mask, const RowKeys *rows, int key,
+                       bool exhaustive) {
   const float scale = p.scale, fill = p.fill;
   auto value_at = [&](int column) { return mask[first_column() + column]; };
   if (exhaustive) {
@@ -67,12 +68,14 @@ DEVICE void cut_off(Scores &scores, const JobPlan &plan, const RowKeys *rows, in
   const RowKeys *const two[] = {rows + upper_row(), rows + upper_row() + 8};
   if (key + TILE_KEYS > plan.common.end) {
     int ends[2];
-    UNROLL for (int row = 0; row < 2; row++) ends[row] = (plan.exhaustive ? two[row]->limit : two[row]->range.end) - own;
+    UNROLL for (int row = 0; row < 2; row++)
+      ends[row] = (plan.exhaustive ? two[row]->limit : two[row]->range.end) - own;
     each_score(scores, [&](float &score, int row, int column) { score = column < ends[row] ? score : MINUS_INFINITY; });
   }
   if (key < plan.common.first) {
     const int firsts[2] = {two[0]->range.first - own, two[1]->range.first - own};
-    each_score(scores, [&](float &score, int row, int column) { score = column < firsts[row] ? MINUS_INFINITY : score; });
+    each_score(scores,
+               [&](float &score, int row, int column) { score = column < firsts[row] ? MINUS_INFINITY : score; });
   }
 }
 

@@ -159,9 +159,11 @@ DEVICE void each_tile(const Prompt &p, Shared &shared, Visit visit) {
 DEVICE void copy_mask(const Prompt &p, Shared &shared, const Job &job, int key, unsigned tile) {
   float values[TILE_KEYS / 32];
   bool acts = false;
-  UNROLL for (int i = 0; i < TILE_KEYS / 32; i++) values[i] = mask_value(p, job, min(key + 32 * i + lane(), p.keys - 1));
+  UNROLL for (int i = 0; i < TILE_KEYS / 32; i++)
+    values[i] = mask_value(p, job, min(key + 32 * i + lane(), p.keys - 1));
   Signal &filled = shared.keys.await_room(tile);
-  UNROLL for (int i = 0; i < TILE_KEYS / 32; i++) acts |= (shared.mask[tile % STAGES][32 * i + lane()] = values[i]) != 0;
+  UNROLL for (int i = 0; i < TILE_KEYS / 32; i++)
+    acts |= (shared.mask[tile % STAGES][32 * i + lane()] = values[i]) != 0;
   acts = __any_sync(ALL_LANES, acts);
   __syncwarp();
   if (lane() == 0) shared.mask_acts[tile % STAGES] = acts, filled.arrive();
