@@ -21,9 +21,9 @@ from tests.kernels.calls import (
     assert_matches,
     attention,
     element,
+    prompt_call,
     quantized,
     quantized_attention,
-    prompt_call,
     random_call,
     spread_call,
 )
