@@ -194,3 +194,8 @@ def test_a_library_is_checked_against_a_model(tmp_path, monkeypatch, capsys):
 
 def test_lower_leaves_no_region():
     assert not block().apply("compile", "lower").ir.functions
+
+
+def test_strings_are_declined():
+    model = parse("g (string[2] x) => (bool[2] y) { y = Equal(x, words) }", opset=19, words=["a", "b"])
+    assert "do not take string" in model.apply("compile").steps[0].declined[0].reason

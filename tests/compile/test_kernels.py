@@ -15,6 +15,8 @@ from tests.compile.agreement import AGREED
 from tests.compile.layers import LAYERS
 from tests.helpers import parse, run
 from tests.kernels.emulated import sanitizer_environment
+from workbench.kernels import build
+from workbench.kernels.images import registrations_for
 
 
 def agree(*arguments, **environment):
@@ -36,6 +38,14 @@ def test_under_address_sanitizer(cases, tmp_path):
 @pytest.mark.parametrize("cases", [(0, 60), (60, 60), (120, 60), (0, 0, "products"), (0, 0, "more-products")])
 def test_between_unmapped_pages(cases):
     agree("gpu", *cases)
+
+
+@pytest.mark.parametrize(("layer", "architecture"), [(LAYERS[1], 90), (LAYERS[3], 80), (LAYERS[4], 90)])
+def test_nvrtc_takes_what_the_emulator_does(layer, architecture, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    variants = cards.variants_of([layer.model().apply("compile")])
+    (image,) = build.images_of(registrations_for([architecture], variants))
+    assert b"multiply_more" in build.cubin(image).read_bytes()
 
 
 MODELS = {

@@ -13,30 +13,22 @@ constexpr bool IS_PACKED = false;
 template <>
 constexpr bool IS_PACKED<unsigned char> = true;
 
-// For RUN blocks: the scale in the low half, and in the high half what to subtract from the block's numbers.
+// The scale of one block in the low half, and in the high half what to subtract from its numbers.
 // A whole zero point has 1024 added, as the numbers have when they are unpacked.
-template <class P, int RUN>
-DEVICE Vector<unsigned, RUN> scales_and_zeros(const RegionArguments &a, long long column, unsigned block) {
+template <class P>
+DEVICE unsigned scale_and_zero(const RegionArguments &a, long long column, int block) {
   constexpr int BLOCKS = P::DEPTH / P::BLOCK_SIZE;
-  constexpr bool PACKED = IS_PACKED<typename P::ZeroPoint>;
-  auto load = [&](auto &to, int slot, long long first) {
-    const auto *from = (const char *)a.tensors[slot] + first * sizeof to.elements[0];
-    move(&to, (decltype(&to))from);
-  };
-  Vector<unsigned short, RUN> scales;
-  Vector<typename P::ZeroPoint, PACKED ? blocks_for(RUN * P::BITS, 8) : RUN> zeros;
-  load(scales, P::SCALES, column * BLOCKS + block);
-  if constexpr (P::ZERO_POINTS >= 0)
-    load(zeros, P::ZERO_POINTS, PACKED ? column * blocks_for(BLOCKS * P::BITS, 8) + block * P::BITS / 8 : column * BLOCKS + block);
-  Vector<unsigned, RUN> both;
-  UNROLL for (int i = 0; i < RUN; i++) {
-    unsigned zero = 0x6400 + (1 << (P::BITS - 1));
-    if constexpr (P::ZERO_POINTS >= 0 && PACKED)
-      zero = 0x6400 + (zeros.elements[i * P::BITS / 8] >> (RUN > 1 ? i : block) * P::BITS % 8 & ((1 << P::BITS) - 1));
-    else if constexpr (P::ZERO_POINTS >= 0) zero = pack_float16(zeros[i], 0);
-    both.elements[i] = scales.elements[i] | zero << 16;
+  float zero = 1024 + (1 << (P::BITS - 1));
+  if constexpr (P::ZERO_POINTS >= 0) {
+    auto *stored = (const typename P::ZeroPoint *)a.tensors[P::ZERO_POINTS];
+    if constexpr (IS_PACKED<typename P::ZeroPoint>) {
+      int byte = stored[column * blocks_for(BLOCKS * P::BITS, 8) + block * P::BITS / 8];
+      zero = 1024 + (byte >> block * P::BITS % 8 & ((1 << P::BITS) - 1));
+    } else {
+      zero = widened(stored[column * BLOCKS + block]);
+    }
   }
-  return both;
+  return ((const unsigned short *)a.tensors[P::SCALES])[column * BLOCKS + block] | pack_float16(0, zero);
 }
 
 // Two numbers, at bit SHIFT of each half, as float16 weights. 0x6400 is 1024, whose last bit is worth 1, and
@@ -76,20 +68,18 @@ DEVICE void add_terms(float (&sums)[2][4], const unsigned (&weights)[2][4], cons
   }
 }
 
-// Those of the block's columns, into shared memory. A thread takes the blocks of one load together.
+// Those of the block's columns, into shared memory.
 template <class P, int COLUMNS, int PITCH>
 DEVICE void load_scales(const RegionArguments &a, int first_tile, unsigned *scales) {
-  constexpr int BLOCKS = P::DEPTH / P::BLOCK_SIZE, RUN = BLOCKS % 8 == 0 ? 8 : BLOCKS % 2 == 0 ? 2 : 1;
-  constexpr int COUNT = COLUMNS * BLOCKS / RUN, EACH = blocks_for(COUNT, REGION_THREADS);
-  Vector<unsigned, RUN> found[EACH];  // all the loads start before any is needed
+  constexpr int BLOCKS = P::DEPTH / P::BLOCK_SIZE, COUNT = COLUMNS * BLOCKS, EACH = blocks_for(COUNT, REGION_THREADS);
+  unsigned found[EACH];  // all the loads start before any is needed
   UNROLL for (int i = 0; i < EACH; i++) {
-    const unsigned item = RUN * min(i * REGION_THREADS + (int)threadIdx.x, COUNT - 1), slot = item / BLOCKS;
-    const int column = column_of<P>(first_tile + slot / TILE_COLUMNS, slot % TILE_COLUMNS);
-    found[i] = scales_and_zeros<P, RUN>(a, min(column, P::COLUMNS - 1), item % BLOCKS);
+    int item = min(i * REGION_THREADS + (int)threadIdx.x, COUNT - 1), slot = item / BLOCKS;
+    int column = column_of<P>(first_tile + slot / TILE_COLUMNS, slot % TILE_COLUMNS);
+    found[i] = scale_and_zero<P>(a, min(column, P::COLUMNS - 1), item % BLOCKS);
   }
   UNROLL for (int i = 0; i < EACH; i++)
-    if (const unsigned item = RUN * (i * REGION_THREADS + threadIdx.x); item < RUN * COUNT)
-      move((Vector<unsigned, RUN> *)(scales + item / BLOCKS * PITCH + item % BLOCKS), &found[i]);
+    if (int item = i * REGION_THREADS + threadIdx.x; item < COUNT) scales[item / BLOCKS * PITCH + item % BLOCKS] = found[i];
   __syncthreads();
 }
 
@@ -214,7 +204,7 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
   if constexpr (P::BITS < 16) {
     const long long eight = blockIdx.x * (long long)REGION_THREADS + threadIdx.x, column = eight / (P::DEPTH / 8);
     if (column >= P::COLUMNS) return;
-    const unsigned scale = scales_and_zeros<P, 1>(a, column, eight % (P::DEPTH / 8) * 8 / P::BLOCK_SIZE).elements[0];
+    const unsigned scale = scale_and_zero<P>(a, column, eight % (P::DEPTH / 8) * 8 / P::BLOCK_SIZE);
     const unsigned char *bytes = (const unsigned char *)a.tensors[P::WEIGHTS] + eight * P::BITS;
     Chunk chunk;
     UNROLL for (int i = 0; i < 4; i++) {

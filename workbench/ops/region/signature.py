@@ -90,7 +90,8 @@ def described(attribute: ir.Attr) -> object:
     if attribute.is_ref():
         return "reference"
     if attribute.type == types.TENSOR:
-        return int(value.dtype), list(value.shape.numpy()), value.tobytes().hex()
+        content = repr(value.string_data()) if value.dtype == ir.DataType.STRING else value.tobytes().hex()
+        return int(value.dtype), list(value.shape.numpy()), content
     if attribute.type in (types.FLOAT, types.FLOATS):
         return ir.tensor(value, ir.DataType.FLOAT).tobytes().hex()
     return [int(x) for x in value] if attribute.type == types.INTS else str(value)

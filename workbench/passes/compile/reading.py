@@ -12,7 +12,7 @@ from workbench.ops.region.lower import has_rule, lower
 from workbench.ops.region.lower.sources import MOST_LISTED, listed, of_tensor
 from workbench.ops.region.program import program_of
 from workbench.ops.region.signature import Typed, described
-from workbench.ops.region.tensors import Lowering, Tensor
+from workbench.ops.region.tensors import STORAGE, Lowering, Tensor
 from workbench.passes.edit import Edit
 
 
@@ -54,7 +54,7 @@ class Reading:
     def small_constant(self, value: ir.Value) -> ir.TensorProtocol | None:
         """One that goes into the body. A list of floats stays outside, so that layers can share a body."""
         dtype, shape = self.facts.dtype(value), self.facts.shape(value) or ()
-        if not (dtype and self.facts.is_constant(value) and self._is_short(value)):
+        if not (dtype and dtype in STORAGE and self.facts.is_constant(value) and self._is_short(value)):
             return None
         if dtype.is_floating_point() and product(shape) != 1:
             return None
@@ -115,7 +115,11 @@ class Reading:
             for value in (value for value in node.inputs if value and value not in numbers):
                 numbers[value], constant = len(numbers), self.small_constant(value)
                 parts.append(
-                    (self.typed(value), constant and constant.tobytes(), tuple(self.sizes(value) or ()))
+                    (
+                        self.typed(value),
+                        None if constant is None else constant.tobytes(),
+                        tuple(self.sizes(value) or ()),
+                    )
                 )
             attributes = tuple((name, described(attribute)) for name, attribute in node.attributes.items())
             wiring = tuple(numbers[value] for value in node.inputs), tuple(map(walk.is_used, node.outputs))
