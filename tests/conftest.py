@@ -46,7 +46,10 @@ def missing(marker):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.path.parent.name == "kernels" and not item.get_closest_marker("gpu"):
+        if "kernels" in (
+            item.path.parent.name,
+            item.path.stem.removeprefix("test_"),
+        ) and not item.get_closest_marker("gpu"):
             item.add_marker("compiles")
     passed = set(Path(PASSED).read_text(encoding="utf-8").splitlines()) if PASSED else set()
     config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])

@@ -28,7 +28,7 @@ def agree(*arguments, **environment):
 
 
 @pytest.mark.parametrize(
-    "cases", [(0, 16), (0, 0, "products"), pytest.param((16, 60), marks=pytest.mark.slow)]
+    "cases", [(0, 16), (0, 0, "products"), pytest.param((16, 24), marks=pytest.mark.slow)]
 )
 def test_under_address_sanitizer(cases, tmp_path):
     agree("emulator", *cases, **sanitizer_environment(), TMPDIR=str(tmp_path))

@@ -83,6 +83,13 @@ def write_the_readers_files(page):
         "tuned": after,
     }.items():
         model.save(f"{name}.onnx")
+    if page == "docs/passes/int8.md":
+        detector = wb.load(wb.load("sample:detector").save("resnet.onnx"))
+        feeds = [wb.make_inputs(detector, seed=seed) for seed in range(8)]
+        np.savez("images.npz", **{name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
+    if page == "docs/tuning.md":
+        models.save_tokenizer()
+        Path("sentences.txt").write_text("who wrote it Ada Lovelace wrote it\n" * 40)
     np.savez("real.npz", input_ids=[[5, 900, 17]])
     Path("atc.log").write_text("E19010: No parser is registered for Op [head, optype [ai.onnx::22::Conv]].")
     Path("suite.toml").write_text('[[test]]\nmodel = "sample:attention"\npasses = ["flash-decoding"]')
@@ -104,6 +111,7 @@ def test_python(page):
 def test_commands(page, capsys):
     write_the_readers_files(page)
     for arguments in runnable(page):
+        arguments += ["--time-budget", "10"] * (arguments[0] == "tune")
         may_flag_noise = "--baseline" in arguments  # this machine may be busy
         assert main(arguments) in ((0, 1) if may_flag_noise else (0,)), (arguments, capsys.readouterr())
 

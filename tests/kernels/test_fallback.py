@@ -33,6 +33,7 @@ def cuda(request, monkeypatch):
     if request.param != "real":
         monkeypatch.setattr(providers, "trouble", lambda _: None)
         monkeypatch.setattr(providers, "chain", lambda _: ["CPUExecutionProvider"])
+        monkeypatch.setitem(providers.FULL_NAMES, "cuda", "CPUExecutionProvider")
         monkeypatch.setattr(toolchain, "card_architecture", lambda _: 80)
 
 
@@ -69,7 +70,7 @@ def test_doctor_does_not_trust_a_provider_that_only_starts(monkeypatch):
         raise RuntimeError("libcudnn.so.9: cannot open shared object file")
 
     monkeypatch.setattr(ort.InferenceSession, "run", fail)
-    with pytest.raises(RunError, match=r"It starts, but .*libcudnn.*pip install"):
+    with pytest.raises(RunError, match=r"It starts, but .*libcudnn.*doctor --fix"):
         doctor._try_provider(Progress(), "cpu")
 
 

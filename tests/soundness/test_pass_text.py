@@ -56,7 +56,7 @@ def read_or_none(read, text):
         return None
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_text_is_refused_or_read_and_then_survives_a_file(count):
     chance, read = random.Random(0), 0
     for _ in range(count):

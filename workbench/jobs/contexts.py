@@ -38,7 +38,7 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
             )
             if latency is None:
                 raise RunError(" ".join(notes))
-            floor = weights_read(after.ir) + cache_read(after.ir, sizes.shapes)
+            floor = weights_read(after.interface.plain) + cache_read(after.ir, sizes.shapes)
             points.append(ContextPoint(sizes.total, latency, floor / rate * 1e3))
         return ContextCurve(tuple(points), rate, runner.environment)
 
