@@ -11,6 +11,7 @@ import typer
 
 import workbench as wb
 from tests.docs.pages import PAGES, blocks
+from tests.helpers import parse
 from tests.tasks import models
 from workbench.cli import main
 from workbench.cli.app import app
@@ -84,9 +85,11 @@ def write_the_readers_files(page):
     }.items():
         model.save(f"{name}.onnx")
     if page == "docs/passes/int8.md":
-        detector = wb.load(wb.load("sample:detector").save("resnet.onnx"))
-        feeds = [wb.make_inputs(detector, seed=seed) for seed in range(8)]
-        np.savez("images.npz", **{name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
+        classifier = """g (float[n, 32, 4, 4] images) => (float[n, 32] logits) {
+            c = Conv(images, w)  p = GlobalAveragePool(c)  logits = Flatten(p) }"""
+        classes = np.eye(32, dtype=np.float32)[..., None, None]
+        parse(classifier, w=classes).save("resnet.onnx")
+        np.savez("images.npz", images=np.tile(classes, (1, 1, 4, 4)))
     if page == "docs/tuning.md":
         models.save_tokenizer()
         Path("sentences.txt").write_text("who wrote it Ada Lovelace wrote it\n" * 40)
