@@ -6,6 +6,15 @@ import re
 import nbformat
 from playwright.sync_api import expect
 
+NOTE_A_RUN = """root => {
+  root.dataset.hasRun = false;
+  new MutationObserver((_, observer) => {
+    if (![...root.querySelectorAll("button")].some(button => button.textContent.trim() === "Cancel")) return;
+    root.dataset.hasRun = true;
+    observer.disconnect();
+  }).observe(root, { childList: true, characterData: true, subtree: true });
+}"""
+
 
 class Widget:
     def __init__(self, root, folder):
@@ -67,8 +76,10 @@ class Widget:
     @contextlib.contextmanager
     def running(self):
         """The block starts a run, whose end is then awaited."""
+        # The page does the watching, because a short run can begin and end between two polls.
+        self.root.evaluate(NOTE_A_RUN)
         yield
-        expect(self.button("Cancel")).to_be_visible()
+        expect(self.root).to_have_attribute("data-has-run", "true")
         expect(self.button("Run")).to_be_visible()
 
     def run(self):
