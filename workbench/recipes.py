@@ -32,6 +32,8 @@ PRESETS = {
         *("provider-options", "compile"),
     ),
 }
+# An option's key in a preset, where its own already means something else: `dtype` is the zero points' type.
+_PRESET_KEYS = {("static-cache", "dtype"): "cache_dtype"}
 # By a pass and the options that an earlier release wrote for it.
 _LATER_OPTIONS: dict[tuple[str, ...], dict[str, str]] = {
     ("quantize", "bits", "block_size", "symmetric"): {"accuracy_level": "0", "embeddings": "false"},
@@ -96,17 +98,16 @@ def _parts(text: str) -> list[_Part]:
     if _key(name) not in PRESETS:
         return [_read(text)]
     members = list(map(_read, PRESETS[_key(name)]))
-    known = [key for cls, _, _ in members for key in cls.options()]
+    named = [
+        (_PRESET_KEYS.get((cls.name, key), key), key, own) for cls, own, _ in members for key in cls.options()
+    ]
+    known = [preset_key for preset_key, _, _ in named]
     settings, skip = _read_options(text, known)
     for key in settings.keys() - known:
         raise unknown("option", key, known, f"of the preset {name}")
-    for key, value in settings.items():
-        having = [(cls.options()[key], own) for cls, own, _ in members if key in cls.options()]
-        # Passes with different choices mean different things by the key, as by `dtype`. The value decides.
-        choices = [option.choices for option, _ in having]
-        meant = next((one for one in choices if {*map(_key, value.split("/"))} <= {*one}), choices[0])
-        for option, own in having:
-            own.update({key: value} if option.choices == meant else {})
+    for preset_key, key, own in named:
+        if preset_key in settings:
+            own[key] = settings[preset_key]
     return [(cls, own, skip) for cls, own, _ in members]
 
 

@@ -96,7 +96,7 @@ def test_unused_positions_may_hold_any_bytes(small):
 
 @pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_generate_gives_the_same_tokens(decoder, provider):
-    fast = decoder.apply("llm-decode:max_length=24,dtype=int8")
+    fast = decoder.apply("llm-decode:max_length=24,cache_dtype=int8")
     assert fast.interface.cache.has_quantized_rows
     before, after = (
         wb.generate(model, PROMPTS, 6, attention_mask=MASK, provider=where)
@@ -118,14 +118,14 @@ def test_with_other_passes(decoder, passes, provider):
     assert report.accuracy.worst_rel_l2 < 0.02
 
 
-def test_the_preset_gives_dtype_to_the_first_pass_that_takes_the_value():
-    def dtypes(value):
-        settings = (one.settings() for one in wb.Recipe([f"llm-decode:dtype={value}"]).passes)
+def test_dtype_in_the_preset_stays_the_zero_points_and_the_cache_has_its_own_key():
+    def dtypes(setting):
+        settings = (one.settings() for one in wb.Recipe([f"llm-decode:{setting}"]).passes)
         return [one["dtype"] for one in settings if "dtype" in one]
 
-    assert (dtypes("int8"), dtypes("float16")) == (["int8", "uint8"], ["auto", "float16"])
+    assert (dtypes("dtype=int8"), dtypes("cache_dtype=int8")) == (["auto", "int8"], ["int8", "uint8"])
     with pytest.raises(wb.WorkbenchError, match="must be auto or int8"):
-        dtypes("int4")
+        dtypes("cache_dtype=int4")
 
 
 def with_negated_values():
