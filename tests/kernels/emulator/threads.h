@@ -14,7 +14,7 @@ struct Copy {
   int bytes, group;
 };
 
-struct Product {
+struct PendingProduct {
   std::function<void()> run;
   int group;
 };
@@ -32,7 +32,7 @@ struct Thread {
   std::vector<Copy> copies;  // started and not yet awaited
   int committed_groups;
   bool has_waited;  // for the kernel before
-  std::vector<Product> products;
+  std::vector<PendingProduct> products;
 };
 
 extern Thread *running;
