@@ -95,6 +95,9 @@ class Outliner:
         call.name = edit.names.fresh(f"{region.last.name}/Region")
         note_names(call, originals)
         results.update(zip(outputs, call.outputs, strict=True))
+        if any(node.domain for node in nodes):  # ONNX's checker cannot infer what such a body gives
+            for value in outputs:  # the call's results take over their types
+                value.dtype = reading.typed(value).dtype
         counts = Counter(node.op_type for node in launching)
         listed = ", ".join(op_type if n == 1 else f"{n} × {op_type}" for op_type, n in counts.items())
         return [(region, call, f"One kernel for {listed}. {region.ending}")]
