@@ -72,9 +72,9 @@ def _check_options(cls: type[Pass]) -> None:
         if field.name not in (*options, "skip"):
             raise WorkbenchError(f"{cls.name}: declare {field.name} with option(DEFAULT, HELP).")
     for option in options.values():
-        if not (option.is_flag or option.takes_numbers or option.choices):
+        if not (option.is_flag or option.takes_numbers or option.choices or option.is_text):
             raise WorkbenchError(
-                f"{cls.name}: the type of {option.name} must be bool, int, a Literal, or int | Literal."
+                f"{cls.name}: the type of {option.name} must be bool, int, str, a Literal, or int | Literal."
             )
         for value in (option.default, *option.stops):
             option.read(value)

@@ -90,6 +90,19 @@ def test_a_dataclass_is_taken_as_it_is():
     assert wb.Recipe(["idle:loud=yes"]).passes == (Idle(loud=True),)
 
 
+def test_an_option_may_be_free_text():
+    @wb.register
+    class Label(wb.Pass):
+        name = "label"
+        text: str = wb.option("", "Any text.")
+
+        def run(self, edit):
+            pass
+
+    recipe = wb.Recipe([Label(text="a/b, c")])
+    assert wb.Recipe.from_text(recipe.to_text()) == recipe
+
+
 @pytest.mark.parametrize(
     ("types", "body", "cause"),
     [
