@@ -108,6 +108,8 @@ def test_python(page):
     names = {"__name__": __name__}
     for code in blocks(page, "python"):
         exec(compile(code, page, "exec"), names)
+    for test in [found for name, found in names.items() if name.startswith("test_")]:
+        test()
 
 
 @pytest.mark.parametrize("page", [pytest.param(page, marks=marks(page)) for page in PAGES if runnable(page)])

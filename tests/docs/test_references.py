@@ -27,13 +27,10 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
-def test_every_page_is_linked_from_the_readme_or_the_passes():
-    unlinked = [
-        page
-        for page in PAGES
-        if page not in PAGES["README.md"] and page.removeprefix("docs/") not in PAGES["docs/passes.md"]
-    ]
-    assert unlinked == ["README.md"]
+def test_the_index_lists_every_page():
+    listed = {f"docs/{link}" for link in re.findall(r"\]\(([^)#]+)", PAGES["docs/README.md"])}
+    assert PAGES.keys() - listed == {"README.md", "docs/README.md"}
+    assert "(docs/README.md)" in PAGES["README.md"]
 
 
 def test_the_reference_has_every_command_and_public_name():

@@ -220,4 +220,4 @@ def test_cuda_runs_every_case_itself():
     assert {row.status for row in found.rows} == {"ran"}
     assert job.KERNEL in {row.form for row in found.rows}
     failed = {(row.form, row.dtype) for row in found.rows if row.verdict != "pass"}
-    assert failed <= {("com.microsoft.QuickGelu", "float16")}  # ONNX Runtime's own fault: see docs/parity.md
+    assert failed <= {("com.microsoft.QuickGelu", "float16")}  # ONNX Runtime's own fault: see the benchmarks
