@@ -14,7 +14,6 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.measure import squad
-from workbench.reports import scores
 
 QUESTIONS = Path(__file__).parent / "task_data/questions.json"
 PARAGRAPHS = [one for article in json.loads(QUESTIONS.read_text())["data"] for one in article["paragraphs"]]
@@ -82,10 +81,7 @@ def main():
             wb.export(name, path.parent)
         model = wb.load(path)
         result = wb.evaluate(model, model.apply(RECIPE), data, task, provider=arguments.provider)
-        print(f"{name}, {RECIPE}: {result.verdict}. {scores.verdict_sentence(result)}\n")
-        print(scores.scores_table(result).to_markdown(), end="\n\n")
-        print(scores.changes_table(result).to_markdown(), end="\n\n")
-        print(scores.method_sentence(result), end="\n\n", flush=True)
+        print(f"{name}, {RECIPE}:", result.to_markdown(), sep="\n\n", flush=True)
         if arguments.cross_check:
             print(f"The original in PyTorch: {in_pytorch(name)}\n")
 

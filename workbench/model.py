@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench import model_folder
+from workbench.display import Result
 from workbench.errors import WorkbenchError, unknown
 from workbench.files import PathLike, inputs, is_remote, output_path, user_path
 from workbench.files.external_data import check_holds_no_weights
@@ -53,7 +54,7 @@ class Origin:
             inputs.note_input(file, f"holds the weights of {self.path}")
 
 
-class Model:
+class Model(Result):
     """Make one with `load`. Snapshots share their weights, so keeping many costs little."""
 
     def __init__(
@@ -176,11 +177,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({' | '.join([self.origin.source, *(step.text for step in self.steps)])})"
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import model_html
-
-        return model_html(self)
 
 
 def stamped(model: Model) -> ir.Model:

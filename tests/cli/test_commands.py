@@ -11,6 +11,7 @@ import pytest
 import workbench as wb
 from tests.helpers import parse
 from workbench.cli import main, terminal
+from workbench.reports.document import Line
 
 SMALL = ["--dim", "past_sequence_length=50", "--provider", "cpu"]
 
@@ -156,5 +157,5 @@ def test_a_job_that_is_cut_short(monkeypatch, raised, status):
 def test_a_terminal_breaks_lines_between_words(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "20")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    terminal.say("Measured at length=32767")
+    terminal.show(Line("Measured at length=32767"))
     assert [line.strip() for line in capsys.readouterr().out.splitlines()] == ["Measured at", "length=32767"]

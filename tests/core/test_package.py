@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 OUTSIDE = ("sample_models", "widgets", "notebooks")
 # Each layer may import from those before it.
 LAYERS = [
-    "errors files progress sample_models notebooks",
+    "display errors files progress sample_models notebooks",
     "graph",
     "ops",
     "interface",
@@ -33,9 +33,8 @@ LAYERS = [
 LEVELS = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
 # The formatter starts a line with each statement, and breaks one only inside brackets.
 IMPORT = re.compile(
-    r"^(?P<indent> *)(?P<statement>(from [\w.]+ )?import (\(\n(.*\n)*? *\)|[\w., *]+(  #.*)?$))", re.MULTILINE
+    r"^ *(?P<statement>(from [\w.]+ )?import (\(\n(.*\n)*? *\)|[\w., *]+(  #.*)?$))", re.MULTILINE
 )
-DEFINITION = re.compile("def |async def |class ")
 
 
 def source_files():
@@ -50,34 +49,29 @@ def test_every_folder_of_source_is_a_package_that_the_wheel_finds():
 
 
 def imports(source, parts):
-    """The dotted name of all that a file imports of ours, and whether that waits for a call."""
+    """The dotted name of all that a file imports of ours."""
     package = ".".join(("workbench", *parts[:-1]))
     for found in IMPORT.finditer(source):  # parsing whole files would take seconds
         if not re.search(r"workbench|from \.", found[0]):
             continue
         (node,) = ast.parse(found["statement"]).body
-        is_deferred = bool(found["indent"]) and DEFINITION.match(last_unindented(source, found.start()))
         for alias in node.names:
             if isinstance(node, ast.Import):
-                yield alias.name, is_deferred
+                yield alias.name
             else:
                 module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield f"{module}.{alias.name}", is_deferred
-
-
-def last_unindented(source, end):
-    return next(line for line in reversed(source[:end].splitlines()) if line[:1].isalpha())
+                yield f"{module}.{alias.name}"
 
 
 def wrong_imports(source, parts):
     wrong = []
-    for name, is_deferred in imports(source, parts):
+    for name in imports(source, parts):
         top, *rest = name.split(".")
         if top == "workbench":
             target = rest[0] if rest and rest[0] in LEVELS else "api"  # which the package's own names are
-            displays_itself = target == "reports" and is_deferred
+            is_the_exception = (parts, target) == (("display",), "reports")
             is_private = any(part.startswith("_") for part in rest)
-            if is_private or (LEVELS[target] > LEVELS[parts[0]] and not displays_itself):
+            if is_private or (LEVELS[target] > LEVELS[parts[0]] and not is_the_exception):
                 wrong.append(name)
     return wrong
 
@@ -99,7 +93,7 @@ def test_imports_point_up_the_layers_and_take_no_private_name():
         ("def f():\n    from ..jobs.compare import compare", True),
         ("from workbench.graph.walk import _hidden", True),
         ("if TYPE_CHECKING:\n    from workbench.reports import html", True),
-        ("def plot(\n    x,\n):\n    from workbench.reports import html", False),
+        ("def plot(\n    x,\n):\n    from workbench.reports import html", True),
         ("from . import latency\nfrom workbench import errors, graph\nimport numpy", False),
     ],
 )

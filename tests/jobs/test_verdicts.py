@@ -7,7 +7,7 @@ import workbench as wb
 from tests.helpers import parse
 from workbench.jobs.reference import Reference
 from workbench.measure.accuracy import Difference
-from workbench.reports import tables
+from workbench.reports.comparison import errors_table
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -104,7 +104,7 @@ def test_a_model_that_the_provider_alone_throws_off(monkeypatch, drift):
     report = compare(model("y = Abs(x)"), model("n = Neg(x)  y = Abs(n)"))
     for shown in (repr(report), report._repr_html_(), repr(wb.Sweep((report,)))):
         assert "pass (on the CPU with optimisations off only)" in shown
-    assert tables.errors_table(report.accuracy).rows[0][-2:] == ["0", "pass"]
+    assert errors_table(report.accuracy).rows[0][-2:] == ["0", "pass"]
     assert wb.Comparison.from_dict(report.to_dict()) == report
     assert compare(model("y = Abs(x)"), model("y = Relu(x)")).accuracy.verdict == "error"
 

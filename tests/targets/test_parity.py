@@ -173,8 +173,8 @@ def test_a_right_answer_from_a_fallback_does_not_pass(machine):
         ("LayerNorm", "unfused", "fell back")
     }
     assert all(row.error < row.tolerance for row in strays)
-    table = parity_table(found)
-    assert [table.rows[down][across] for down, across in table.faults] == ["FELL BACK"] * len(strays)
+    marked = [cell for row in parity_table(found).rows for cell in row if getattr(cell, "tone", "") == "fail"]
+    assert marked == ["FELL BACK"] * len(strays)
     assert "2 of 9 nodes fell back to CUDA: ReduceMean." in repr(found)
     assert "fell back" in [text.get_text() for text in found.plot().axes[0].texts]
 

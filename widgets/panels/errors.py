@@ -11,14 +11,12 @@ from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.waterfalls import Waterfall
 from workbench.progress import Progress
 from workbench.reports import sentences
-from workbench.reports.diagnosis import diagnosis_account
 from workbench.reports.markup import Markup
-from workbench.reports.waterfall import waterfall_account
 from workbench.widgets.graph.colouring import Colouring
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.accounts import account_markup
+from workbench.widgets.toolkit.documents import result_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import button, on_enter, row, set_shown, styled
 from workbench.widgets.toolkit.paths import PathField, located
@@ -38,7 +36,7 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
         self.result_buttons.append(self.cut)
         on_enter(self.folder, self._cut)
         self._cutting = row("asking cutting hidden", self.folder.box, self.cut)
-        styled(self, "account").lay_out(row("asking", self.activity, self.go), after=[self._cutting])
+        styled(self, "stacked").lay_out(row("asking", self.activity, self.go), after=[self._cutting])
 
     def diagnose(self, cut_out: PathLike | None = None) -> Future[Diagnosis]:
         """What the buttons do."""
@@ -58,8 +56,7 @@ class DiagnosisPanel(JobPanel[Diagnosis]):
         return filter(None, [result.first_divergence or result.first_nonfinite or entry])
 
     def render(self, result: Diagnosis, theme: str) -> Markup:
-        nodes = {tensor.node for tensor in result.tensors}
-        return account_markup(diagnosis_account(result), result.plot(theme), "diagnosis", nodes)
+        return result_markup(result, theme, "diagnosis")
 
     def _cut(self) -> None:
         if self.current is not None:
@@ -86,7 +83,7 @@ class WaterfallPanel(JobPanel[Waterfall]):
     def __init__(self, state: State) -> None:
         hint = "Measure the latency and the error after each pass."
         super().__init__("waterfall", state, "Pass by pass", self.measure, hint)
-        styled(self, "account").lay_out(row("asking", self.activity, self.go))
+        styled(self, "stacked").lay_out(row("asking", self.activity, self.go))
 
     def measure(self) -> Future[Waterfall]:
         """What the button does."""
@@ -99,4 +96,4 @@ class WaterfallPanel(JobPanel[Waterfall]):
         return self.start(work)
 
     def render(self, result: Waterfall, theme: str) -> Markup:
-        return account_markup(waterfall_account(result), result.plot(theme), "waterfall")
+        return result_markup(result, theme, "waterfall")

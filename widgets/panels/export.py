@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, is_remote, output_path, protecting_inputs, user_path
 from workbench.graph.writing import weight_bytes
@@ -80,7 +81,7 @@ class ExportPanel(Panel):
             drafter, found = self._drafter(), [job.current for job in self._jobs()]
         draft = drafter(Progress())
         measured = [draft.run or draft.verification(), draft.tuned, draft.curve]
-        shown = (result for result in found if hasattr(result, "_repr_html_"))
+        shown = (result for result in found if isinstance(result, Result))
         return report(*filter(None, measured), *shown, title=title)
 
     def _send_report(self) -> None:

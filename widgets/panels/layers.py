@@ -11,14 +11,17 @@ from workbench.jobs.calibrate.result import LayerSensitivity
 from workbench.passes import Quantize
 from workbench.progress import Progress
 from workbench.reports import sentences
-from workbench.reports.markup import Markup, cells, join, table, tag
+from workbench.reports.document import Document, Line, Span
+from workbench.reports.markup import Markup, tag
+from workbench.reports.tables import Table
 from workbench.widgets.graph.colouring import Colouring
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.pass_list import PassEntry, PassList
 from workbench.widgets.state.request import Basis, Dependency, Request
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import document_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import action, menu, row, styled
+from workbench.widgets.toolkit.panel import menu, row, styled
 
 HINT = "Quantise one layer at a time, and measure the harm. On a language model that takes minutes."
 UNPINNED, FLOAT = "not pinned", "float"
@@ -33,7 +36,7 @@ class LayersPanel(JobPanel[Layers]):
         super().__init__("layers", state, "Rank layers", self.measure, HINT, graph)
         self.actions["pin"] = lambda node, bits: self.pin(node, None if bits == UNPINNED else bits)
         state.observe(lambda _: self.redraw(), "rewriting")
-        styled(self, "account").lay_out(row("asking", self.activity, self.go))
+        styled(self, "stacked").lay_out(row("asking", self.activity, self.go))
 
     def measure(self) -> Future[Layers]:
         """What the button does. The layers come in the order of their harm for each weight."""
@@ -81,24 +84,20 @@ class LayersPanel(JobPanel[Layers]):
             return tag("p", "This model has no layer that quantize takes.")
         chosen, given = self._pins(), self._bits_given()
         choices = (UNPINNED, *map(str, Quantize.options()["bits"].choices), FLOAT)
-        rows = (
+        rows = [
             [
-                action(".link", ("reveal", layer.node), layer.node),
+                Span(layer.node, node=layer.node),
                 f"{layer.weights:,}",
                 sentences.error(layer.harm),
-                given.get(layer.node, FLOAT) if self._state.tuned else "–",
+                str(given.get(layer.node) or FLOAT) if self._state.tuned else "–",
                 menu(("pin", layer.node), choices, chosen.get(layer.node, UNPINNED), f"Bits of {layer.node}"),
             ]
             for layer in result
-        )
+        ]
         about = f"The harm is the {result[0].measure} with only that layer quantised."
-        return join(
-            tag("p", about, " The layers at the top gain most from more bits, for their size."),
-            tag(
-                "div.tables",
-                table("table", ["layer", "weights", "harm", "bits", "pin"], map(cells, rows)),
-            ),
-        )
+        order = " The layers at the top gain most from more bits, for their size."
+        table = Table(["layer", "weights", "harm", "bits", "pin"], rows, numbers=range(1, 5))
+        return document_markup(Document([Line(about, order), table]))
 
     def _quantize(self) -> tuple[PassEntry, Quantize]:
         entries = _up_to_quantize(self._state.pass_list)

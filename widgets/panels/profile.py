@@ -9,12 +9,11 @@ from workbench.measure.profiles import Profile
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.reports.markup import Markup
-from workbench.reports.profile import profile_account
 from workbench.widgets.graph.colouring import Colouring
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.accounts import account_markup
+from workbench.widgets.toolkit.documents import result_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import button, row, set_shown, styled
 
@@ -31,7 +30,7 @@ class ProfilePanel(JobPanel[Profile]):
             "Trace", "download hidden", self._send_trace, "Download a Chrome trace, for Perfetto"
         )
         self.result_buttons.append(self.trace)
-        styled(self, "account").lay_out(row("asking", self.activity, self.trace, self.go))
+        styled(self, "stacked").lay_out(row("asking", self.activity, self.trace, self.go))
 
     def profile(self) -> Future[Profile]:
         """What the button does."""
@@ -56,8 +55,7 @@ class ProfilePanel(JobPanel[Profile]):
         return [*(one.node for one in result.slowdowns), *(result.after or result.before).by_node][:1]
 
     def render(self, result: Profile, theme: str) -> Markup:
-        nodes = {node for times in result.by_rewrite for node in times}
-        return account_markup(profile_account(result), result.plot(theme), "profile", nodes)
+        return result_markup(result, theme, "profile")
 
     def _send_trace(self) -> None:
         if current := self.current:

@@ -4,11 +4,14 @@ from collections import Counter
 
 from workbench.jobs.regions import RegionSummary, generated_code, summarize_regions
 from workbench.reports import sentences
-from workbench.reports.markup import Markup, cells, join, table, tag
+from workbench.reports.document import Document
+from workbench.reports.markup import Markup, join, tag
+from workbench.reports.tables import Table
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.background import sentence
 from workbench.widgets.state.shared import State
-from workbench.widgets.toolkit.panel import Panel, action, alert, set_class, styled, text
+from workbench.widgets.toolkit.documents import document_markup
+from workbench.widgets.toolkit.panel import Panel, action, alert, set_class, text
 
 METHOD = (
     "The bytes are counted from the shapes, against running each operator by itself. ONNX Runtime fuses "
@@ -24,7 +27,7 @@ class RegionsPanel(Panel):
         self.total, self.table, self.code = text("total"), text("scroll"), text("code")
         self.actions["select"] = lambda node: graph.reveal([node])
         self.actions["code"] = self.show_code
-        styled(self, "account").arrange(self.total, self.table, self.code)
+        self.arrange(self.total, self.table, self.code)
         state.follow(self._count, "rewriting", "setup")
 
     def show_code(self, node: str) -> None:
@@ -59,7 +62,8 @@ class RegionsPanel(Panel):
     def _take(self, regions: tuple[RegionSummary, ...]) -> None:
         self.regions = regions
         header = ["region", "one kernel for", "launches saved", "bytes apart", "bytes fused", ""]
-        self.table.value = table("table", header, map(_row, regions)) if regions else ""
+        table = Table(header, list(map(_row, regions)), numbers=range(2, 6))
+        self.table.value = document_markup(Document([table])) if regions else ""
         launches = sum(len(region.operators) for region in regions)
         saved = sentences.size(sum(region.bytes_saved or 0 for region in regions))
         said = f"{sentences.count(len(regions), 'region')} in place of {launches:,} operators"
@@ -67,17 +71,15 @@ class RegionsPanel(Panel):
         self.total.value = join(total, tag("p.muted", METHOD)) if regions else tag("p", "There is no region.")
 
 
-def _row(region: RegionSummary) -> list[Markup]:
+def _row(region: RegionSummary) -> list[str]:
     counts = Counter(region.operators).items()
-    return cells(
-        [
-            action(".link", ("select", region.node), region.node),
-            ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts),
-            max(0, len(region.operators) - 1),
-            *("–" if n is None else sentences.size(n) for n in (region.bytes_apart, region.bytes_fused)),
-            action(".link", ("code", region.node), "CUDA C", aria_label=f"CUDA C of {region.node}"),
-        ]
-    )
+    return [
+        action(".link", ("select", region.node), region.node),
+        ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts),
+        str(max(0, len(region.operators) - 1)),
+        *("–" if n is None else sentences.size(n) for n in (region.bytes_apart, region.bytes_fused)),
+        action(".link", ("code", region.node), "CUDA C", aria_label=f"CUDA C of {region.node}"),
+    ]
 
 
 def _code(node: str, code: str) -> Markup:

@@ -3,12 +3,12 @@
 import time
 
 from workbench.progress import Progress
-from workbench.reports import sentences
 from workbench.reports.markup import Markup, join, tag
 from workbench.reports.run_plots import Plot, plots
 from workbench.reports.theme import to_data_uri
 from workbench.widgets.state.runs import RunResult, Runs
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import document_markup
 from workbench.widgets.toolkit.panel import Panel, set_class, text
 
 KEPT_IMAGES = 24
@@ -65,5 +65,4 @@ class ResultsPanel(Panel):
 def _details(result: RunResult | None) -> Markup:
     if result is None:
         return tag("p.details.muted", "Press Run to check accuracy and to time both models.")
-    lines = sentences.comparison_lines(result.comparison)
-    return tag("div.details.live", *(tag("p", line) for line in lines))
+    return tag("div.details.live", document_markup(result.comparison.describe(with_table=False)))

@@ -1,16 +1,15 @@
 """A suite of many models: its table, to read here and to copy into a pull request."""
 
-from collections.abc import Sequence
 from concurrent.futures import Future
 
 from workbench.errors import WorkbenchError
 from workbench.jobs.suite import suite
-from workbench.measure.rates import Suite, SuiteRow
+from workbench.measure.rates import Suite
 from workbench.progress import Progress
-from workbench.reports import suite as report
-from workbench.reports.markup import Markup, cells, image, join, table, tag
+from workbench.reports.markup import Markup, image, join, tag
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import document_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import action, row
 from workbench.widgets.toolkit.paths import PathField, on_this_machine
@@ -19,7 +18,6 @@ HINT = (
     "Measures the models, recipes and batch sizes that a TOML file lists, and flags what is slower or wrong."
 )
 DOWNLOADS = {".csv": "Download CSV", ".json": "Download JSON"}
-FLAG_STYLES = {"slower": "bad", "unlike": "bad", "faster": "good"}
 
 
 class SuitePanel(JobPanel[Suite]):
@@ -54,31 +52,16 @@ class SuitePanel(JobPanel[Suite]):
         return self.start(work)
 
     def render(self, result: Suite, theme: str) -> Markup:
-        verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.name}: {result.verdict}.")
-        headline = tag("span", verdict, " ", report.headline(result))
-        rates = report.suite_table(result)
-        lines = (_line(*pair) for pair in zip(result.rows, rates.rows, strict=True))
         saving = (action(".link.download", ("save", kind), label) for kind, label in DOWNLOADS.items())
         copy = tag("button.link.copy", "Copy", type="button")
         markdown = tag("pre", result.to_markdown())
         return join(
-            tag("div.summary", headline, *saving),
-            table("table.rates", rates.header, lines),
-            *(tag("p", tag("b", f"{names}:"), " ", words) for names, words in report.remarks(result)),
+            tag("div.downloads", *saving),
+            document_markup(result.describe()),
             tag("details", tag("summary", "As Markdown"), tag("div.script", tag("h4"), copy, markdown)),
             tag("figure", image(result.plot(theme), "Each new rate over its old one")),
-            tag("p.muted", " ".join(report.method_lines(result))),
         )
 
     def _save(self, suffix: str) -> None:
         if self.result:
             self.page.download(f"{self.result.name}{suffix}", [self.result.as_file(suffix).encode()])
-
-
-def _line(measured: SuiteRow, texts: Sequence[str]) -> list[Markup]:
-    *figures, flag, verdict = texts
-    return [
-        *cells(figures),
-        tag(f"td.{FLAG_STYLES.get(measured.flag or '', 'muted')}", flag),
-        tag("td" if measured.verdict == "pass" else "td.bad", verdict),
-    ]

@@ -14,18 +14,17 @@ from workbench.jobs.check import TARGETS, TargetCheck, check
 from workbench.jobs.explain_log import LogExplanation, explain_log
 from workbench.jobs.parity import Parity, parity
 from workbench.progress import Progress
-from workbench.reports import targets
-from workbench.reports.markup import Markup, join, table, tag
+from workbench.reports.markup import Markup
 from workbench.reports.sentences import count
-from workbench.reports.tables import Table
 from workbench.runtime.providers import LABELS
 from workbench.widgets.graph.colouring import Colouring, Flags
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.pass_list import PassList
 from workbench.widgets.state.request import Dependency, Request
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import document_markup
 from workbench.widgets.toolkit.job_panel import JobPanel
-from workbench.widgets.toolkit.panel import action, row, styled
+from workbench.widgets.toolkit.panel import row, styled
 from workbench.widgets.toolkit.paths import (
     QUOTES,
     located,
@@ -36,12 +35,6 @@ from workbench.widgets.toolkit.paths import (
 T = TypeVar("T")
 MOST_LINKS = 24
 VENDORS = {"cuda": "NVIDIA", "tensorrt": "NVIDIA", "migraphx": "AMD", "cann": "Ascend"}
-_TONES = {
-    "pass": "p.verdict.good",
-    "fail": "p.verdict.bad",
-    "error": "p.verdict.caution",
-    "code": "pre.command",
-}
 
 
 class FlaggingPanel(JobPanel[T]):
@@ -76,7 +69,7 @@ class CheckPanel(FlaggingPanel[TargetCheck]):
         self.ask({"target": self.target})
         self.target.observe(lambda _: (self.result or self._running) and self.check(), "value")
         self.actions["mend"] = self.mend
-        styled(self, "account target").lay_out(row("asking", self.target, self.activity, self.go))
+        styled(self, "stacked target").lay_out(row("asking", self.target, self.activity, self.go))
 
     def check(self) -> Future[TargetCheck]:
         """What the button does: check the tuned model. The graph shows the original's faults too."""
@@ -101,7 +94,7 @@ class CheckPanel(FlaggingPanel[TargetCheck]):
             return self.check()
 
     def render(self, result: TargetCheck, theme: str) -> Markup:
-        return _markup(targets.check_outline(result))
+        return document_markup(result.describe(most=MOST_LINKS))
 
 
 class LogBox(ipywidgets.Textarea):
@@ -136,7 +129,7 @@ class LogPanel(FlaggingPanel[LogExplanation]):
         self.pasted = LogBox()
         self.ask({"log": self.pasted})
         box = with_browser(self.pasted, (".log", ".txt"))
-        styled(self, "account target").lay_out(row("asking", box, self.go), self.activity)
+        styled(self, "stacked target").lay_out(row("asking", box, self.go), self.activity)
 
     def explain(self) -> Future[LogExplanation]:
         """What the button does. Names are traced in the original or the tuned model, whichever has more."""
@@ -161,7 +154,7 @@ class LogPanel(FlaggingPanel[LogExplanation]):
         return self.start_flagging(work)
 
     def render(self, result: LogExplanation, theme: str) -> Markup:
-        return _markup(targets.explanation_outline(result))
+        return document_markup(result.describe(most=MOST_LINKS))
 
 
 class ParityPanel(JobPanel[Parity]):
@@ -170,49 +163,11 @@ class ParityPanel(JobPanel[Parity]):
     def __init__(self, state: State) -> None:
         hint = "Test the chosen provider's GELU, LayerNorm and attention against float64 NumPy."
         super().__init__("parity", state, "Parity", self.parity, hint)
-        styled(self, "account target").lay_out(row("asking", self.activity, self.go))
+        styled(self, "stacked target").lay_out(row("asking", self.activity, self.go))
 
     def parity(self) -> Future[Parity]:
         """What the button does."""
         return self.start(lambda request, progress: parity(request.setup.provider, progress=progress))
 
     def render(self, result: Parity, theme: str) -> Markup:
-        return _markup(targets.parity_outline(result))
-
-
-def _markup(outline: Iterable[targets.Part]) -> Markup:
-    return join(*map(_part, outline))
-
-
-def _part(part: targets.Part) -> Markup:
-    if isinstance(part, targets.Said):
-        return tag(_TONES.get(part.tone) or f"p.{part.tone}", part.words)
-    if isinstance(part, Table):
-        return _table(part)
-    links = [
-        action(".link", ("reveal", one.node), one.label) if one.node else tag("span.muted", one.label)
-        for one in part.mentions[:MOST_LINKS]
-    ]
-    more = len(part.mentions) - MOST_LINKS
-    add = action(".link", ("mend", *part.mend), "Add to the passes")
-    return tag(
-        "div.finding",
-        tag("b", part.title),
-        tag(
-            "div",
-            part.words and tag("p", part.words),
-            bool(links) and tag("p.mentions", *links, more > 0 and tag("span.muted", f"and {more:,} more")),
-            bool(part.mend) and tag("p", tag("span.good", targets.mend_sentence(part)), " ", add),
-        ),
-    )
-
-
-def _table(figures: Table) -> Markup:
-    rows = (
-        [
-            tag("td.bad" if (down, across) in figures.faults else "td", words)
-            for across, words in enumerate(row)
-        ]
-        for down, row in enumerate(figures.rows)
-    )
-    return tag("div.tables", table("table", figures.header, rows))
+        return document_markup(result.describe())

@@ -8,16 +8,16 @@ from workbench.errors import WorkbenchError
 from workbench.jobs.tasks import TASKS, evaluate
 from workbench.measure.scores import Evaluation
 from workbench.progress import Progress
-from workbench.reports import scores
-from workbench.reports.markup import Markup, cells, image, join, table, tag
-from workbench.reports.tables import Table
+from workbench.reports.markup import Markup
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import result_markup
 from workbench.widgets.toolkit.fields import Field, typed_number
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import row
 from workbench.widgets.toolkit.paths import DATA_SUFFIXES, PathField, on_this_machine
 
+MOST_CHANGES = 20
 HINT = (
     "Scores both models on your own data: SQuAD JSON for question answering, running text for a decoder, "
     "and texts or an .npz file for a classifier or an embedder."
@@ -66,16 +66,4 @@ class TaskPanel(JobPanel[Evaluation]):
         return self.start(work)
 
     def render(self, result: Evaluation, theme: str) -> Markup:
-        verdict = tag("b.good" if result.verdict == "pass" else "b.bad", f"{result.task}: {result.verdict}.")
-        plot = image(result.plot(theme), "The score as the examples add up")
-        return join(
-            tag("p", verdict, " ", scores.verdict_sentence(result)),
-            *(tag("p.caution", note) for note in result.notes),
-            tag("div.beside", _table("figures", scores.scores_table(result)), tag("figure", plot)),
-            bool(result.changes) and _table("examples", scores.changes_table(result, most=20)),
-            tag("p.muted", scores.method_sentence(result)),
-        )
-
-
-def _table(kind: str, content: Table) -> Markup:
-    return table(f"table.{kind}", content.header, map(cells, content.rows))
+        return result_markup(result, theme, "scores", most=MOST_CHANGES)

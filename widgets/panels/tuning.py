@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 import ipywidgets
@@ -11,11 +12,12 @@ from workbench.jobs.tune.result import Candidate
 from workbench.progress import Progress
 from workbench.recipes import Recipe
 from workbench.reports import sentences, tuning
-from workbench.reports.markup import Markup, cells, image, join, table, tag
+from workbench.reports.markup import Markup, image, tag
 from workbench.reports.tables import Table
 from workbench.reports.tuning_figure import tuning_figure
 from workbench.widgets.state.request import Request
 from workbench.widgets.state.shared import State
+from workbench.widgets.toolkit.documents import document_markup
 from workbench.widgets.toolkit.fields import Field, typed_number
 from workbench.widgets.toolkit.job_panel import JobPanel
 from workbench.widgets.toolkit.panel import action, row
@@ -99,20 +101,8 @@ class TuningPanel(JobPanel[Tuning]):
             )
             for place, (trial, left, top) in enumerate(spots)
         )
-        kept = [trial for trial in result.trials if trial.on_front or trial is result.best]
-        lost = [
-            trial for trial in result.trials if trial.passes and not (trial.on_front or trial is result.best)
-        ]
-        bought = tuning.contributions_table(result)
-        return join(
-            tag("p", tag("b", tuning.headline(result))),
-            *(tag("p", line) for line in tuning.findings(result) if result.finished),
-            tag("figure", picture, *points, data_plot="front"),
-            bool(result.finished and bought.rows) and _table("What each pass bought", bought),
-            _trials("The front of latency, error and size", list(result.front) or kept, in_use),
-            _trials("Tried and lost", lost, in_use),
-            *(tag("p.muted", line) for line in tuning.method(result)),
-        )
+        document = result.describe(table_of=lambda trials: _trials(trials, in_use))
+        return document_markup(document, tag("figure", picture, *points, data_plot="front"))
 
 
 def _picture(result: Tuning, theme: str) -> tuple[Markup, list[Spot]]:
@@ -131,7 +121,7 @@ def _description(trial: Candidate) -> str:
     return f"{trial.label} ({trial.outcome}): {figures}"
 
 
-def _trials(title: str, trials: list[Candidate], in_use: tuple[str, ...] | None) -> Markup:
+def _trials(trials: Sequence[Candidate], in_use: tuple[str, ...] | None) -> Table:
     buttons = [
         action(
             ".link",
@@ -144,8 +134,4 @@ def _trials(title: str, trials: list[Candidate], in_use: tuple[str, ...] | None)
     ]
     plain = tuning.trials_table(trials)
     rows = [[*texts, button] for texts, button in zip(plain.rows, buttons, strict=True)]
-    return _table(title, Table([*plain.header, ""], rows)) if rows else Markup()
-
-
-def _table(title: str, content: Table) -> Markup:
-    return tag("section", tag("h4", title), table("table", content.header, map(cells, content.rows)))
+    return Table([*plain.header, ""], rows, plain.numbers)

@@ -3,18 +3,18 @@
 import importlib.util
 import os
 
-from workbench.checkpoints.result import Export, ExportedFile
+from workbench.checkpoints.result import CheckpointExport, ExportedFile
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, staged, user_path
 from workbench.graph.swapping import swap_in
 from workbench.progress import Progress
 
-__all__ = ["Export", "ExportedFile", "export"]
+__all__ = ["CheckpointExport", "ExportedFile", "export"]
 
 MAIN_FILE = "model.onnx"
 
 
-def export(model: PathLike, directory: PathLike, *, progress: Progress | None = None) -> Export:
+def export(model: PathLike, directory: PathLike, *, progress: Progress | None = None) -> CheckpointExport:
     """Write a hub model, or one saved in a folder, to `directory` with its config and tokenizer.
 
     Each graph is run against PyTorch at sizes other than those it was traced at. Where the two
@@ -47,7 +47,7 @@ def export(model: PathLike, directory: PathLike, *, progress: Progress | None = 
                 if is_whole or not checked.problem:
                     break
             files.append(checked)
-        result = Export(source, type(loaded).__name__, folder, tuple(files))
+        result = CheckpointExport(source, type(loaded).__name__, folder, tuple(files))
         if result.verdict != "pass":
             for written in draft.parent.iterdir():
                 written.unlink()

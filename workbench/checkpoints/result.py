@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from workbench.display import Result
+
 TOLERANCE = 1e-3  # relative L2; rounding gives about 1e-6, and a size baked into the graph about 1
 
 
@@ -19,8 +21,8 @@ class ExportedFile:
     problem: str | None  # why the check failed
 
 
-@dataclass(frozen=True)
-class Export:
+@dataclass(frozen=True, repr=False)
+class CheckpointExport(Result):
     source: str
     architecture: str
     directory: Path

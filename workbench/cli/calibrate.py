@@ -26,7 +26,6 @@ def calibrate(
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports.calibration import account
 
     chosen = pairs.chosen_passes(recipe, passes) or ["llm-4bit"]
     with terminal.progress_bar() as progress:
@@ -39,8 +38,5 @@ def calibrate(
             sensitivities=sensitivities,
             progress=progress,
         )
-    if as_json:
-        terminal.print_json(result.to_dict())
-    else:
-        terminal.print_account(account(result))
+    terminal.put_out(result, as_json)
     return 0

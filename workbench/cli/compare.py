@@ -27,5 +27,5 @@ def compare(
         report = wb.compare(
             before, after, seconds=seconds, scheduler=scheduler, progress=progress, **settings
         )
-    terminal.put_out(report, plot, as_json, lambda: terminal.print_comparison(report))
+    terminal.put_out(report, as_json, plot)
     return 0 if report.accuracy.verdict == "pass" else arguments.CHECK_FAILED

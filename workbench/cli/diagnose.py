@@ -24,11 +24,10 @@ def diagnose(
     """Find the first node that goes wrong, and the first NaN or Inf."""
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports.diagnosis import diagnosis_account
 
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         models = pairs.load_pair(before, after, recipe, passes, progress)
         result = wb.diagnose(*models, cut_out=cut_out, progress=progress, **settings)
-    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(diagnosis_account(result)))
+    terminal.put_out(result, as_json, plot)
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

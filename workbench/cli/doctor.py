@@ -23,6 +23,9 @@ def doctor(
     """Say which providers work here, and how to mend the others."""
     from workbench.cli import terminal
     from workbench.jobs import installing
+    from workbench.reports.document import (
+        point,
+    )
 
     if provider != "auto" and not fix:
         raise WorkbenchError(
@@ -39,6 +42,6 @@ def doctor(
         terminal.print_json({"findings": [asdict(finding) for finding in findings], "installed": installed})
         return
     if installed:
-        terminal.say((f"{installed} is in place.", "bold"), " Restart any notebook kernel that is running.")
+        terminal.show(point(f"{installed} is in place.", "Restart any notebook kernel that is running."))
     rows = [[finding.name, "works" if finding.works else "no", finding.detail] for finding in findings]
-    terminal.print_table(Table(["", "", ""], rows), header=False)
+    terminal.show(Table(["", "", ""], rows))

@@ -36,7 +36,6 @@ def evaluate(
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports import scores
 
     with terminal.progress_bar() as progress:
         result = wb.evaluate(
@@ -54,5 +53,5 @@ def evaluate(
             provider_options=arguments.options(provider_options),
             progress=progress,
         )
-    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(scores.account(result)))
+    terminal.put_out(result, as_json, plot)
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

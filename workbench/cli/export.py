@@ -22,14 +22,5 @@ def export(
 
     with terminal.progress_bar() as progress:
         result = wb.export(model, output, progress=progress)
-    if as_json:
-        terminal.print_json(result.to_dict())
-    else:
-        for file in result.files:
-            check = file.problem or f"Within {file.rel_l2:.1e} of PyTorch (relative L2)."
-            terminal.say(
-                (file.name, "bold"), f"  {file.nodes:,} nodes, {file.size_bytes / 1e6:,.1f} MB. {check}"
-            )
-        saved = f"Saved {result.architecture} to {result.directory}."
-        terminal.say((saved if result.verdict == "pass" else "Nothing was saved.", "bold"))
+    terminal.put_out(result, as_json)
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

@@ -36,6 +36,9 @@ def kernels(
     """
     from workbench.cli import terminal
     from workbench.jobs.kernel_library import write_kernel_library
+    from workbench.reports.document import (
+        point,
+    )
 
     if check is not None and model is not None and output is None:
         _check(check, model, as_json)
@@ -49,23 +52,26 @@ def kernels(
     if as_json:
         terminal.print_json({"library": str(path), "architectures": built_for})
     else:
-        terminal.say((f"Wrote {path}", "bold"), f" for {', '.join(f'sm_{number}' for number in built_for)}.")
+        terminal.show(point(f"Wrote {path}", f"for {', '.join(f'sm_{number}' for number in built_for)}."))
 
 
 def _check(library: Path, model: str, as_json: bool) -> None:
     from workbench.cli import terminal
     from workbench.jobs.kernel_library import check_kernel_library
+    from workbench.reports.document import (
+        Line,
+    )
 
     found = check_kernel_library(library, model)
     if as_json:
         terminal.print_json(vars(found))
     else:
-        terminal.say(f"Regions with the right kernel: {len(found.served)}.")
-        for name in found.missing:
-            terminal.say(f"{name} is not in the library, so it runs as its body. Build the library again.")
-        for name in found.edited:
-            terminal.say(
-                f"{name} was edited, and the library would run its old kernel. Compile the model again."
-            )
+        missing = "is not in the library, so it runs as its body. Build the library again."
+        edited = "was edited, and the library would run its old kernel. Compile the model again."
+        terminal.show(
+            Line(f"Regions with the right kernel: {len(found.served)}."),
+            *(Line(f"{name} {missing}") for name in found.missing),
+            *(Line(f"{name} {edited}") for name in found.edited),
+        )
     if found.missing or found.edited:
         raise typer.Exit(1)

@@ -2,8 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli import arguments, pairs, targets, task_options
-from workbench.files.external_data import weights_remark
+from workbench.cli import arguments, pairs, task_options
 
 if TYPE_CHECKING:
     from workbench.jobs.optimize import Optimization
@@ -48,7 +47,9 @@ def optimize(
     from workbench.cli import terminal
     from workbench.jobs.folder.result import FolderOptimization
     from workbench.reports import sentences
-    from workbench.reports.folder import where_it_runs
+    from workbench.reports.document import (
+        Line,
+    )
 
     chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
@@ -64,40 +65,15 @@ def optimize(
             **settings,
             **judging,
         )
-    folder = result if isinstance(result, FolderOptimization) else None  # which has its own summary
-    if export_folder and result.saved and not folder:
+    is_folder = isinstance(result, FolderOptimization)  # which has its own summary
+    if export_folder and result.saved and not is_folder:
         wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
-    if as_json:
-        terminal.print_json(result.to_dict())
-        return 0 if result.saved else arguments.CHECK_FAILED
-    for name, graph in (folder.graphs if folder else {"": result}).items():
-        if folder and len(folder.graphs) > 1:
-            terminal.say(name, style="bold underline")
-        _print_graph(graph)
-    for line in (*folder.notes, *where_it_runs(folder)) if folder else ():
-        terminal.say(line)
-    if not result.saved:
-        terminal.say(("Nothing was saved. ", "bold"), _way_on(result))
-        return arguments.CHECK_FAILED
-    terminal.say(
-        (f"Saved {result.saved}", "bold"), "." if verify else ", unverified.", weights_remark(result.saved)
-    )
-    if not (folder or target) and (advice := sentences.speed_advice(result.model)):
-        terminal.say(advice)
-    return 0
-
-
-def _print_graph(result: "Optimization") -> None:
-    from workbench.cli import terminal
-    from workbench.reports import scores
-
-    terminal.print_steps(result.model.steps)
-    if result.evaluation:
-        terminal.print_account(scores.account(result.evaluation))
-    elif result.verification:
-        terminal.print_comparison(result.verification)
-    if result.check:
-        targets.print_check(result.check)
+    terminal.put_out(result, as_json)
+    if not (result.saved or as_json):
+        terminal.show(Line(_way_on(result)))
+    elif not (as_json or is_folder or target) and (advice := sentences.speed_advice(result.model)):
+        terminal.show(Line(advice))
+    return 0 if result.saved else arguments.CHECK_FAILED
 
 
 def _way_on(result: "Optimization") -> str:

@@ -26,7 +26,6 @@ def profile(
     import workbench as wb
     from workbench.cli import terminal
     from workbench.measure.profiles import trace_path
-    from workbench.reports.profile import profile_account
 
     settings = arguments.measuring(provider, provider_options, dims, inputs, None)
     del settings["tolerance"]
@@ -37,5 +36,5 @@ def profile(
         result = wb.profile(*models, seconds=seconds, progress=progress, **settings)
     if trace is not None:
         result.save_trace(trace)
-    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(profile_account(result, rows)))
+    terminal.put_out(result, as_json, plot, most=rows)
     return 0

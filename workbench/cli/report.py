@@ -25,6 +25,9 @@ def report(
     from workbench.cli import terminal
     from workbench.files import output_path
     from workbench.jobs.survey import survey
+    from workbench.reports.document import (
+        point,
+    )
 
     if output_path(output).suffix.lower() not in (".html", ".htm"):
         raise wb.WorkbenchError(f"A report is an .html file, not {output}.")
@@ -37,6 +40,7 @@ def report(
     if as_json:
         terminal.print_json({**found.to_dict(), "output": str(saved)})
     else:
-        terminal.say((f"Verdict: {verdict}. ", terminal.VERDICT_STYLES[verdict]), found.diagnosis.reason)
-        terminal.say((f"Saved {saved}", "bold"), ".")
+        terminal.show(
+            point(f"Verdict: {verdict}.", found.diagnosis.reason, verdict), point(f"Saved {saved}.")
+        )
     return 0 if verdict == "pass" else arguments.CHECK_FAILED

@@ -35,7 +35,6 @@ def suite(
     import workbench as wb
     from workbench.cli import terminal
     from workbench.measure.rates import table_path
-    from workbench.reports import suite as report
 
     if as_markdown + as_csv + as_json > 1:
         raise WorkbenchError("Choose one of --markdown, --csv and --json, and write the others with -o FILE.")
@@ -52,12 +51,9 @@ def suite(
         )
     for target in targets:
         result.save(target)
-
-    def tell() -> None:
-        if as_csv or as_markdown or not sys.stdout.isatty():
-            terminal.print_document(result.to_csv() if as_csv else result.to_markdown())
-        else:
-            terminal.print_account(report.account(result))
-
-    terminal.put_out(result, plot, as_json, tell)
+    terminal.save_plot(result, plot)
+    if as_csv or as_markdown or not (as_json or sys.stdout.isatty()):
+        terminal.print_verbatim(result.to_csv() if as_csv else result.to_markdown())
+    else:
+        terminal.put_out(result, as_json)
     return 0 if result.verdict == "pass" else arguments.CHECK_FAILED

@@ -1,13 +1,10 @@
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from workbench.cli import arguments
 from workbench.errors import WorkbenchError
-
-if TYPE_CHECKING:
-    from workbench.measure.results import Sweep
 
 
 def sweep(
@@ -37,6 +34,10 @@ def sweep(
     """
     import workbench as wb
     from workbench.cli import terminal
+    from workbench.reports.document import (
+        Line,
+        notes,
+    )
 
     if as_csv and as_json:
         raise WorkbenchError("Choose one of --csv and --json. A second run gives the other at once.")
@@ -51,25 +52,14 @@ def sweep(
         if not fresh:
             print("The finished trials are stored. The same command goes on from there.", file=sys.stderr)
         raise
-    terminal.put_out(
-        result,
-        plot,
-        as_json,
-        lambda: terminal.print_document(result.to_csv()) if as_csv else _tell(result, overlay),
-    )
+    terminal.save_plot(result, plot)
+    if as_csv:
+        terminal.print_verbatim(result.to_csv())
+    else:
+        terminal.put_out(result, as_json)
+    if not (as_csv or as_json):
+        if any(trial.stored for trial in result.trials):
+            terminal.show(*notes("To measure stored trials again, add --fresh."))
+        if overlay and not result.elsewhere:
+            terminal.show(Line("No other device has stored these trials.", tone="warning"))
     return 0 if all(trial.accuracy.verdict == "pass" for trial in result.trials) else arguments.CHECK_FAILED
-
-
-def _tell(result: "Sweep", overlay: bool) -> None:
-    from workbench.cli import terminal
-    from workbench.reports import sweeps
-
-    reasons = {trial.accuracy.reason for trial in result.trials}
-    for table, remarks in sweeps.sections(result):
-        terminal.print_table(table)
-        for line in remarks:
-            terminal.say(line, style="yellow" if line in reasons else "dim")
-    if any(trial.stored for trial in result.trials):
-        terminal.say("To measure stored trials again, add --fresh.", style="dim")
-    if overlay and not result.elsewhere:
-        terminal.say("No other device has stored these trials.", style="yellow")

@@ -1,16 +1,11 @@
 """The commands about other targets: check, explain-log and parity."""
 
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from workbench.cli import arguments
-
-if TYPE_CHECKING:
-    from workbench.jobs.check import TargetCheck
-    from workbench.reports.targets import Part
 
 
 def check(
@@ -30,14 +25,8 @@ def check(
     sizes = arguments.sizes("--dim", dims)
     with terminal.progress_bar() as progress:
         found = job.check(model, target, dims=sizes, soc_version=soc_version, mend=mend, progress=progress)
-    terminal.print_json(found.to_dict()) if as_json else print_check(found)
+    terminal.put_out(found, as_json, as_flags=True)
     return 0 if found.passed else arguments.CHECK_FAILED
-
-
-def print_check(found: "TargetCheck") -> None:
-    from workbench.reports.targets import check_outline
-
-    _print(check_outline(found))
 
 
 def explain_log(
@@ -50,13 +39,12 @@ def explain_log(
     """Say what an Ascend ATC failure log means."""
     from workbench.cli import terminal
     from workbench.jobs import explain_log as job
-    from workbench.reports.targets import explanation_outline
 
     if log == "-":
         found = job.explain_log(model=model, text=sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
     else:
         found = job.explain_log(log, model)
-    terminal.print_json(found.to_dict()) if as_json else _print(explanation_outline(found))
+    terminal.put_out(found, as_json)
 
 
 def parity(
@@ -68,33 +56,8 @@ def parity(
     """Check a provider's GELU, LayerNorm and attention against float64 NumPy."""
     from workbench.cli import terminal
     from workbench.jobs import parity as job
-    from workbench.reports.targets import parity_outline
 
     with terminal.progress_bar() as progress:
         found = job.parity(provider, arguments.options(provider_options), progress=progress)
-    terminal.put_out(
-        found, plot if found.environment else None, as_json, lambda: _print(parity_outline(found))
-    )
+    terminal.put_out(found, as_json, plot if found.environment else None)
     return 0 if found.passed else arguments.CHECK_FAILED
-
-
-def _print(outline: Iterable["Part"]) -> None:
-    from workbench.cli import terminal
-    from workbench.reports import sentences, targets
-
-    for part in outline:
-        if isinstance(part, targets.Group):
-            terminal.say(
-                (part.title, "bold"), "  ", part.words or (targets.mentioned(part), "cyan"), indent=2
-            )
-            if part.words and part.mentions:
-                terminal.say(targets.mentioned(part), style="cyan", indent=4)
-            if part.mend:
-                terminal.say("Mended by ", (sentences.as_flags(part.mend), "green"), indent=4)
-        elif not isinstance(part, targets.Said):
-            terminal.print_table(part)
-        elif part.tone == "code":
-            terminal.print_command(part.words)
-        else:
-            style = {**terminal.VERDICT_STYLES, "aside": "dim"}.get(part.tone, "")
-            terminal.say(part.words, style=style, indent=2 * (part.tone == "step"))

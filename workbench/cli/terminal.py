@@ -4,9 +4,9 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import rich.progress
 import rich.table
@@ -15,15 +15,23 @@ from rich.padding import Padding
 from rich.text import Text
 
 from workbench.cli import PIPE_CLOSED
+from workbench.display import PlottedResult
 from workbench.progress import Progress
+from workbench.reports.document import Block, Command, Document, Line, Span
+from workbench.reports.render.text import INDENT, layout, printable
+from workbench.reports.tables import Table
 
-if TYPE_CHECKING:
-    from workbench.measure.results import Comparison
-    from workbench.passes.record import Step
-    from workbench.reports.account import Account
-    from workbench.reports.tables import Table
-
-VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow"}
+_STYLES = {
+    "pass": "bold green",
+    "fail": "bold red",
+    "error": "bold yellow",
+    "strong": "bold",
+    "plain": "",
+    "muted": "dim",
+    "warning": "yellow",
+    "good": "green",
+    "name": "cyan",
+}
 
 
 class _Console(Console):
@@ -50,26 +58,30 @@ def progress_bar() -> Iterator[Progress]:
         yield Progress(lambda activity, done: bar.update(task, description=activity, completed=done))
 
 
-def put_out(result: Any, plot: Path | None, as_json: bool, tell: Callable[[], None]) -> None:
-    """Save the result's figure if that was asked for. Then print its JSON, or else `tell` it in words."""
-    if plot:
-        from workbench.reports.theme import save_figure
-
-        save_figure(result.plot(), plot)
+def put_out(result: Any, as_json: bool, plot: Path | None = None, **options: Any) -> None:
+    """Save the result's figure if that was asked for. Then print its JSON, or its document with `options`."""
+    save_plot(result, plot)
     if as_json:
         print_json(result.to_dict())
     else:
-        tell()
+        show(*result.describe(**options).blocks)
+
+
+def save_plot(result: PlottedResult, path: Path | None) -> None:
+    if path:
+        from workbench.reports.theme import save_figure
+
+        save_figure(result.plot(), path)
 
 
 def print_json(content: dict[str, Any]) -> None:
     _Console().out(json.dumps(content, indent=2, allow_nan=False), highlight=False)
 
 
-def print_document(text: str) -> None:
+def print_verbatim(text: str) -> None:
     """Markdown or CSV, whose lines no terminal may break."""
     for line in text.removesuffix("\n").split("\n"):
-        _Console().out(_text(line).plain, highlight=False)
+        _Console().out(printable(line), highlight=False)
 
 
 def print_piece(text: str) -> None:
@@ -82,69 +94,37 @@ def print_piece(text: str) -> None:
         console.on_broken_pipe()
 
 
-def say(*parts: str | tuple[str, str], style: str = "", indent: int = 0) -> None:
-    """One line, which a terminal breaks between words. A part may come with a style."""
-    pieces = (_text(part) if isinstance(part, str) else _text(*part) for part in parts)
-    line = Text.assemble(*pieces, style=style)
+def show(*blocks: Block) -> None:
+    for block in layout(Document(blocks)):
+        if isinstance(block, Table):
+            _print_table(block)
+        elif isinstance(block, Command):
+            _Console().print(_text(block.text), soft_wrap=True)
+        else:
+            _print_line(block)
+
+
+def _print_line(line: Line) -> None:
+    """A terminal breaks it between words, and a pipe gets it whole."""
+    text, indent = Text.assemble(*map(_text, line.parts), style=_STYLES[line.tone]), INDENT * line.indent
+    text.rstrip()
     if sys.stdout.isatty():
-        _Console().print(Padding(line, (0, 0, 0, indent), expand=False) if indent else line)
+        _Console().print(Padding(text, (0, 0, 0, len(indent)), expand=False) if indent else text)
     else:
-        _Console().print(Text(" " * indent) + line, soft_wrap=True)
+        _Console().print(Text(indent) + text, soft_wrap=True)
 
 
-def print_command(command: str) -> None:
-    """Unbroken and unpadded, so that it can be copied."""
-    _Console().print(Text("\n") + _text(command) + Text("\n"), soft_wrap=True)
-
-
-def print_table(table: "Table", header: bool = True) -> None:
-    drawn = rich.table.Table(box=None, show_header=header, header_style="dim", pad_edge=False)
-    for title in table.header:
-        drawn.add_column(_text(title), overflow="fold")
+def _print_table(table: Table) -> None:
+    drawn = rich.table.Table(box=None, show_header=any(table.header), header_style="dim", pad_edge=False)
+    for column, title in enumerate(table.header):
+        drawn.add_column(
+            _text(title), overflow="fold", justify="right" if column in table.numbers else "left"
+        )
     for row in table.rows:
         drawn.add_row(*map(_text, row))
-    _Console(width=None if sys.stdout.isatty() else 200).print(Padding(drawn, (0, 0, 0, 2), expand=False))
+    console = _Console(width=None if sys.stdout.isatty() else 200)
+    console.print(Padding(drawn, (0, 0, 0, len(INDENT)), expand=False))
 
 
-def print_steps(steps: Iterable["Step"], most: int = 6) -> None:
-    from workbench.reports import sentences, tables
-
-    for step in steps:
-        say((step.text, "bold"), f"  {sentences.step_sentence(step)}")
-        for nodes, words in tables.items_table("", step.rewritten, most).rows:
-            say((nodes, "cyan"), f"  {words}".rstrip(), indent=2)
-        for nodes, reason in tables.items_table("", step.declined, most).rows:
-            say(f"declined {nodes}  {reason}" if reason else nodes, style="dim", indent=2)
-        for note in step.notes:
-            say(note, style="yellow", indent=2)
-
-
-def print_comparison(comparison: "Comparison") -> None:
-    from workbench.reports import sentences, tables
-
-    accuracy = comparison.accuracy
-    colour = VERDICT_STYLES["error" if accuracy.caveat else accuracy.verdict]
-    if comparison.latency:
-        say(("Latency: ", "bold"), sentences.latency_sentence(comparison.latency))
-    say(("Accuracy: ", "bold"), (f"{accuracy.qualified_verdict}. ", colour), accuracy.reason)
-    if accuracy.first_divergence:
-        say(f"First divergence: {accuracy.first_divergence}", indent=2)
-    if accuracy.outputs:
-        print_table(tables.errors_table(accuracy))
-    for line in (sentences.method_sentence(comparison), *comparison.notes):
-        say(line, style="dim")
-
-
-def print_account(account: "Account") -> None:
-    for point in account.points:
-        say((f"{point.lead} ", VERDICT_STYLES.get(point.verdict or "", "bold")), point.text)
-    for table in account.tables:
-        say()
-        print_table(table)
-    say()
-    for line in account.small_print:
-        say(line, style="dim")
-
-
-def _text(content: str, style: str = "") -> Text:
-    return Text("".join(character if character.isprintable() else " " for character in content), style)
+def _text(part: str) -> Text:
+    return Text(printable(part), _STYLES[part.tone] if isinstance(part, Span) else "")

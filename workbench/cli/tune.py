@@ -79,29 +79,22 @@ def tune(
             **settings,
             **task_options.judging(data, max_drop, task, tokenizer, limit),
         )
-    terminal.put_out(result, plot, as_json, lambda: _tell(result, output, stock))
+    terminal.put_out(result, as_json, plot)
+    if not as_json:
+        _advise(result, output, stock)
     return 0 if result.verified else arguments.CHECK_FAILED
 
 
-def _tell(result: "Tuning", output: str | None, stock: bool) -> None:
+def _advise(result: "Tuning", output: str | None, stock: bool) -> None:
     from workbench.cli import terminal
-    from workbench.reports import sentences, tuning
+    from workbench.reports import sentences
+    from workbench.reports.document import Line, point
 
-    terminal.say(tuning.headline(result), style="bold")
-    for line in tuning.findings(result):
-        terminal.say(line)
-    for title, table in tuning.tables(result).items():
-        terminal.say()
-        terminal.say(title, style="bold")
-        terminal.print_table(table)
-    terminal.say()
-    for line in tuning.method(result):
-        terminal.say(line, style="dim")
-    if output is not None:
-        terminal.say(tuning.saved_sentence(result) or "Nothing was saved.", style="bold")
+    if result.saved:
+        if not stock and (advice := sentences.speed_advice(result.model)):
+            terminal.show(Line(advice))
+    elif output is not None:
+        terminal.show(point("Nothing was saved."))
     elif result.best.passes:
-        terminal.say(
-            "Nothing was saved, as there was no -o. The recipe: ", sentences.as_flags(result.best.passes)
-        )
-    if result.saved and not stock and (advice := sentences.speed_advice(result.model)):
-        terminal.say(advice)
+        recipe = sentences.as_flags(result.best.passes)
+        terminal.show(Line(f"Nothing was saved, as there was no -o. The recipe: {recipe}"))

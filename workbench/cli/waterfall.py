@@ -21,11 +21,10 @@ def waterfall(
     """Show what each pass does to the latency and to the error."""
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports.waterfall import waterfall_account
 
     chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)
     with terminal.progress_bar() as progress:
         result = wb.waterfall(model, chosen or None, seconds=seconds, progress=progress, **settings)
-    terminal.put_out(result, plot, as_json, lambda: terminal.print_account(waterfall_account(result)))
+    terminal.put_out(result, as_json, plot)
     return arguments.CHECK_FAILED if result.first_failure else 0

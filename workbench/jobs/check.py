@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from workbench.display import Result
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import walk
 from workbench.measure.inputs import InputMaker
@@ -25,8 +26,8 @@ TARGETS = ("cuda", "tensorrt", "migraphx", "cann", "cpu")
 COMPILERS = {"tensorrt": TENSORRT, "migraphx": MIGRAPHX, "cann": CANN}
 
 
-@dataclass(frozen=True)
-class TargetCheck:
+@dataclass(frozen=True, repr=False)
+class TargetCheck(Result):
     model: str
     target: str
     release: str  # that the rules describe
@@ -47,16 +48,6 @@ class TargetCheck:
             for key in ("unsupported", "warnings")
         }
         return {"version": FORMAT_VERSION, **vars(self), **findings, "notes": list(self.notes)}
-
-    def __repr__(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_text(targets.check_outline(self))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_html(targets.check_outline(self))
 
 
 def check(

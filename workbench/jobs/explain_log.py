@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text
 from workbench.measure.results import FORMAT_VERSION
@@ -26,8 +27,8 @@ class Failure:
     message: str | None
 
 
-@dataclass(frozen=True)
-class LogExplanation:
+@dataclass(frozen=True, repr=False)
+class LogExplanation(Result):
     failures: tuple[Failure, ...]  # each name once, in the log's order
     causes: tuple[Advice, ...]
     model: str | None  # the one that the names were looked up in
@@ -67,16 +68,6 @@ class LogExplanation:
             "causes": [{**asdict(advice), "steps": list(advice.steps)} for advice in self.causes],
             "notes": list(self.notes),
         }
-
-    def __repr__(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_text(targets.explanation_outline(self))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_html(targets.explanation_outline(self))
 
 
 def explain_log(

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.graph.summary import Summary, summarize
 from workbench.interface import Entry
@@ -14,8 +15,8 @@ from workbench.passes.record import Step
 from workbench.progress import Progress
 
 
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(frozen=True, repr=False)
+class Inspection(Result):
     name: str
     summary: Summary
     dims: dict[str, int]  # the open dimensions, with the sizes that a measurement would give them
@@ -43,18 +44,6 @@ class Inspection:
             "suggested_recipe": self.suggested_recipe,
             "refusals": self.refusals,
         }
-
-    def __repr__(self) -> str:
-        from workbench.reports.sentences import extent
-
-        return "\n".join([f"{self.name}: {extent(self.summary)}", *map(repr, self.findings)])
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import overview_html
-
-        return overview_html(
-            self.name, self.summary, self.findings, self.roles, "What each pass would do, by itself:"
-        )
 
 
 def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.display import Result
 from workbench.files import PathLike, output_path, protecting_inputs
-from workbench.files.external_data import weights_remark
 from workbench.jobs.calibrate import apply_calibrated, needs_calibration
 from workbench.jobs.check import TargetCheck, check
 from workbench.jobs.destinations import open_sizes, preparation
@@ -23,8 +23,8 @@ from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten
 
 
-@dataclass(frozen=True)
-class Optimization:
+@dataclass(frozen=True, repr=False)
+class Optimization(Result):
     model: Model
     verification: Comparison | None  # None where it was not asked for
     saved: Path | None  # None where the verification did not pass
@@ -41,24 +41,6 @@ class Optimization:
             "evaluation": self.evaluation and self.evaluation.to_dict(),
             "check": self.check and self.check.to_dict(),
         }
-
-    def __repr__(self) -> str:
-        parts = (*self.model.steps, self.evaluation or self.verification, self.check, self._outcome)
-        return "\n".join(map(str, filter(None, parts)))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import optimization_html
-
-        page = optimization_html(self.model.steps, self.verification, self._outcome)
-        return page + "".join(part._repr_html_() for part in (self.evaluation, self.check) if part)
-
-    @property
-    def _outcome(self) -> str:
-        if not self.saved:
-            return "Nothing was saved."
-        return (
-            f"Saved {self.saved}{'.' if self.verification else ', unverified.'}{weights_remark(self.saved)}"
-        )
 
 
 @protecting_inputs()

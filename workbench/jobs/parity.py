@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from workbench.display import PlottedResult
 from workbench.errors import RunError
 from workbench.jobs.check import COMPILERS
 from workbench.jobs.runner import Runner
@@ -18,9 +19,6 @@ from workbench.runtime.sessions import Target
 from workbench.targets.findings import judge_model
 from workbench.targets.parity_cases import TOLERANCES, Arrays, Case, cases
 from workbench.targets.placement import Placed, placement
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 BODY, KERNEL = "FlashDecode, portable", "FlashDecode, our kernel"
 
@@ -51,8 +49,8 @@ class ParityRow:
         return "pass" if self.error is not None and self.error <= self.tolerance else "fail"
 
 
-@dataclass(frozen=True)
-class Parity:
+@dataclass(frozen=True, repr=False)
+class Parity(PlottedResult):
     provider: str
     environment: Environment | None  # None where the provider is missing
     rows: tuple[ParityRow, ...]
@@ -73,21 +71,6 @@ class Parity:
             ],
             "notes": list(self.notes),
         }
-
-    def plot(self, theme: str = "light") -> "Figure":
-        from workbench.reports.parity_figure import parity_figure
-
-        return parity_figure(self, theme)
-
-    def __repr__(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_text(targets.parity_outline(self))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports import targets
-
-        return targets.as_html(targets.parity_outline(self))
 
 
 def parity(

@@ -11,8 +11,9 @@ from IPython.display import HTML, Markdown, display, update_display
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
-from workbench.reports.html import table_html
+from workbench.reports.document import Document
 from workbench.reports.markup import Markup, tag
+from workbench.reports.render import html
 from workbench.reports.tables import Table
 from workbench.reports.theme import to_data_uri
 
@@ -45,7 +46,7 @@ def copying() -> Iterator[list[Markup]]:
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> HTML:
-    return HTML(table_html(Table(header, [list(map(str, row)) for row in rows])))
+    return HTML(html.render(Document([Table(header, [list(map(str, row)) for row in rows])])))
 
 
 def callout(colour: str, *parts: object) -> Markup:

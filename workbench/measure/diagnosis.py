@@ -2,16 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from workbench.display import PlottedResult
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.contributions import Contribution
 from workbench.measure.cut_out import CutOut
 from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,8 @@ class Finding:
     explanation: str
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+@dataclass(frozen=True, repr=False)
+class Diagnosis(PlottedResult):
     model: str
     passes: tuple[str, ...]
     dims: dict[str, int]  # of the input set that was followed: the first that fails, if one does
@@ -75,12 +73,6 @@ class Diagnosis:
     def compared(self) -> list[TensorError]:
         return [tensor for tensor in self.tensors if tensor.before_node is not None]
 
-    def plot(self, theme: str = "light") -> "Figure":
-        """The error and the largest magnitude of each tensor, along the graph."""
-        from workbench.reports.diagnosis_figure import diagnosis_figure
-
-        return diagnosis_figure(self, theme)
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "version": FORMAT_VERSION,
@@ -89,13 +81,3 @@ class Diagnosis:
             "first_nonfinite": self.first_nonfinite,
             **plain(dataclasses.asdict(self)),
         }
-
-    def __repr__(self) -> str:
-        from workbench.reports.diagnosis import diagnosis_account
-
-        return diagnosis_account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.diagnosis import diagnosis_account
-
-        return diagnosis_account(self).to_html()

@@ -6,15 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from workbench.display import PlottedResult
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, write_text
 from workbench.measure.results import FORMAT_VERSION, check_version, from_fields, plain
 from workbench.runtime.environment import Environment
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 COPIES = ("MemcpyFromHost", "MemcpyToHost")
 SLOWER_BY = 1.5  # a node's time is far less steady than a model's
@@ -96,8 +94,8 @@ class Slowdown:
     after_ms: float
 
 
-@dataclass(frozen=True)
-class Profile:
+@dataclass(frozen=True, repr=False)
+class Profile(PlottedResult):
     model: str
     passes: tuple[str, ...]
     dims: dict[str, int]
@@ -149,12 +147,6 @@ class Profile:
             and (ms > SLOWER_BY * was[node] if node in was else added > gone + notable)
         ]
         return sorted(found, key=lambda one: (one.before_ms or 0) - one.after_ms)
-
-    def plot(self, theme: str = "light") -> "Figure":
-        """Time by operator type and by node."""
-        from workbench.reports.profile_figure import profile_figure
-
-        return profile_figure(self, theme)
 
     def chrome_trace(self) -> dict[str, Any]:
         """The median run of each model, for Perfetto or chrome://tracing."""
@@ -215,16 +207,6 @@ class Profile:
             cls, {**stored, **parts, "environment": from_fields(Environment, stored["environment"])}
         )
         return profile
-
-    def __repr__(self) -> str:
-        from workbench.reports.profile import profile_account
-
-        return profile_account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.profile import profile_account
-
-        return profile_account(self).to_html()
 
 
 def trace_path(path: PathLike) -> Path:

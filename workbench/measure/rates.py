@@ -5,14 +5,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from workbench.display import TabularResult
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, read_text, write_text
 from workbench.measure.results import FORMAT_VERSION, Comparison, check_version
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 THRESHOLD = 0.03
 SUFFIXES = (".md", ".csv", ".json")
@@ -56,8 +54,8 @@ class SuiteRow:
         }
 
 
-@dataclass(frozen=True)
-class Suite:
+@dataclass(frozen=True, repr=False)
+class Suite(TabularResult):
     name: str
     rows: tuple[SuiteRow, ...]
     baseline: str | None = None  # where the old rates come from; with None, from each model's original
@@ -70,22 +68,6 @@ class Suite:
     @property
     def verdict(self) -> Literal["pass", "fail"]:
         return "fail" if self.regressions else "pass"
-
-    def plot(self, theme: str = "light") -> "Figure":
-        """Each row's new rate over its old one."""
-        from workbench.reports.suite_figure import suite_figure
-
-        return suite_figure(self, theme)
-
-    def to_markdown(self) -> str:
-        from workbench.reports.suite import suite_markdown
-
-        return suite_markdown(self)
-
-    def to_csv(self) -> str:
-        from workbench.reports.suite import figures_table
-
-        return figures_table(self).to_csv()
 
     def to_dict(self) -> dict[str, Any]:
         content = {**vars(self), "rows": [row.to_dict() for row in self.rows], "notes": list(self.notes)}
@@ -119,16 +101,6 @@ class Suite:
             raise WorkbenchError(
                 f"{path} is no JSON of a suite's run. Write one with `workbench suite FILE -o NAME.json`."
             ) from error
-
-    def __repr__(self) -> str:
-        from workbench.reports.suite import account
-
-        return account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.suite import account
-
-        return account(self).to_html()
 
 
 def table_path(path: PathLike) -> Path:

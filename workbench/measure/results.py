@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from workbench.display import PlottedResult, TabularResult
 from workbench.errors import WorkbenchError
 from workbench.measure.accuracy import Accuracy, OutputError
 from workbench.measure.answers import Answers
@@ -12,14 +13,11 @@ from workbench.measure.caveats import Caveat
 from workbench.measure.latency import Latency
 from workbench.runtime.environment import Environment
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(PlottedResult):
     """What a rewrite did to one model at one size."""
 
     model: str
@@ -42,12 +40,6 @@ class Comparison:
     def latency_ms(self) -> float | None:
         return self.latency.after_ms if self.latency else None
 
-    def plot(self, theme: str = "light") -> "Figure":
-        """Latency before and after, and the error of each output."""
-        from workbench.reports.figures import comparison_figure
-
-        return comparison_figure(self, theme)
-
     def to_dict(self) -> dict[str, Any]:
         fields = plain(dataclasses.asdict(self))
         if self.latency:
@@ -65,19 +57,9 @@ class Comparison:
         comparison: Comparison = from_fields(cls, {**stored, **parts})
         return comparison
 
-    def __repr__(self) -> str:
-        from workbench.reports.sentences import comparison_lines
 
-        return "\n".join(comparison_lines(self))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import comparison_html
-
-        return comparison_html(self)
-
-
-@dataclass(frozen=True)
-class Sweep:
+@dataclass(frozen=True, repr=False)
+class Sweep(TabularResult):
     """One comparison with the original for each combination of options and sizes, all on one device."""
 
     trials: tuple[Comparison, ...]
@@ -100,19 +82,6 @@ class Sweep:
         paired = all(latency.speedup for _, latency in good)
         return max(good, key=lambda one: (one[1].speedup or 0.0) if paired else -one[1].after_ms)[0]
 
-    def plot(self, theme: str = "light") -> "Figure":
-        """Devices over each other, or a heat map of options by sizes, or the options alone."""
-        from workbench.reports import figures, sweep_figures
-
-        if self.elsewhere:
-            return sweep_figures.overlay_figure(self, theme)
-        return (sweep_figures.heat_map if self.swept_dims else figures.sweep_figure)(self, theme)
-
-    def to_csv(self) -> str:
-        from workbench.reports.sweeps import data_table
-
-        return data_table(self).to_csv()
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "version": FORMAT_VERSION,
@@ -126,16 +95,6 @@ class Sweep:
     def from_dict(cls, stored: Mapping[str, Any]) -> "Sweep":
         trials, elsewhere = map(Comparison.from_dict, stored["trials"]), stored.get("elsewhere", ())
         return cls(tuple(trials), tuple(stored.get("swept_dims", ())), tuple(map(cls.from_dict, elsewhere)))
-
-    def __repr__(self) -> str:
-        from workbench.reports.sweeps import sections
-
-        return "\n\n".join("\n".join((table.to_text(), *remarks)) for table, remarks in sections(self))
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import sweep_html
-
-        return sweep_html(self)
 
 
 def accuracy_from_dict(stored: Mapping[str, Any]) -> Accuracy:

@@ -3,17 +3,15 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
+from workbench.display import PlottedResult
 from workbench.errors import unknown
 from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CURVE_POINTS = 120
 DIVERGENCE = "KL divergence"
@@ -62,8 +60,8 @@ class Curve:
     after: tuple[float, ...]
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(PlottedResult):
     """Two models on the user's own data. The first of `scores` decides the verdict."""
 
     task: str
@@ -90,9 +88,22 @@ class Evaluation:
     @property
     def reason(self) -> str:
         """For the verdict, in words."""
-        from workbench.reports.scores import verdict_sentence
-
-        return verdict_sentence(self)
+        score = self.scores[0]
+        name = score.name[:1].upper() + score.name[1:]
+        limit = f", and {100 * self.max_drop:g}% is allowed" * (self.max_drop < NO_LIMIT)
+        if score.name == DIVERGENCE:
+            return (
+                f"On the original's own text, the KL divergence is {score.after:.2g}, and the next token is "
+                f"the same at {self.scores[1].after:.1f}% of the places. That means {_share(score.drop)} "
+                f"more perplexity{limit}."
+            )
+        if score.before == score.after:
+            return f"{name} is unchanged."
+        by = "" if not score.before else f"{_share(abs(score.drop))} "
+        sentence = f"{name} is {by}better." if score.drop < 0 else f"{name} is {by}worse{limit}."
+        if score.interval and abs(score.drop) > self.max_drop and score.interval[0] < 0 < score.interval[1]:
+            sentence += f" With so few {self.counted}s that may be chance."
+        return sentence
 
     def score(self, name: str) -> Score:
         """The score of this name, in any letter case."""
@@ -101,25 +112,13 @@ class Evaluation:
             raise unknown("score", name, by_name)
         return by_name[name.lower()]
 
-    def plot(self, theme: str = "light") -> "Figure":
-        """The first score of both models, as the examples add up."""
-        from workbench.reports.score_figure import score_figure
-
-        return score_figure(self, theme)
-
     def to_dict(self) -> dict[str, Any]:
         content = plain(dataclasses.asdict(self))
         return {"version": FORMAT_VERSION, "provider": self.provider, "verdict": self.verdict, **content}
 
-    def __repr__(self) -> str:
-        from workbench.reports.scores import account
 
-        return account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.scores import account
-
-        return account(self).to_html()
+def _share(share: float) -> str:
+    return "under 0.01%" if share < 1e-4 else f"{share:,.{2 if share < 0.1 else 1}%}"
 
 
 class Paired:

@@ -3,15 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from workbench.display import PlottedResult
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import FORMAT_VERSION, Comparison, plain
 from workbench.measure.stats import paired
 from workbench.runtime.environment import Environment
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,8 @@ class Stage:
         return self.accuracy.worst_rel_l2 if self.accuracy else 0.0
 
 
-@dataclass(frozen=True)
-class Waterfall:
+@dataclass(frozen=True, repr=False)
+class Waterfall(PlottedResult):
     model: str
     dims: dict[str, int]
     environment: Environment
@@ -46,27 +44,12 @@ class Waterfall:
         """The first pass after which the model is not shown to be right."""
         return next((s for s in self.stages if s.accuracy and s.accuracy.verdict != "pass"), None)
 
-    def plot(self, theme: str = "light") -> "Figure":
-        from workbench.reports.waterfall_figure import waterfall_figure
-
-        return waterfall_figure(self, theme)
-
     def to_dict(self) -> dict[str, Any]:
         fields, failure = plain(dataclasses.asdict(self)), self.first_failure
         for stored, stage in zip(fields["stages"], self.stages, strict=True):
             stored["rel_l2"] = stage.rel_l2
         head = {"version": FORMAT_VERSION, "provider": self.environment.provider}
         return {**head, **fields, "first_failure": failure.text if failure else None}
-
-    def __repr__(self) -> str:
-        from workbench.reports.waterfall import waterfall_account
-
-        return waterfall_account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.waterfall import waterfall_account
-
-        return waterfall_account(self).to_html()
 
 
 def from_comparisons(steps: Sequence[tuple[str, int, Comparison | None]], last: Comparison) -> Waterfall:

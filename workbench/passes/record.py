@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from workbench.display import Result
+
 if TYPE_CHECKING:
     from workbench.passes.base import Pass
 
@@ -37,7 +39,7 @@ class Decline:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Result):
     """One pass, applied."""
 
     applied: "Pass"
@@ -70,8 +72,3 @@ class Step:
 
     def __repr__(self) -> str:
         return f"Step({self.text}: {len(self.rewritten)} rewritten, {len(self.declined)} declined)"
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.html import steps_html
-
-        return steps_html([self])

@@ -1,1 +1,1 @@
-"""Results for people: sentences, HTML and matplotlib figures."""
+"""Results for people. A `describe` makes a result's `Document`, and `render/` shows it in each medium."""

@@ -2,13 +2,18 @@
 
 from workbench.jobs.calibrate import Calibration
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
+from workbench.reports.document import (
+    Block,
+    Document,
+    notes,
+    point,
+)
 from workbench.reports.tables import Table
 
 MOST_LAYERS = 12
 
 
-def account(calibration: Calibration) -> Account:
+def describe(calibration: Calibration) -> Document:
     layers, files = calibration.sensitivities, ", ".join(map(str, calibration.files))
     rows = [
         [layer.node, f"{layer.weights:,}", sentences.error(layer.harm), str(layer.bits or "float")]
@@ -16,10 +21,11 @@ def account(calibration: Calibration) -> Account:
     ]
     if hidden := len(layers) - len(rows):
         rows.append([f"and {hidden:,} more", "", "", ""])
-    point = (
-        Point("Calibrated.", f"The result is in {files}.") if files else Point("No pass needed a file.", "")
-    )
-    tables = [Table(["most sensitive layers", "weights", layers[0].measure, "bits"], rows)] if layers else []
-    return Account(
-        [point], tables, [f"The recipe: {sentences.as_flags(list(map(str, calibration.recipe.passes)))}"]
-    )
+    blocks: list[Block] = [
+        point("Calibrated.", f"The result is in {files}.") if files else point("No pass needed a file.")
+    ]
+    if layers:
+        header = ["most sensitive layers", "weights", layers[0].measure, "bits"]
+        blocks.append(Table(header, rows, numbers=range(1, 4)))
+    recipe = sentences.as_flags(list(map(str, calibration.recipe.passes)))
+    return Document([*blocks, *notes(f"The recipe: {recipe}")], "Calibration")

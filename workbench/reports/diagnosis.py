@@ -1,26 +1,32 @@
 """A diagnosis in words and as a table."""
 
 from workbench.measure.cut_out import CutOut
-from workbench.measure.diagnosis import Diagnosis, TensorError
+from workbench.measure.diagnosis import Diagnosis, Finding, TensorError
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
+from workbench.reports.document import (
+    Document,
+    Line,
+    Span,
+    notes,
+    point,
+)
 from workbench.reports.tables import Table
 
 ROWS_BEFORE, ROWS = 2, 6
 
 
-def diagnosis_account(diagnosis: Diagnosis) -> Account:
+def describe(diagnosis: Diagnosis) -> Document:
     verdict = diagnosis.accuracy.qualified_verdict if diagnosis.accuracy else diagnosis.verdict
-    points = [Point(f"Verdict: {verdict}.", diagnosis.reason, diagnosis.verdict)]
+    points = [point(f"Verdict: {verdict}.", diagnosis.reason, diagnosis.verdict)]
     divergence, nonfinite = diagnosis.divergence, diagnosis.nonfinite
     if divergence:
-        points.append(Point(f"First divergence: {divergence.node}.", divergence.explanation))
+        points.append(_finding("First divergence:", divergence))
     if (entry := diagnosis.entry) and entry.node != diagnosis.first_divergence:
-        points.append(Point(f"The error enters at {entry.node}.", entry.explanation))
+        points.append(_finding("The error enters at", entry))
     if nonfinite and nonfinite != divergence:
-        points.append(Point(f"First NaN or Inf: {nonfinite.node}.", nonfinite.explanation))
+        points.append(_finding("First NaN or Inf:", nonfinite))
     if diagnosis.cut_out:
-        points.append(Point("Cut out:", _cut_out(diagnosis.cut_out)))
+        points.append(point("Cut out:", _cut_out(diagnosis.cut_out)))
     compared, seen = len(diagnosis.compared), sentences.count(len(diagnosis.tensors), "tensor")
     method = (
         f"{f'Compared {compared:,} of' if compared else 'Looked at'} {seen}, with graph optimisations off. "
@@ -29,7 +35,13 @@ def diagnosis_account(diagnosis: Diagnosis) -> Account:
     tables = [contributors_table(diagnosis)] * bool(diagnosis.contributors)
     if divergence or not tables:
         tables.append(tensors_table(diagnosis))
-    return Account(points, [table for table in tables if table.rows], [method, *diagnosis.notes])
+    filled = (table for table in tables if table.rows)
+    return Document([*points, *filled, *notes(method, *diagnosis.notes)], "Errors along the graph")
+
+
+def _finding(words: str, finding: Finding) -> Line:
+    node = Span(finding.node, "strong", node=finding.node)
+    return Line(Span(f"{words} ", "strong"), node, Span(".", "strong"), f" {finding.explanation}")
 
 
 def telling_tensors(diagnosis: Diagnosis) -> tuple[str, list[TensorError]]:
@@ -56,7 +68,7 @@ def tensors_table(diagnosis: Diagnosis) -> Table:
     errors = bool(diagnosis.compared)
     rows = [
         [
-            tensor.node,
+            Span(tensor.node, node=tensor.node),
             tensor.op_type,
             *[sentences.error(tensor.rel_l2), sentences.error(tensor.max_abs)] * errors,
             "–" if tensor.peak is None else f"{tensor.peak:.3g}",
@@ -64,15 +76,16 @@ def tensors_table(diagnosis: Diagnosis) -> Table:
         ]
         for tensor in shown
     ]
-    return Table([title, "operator", *["relative L2", "max abs"] * errors, "largest value", ""], rows)
+    header = [title, "operator", *["relative L2", "max abs"] * errors, "largest value", ""]
+    return Table(header, rows, numbers=range(2, len(header) - 1))
 
 
 def contributors_table(diagnosis: Diagnosis) -> Table:
     rows = [
-        [one.node, one.op_type, *map(sentences.error, (one.incoming, one.rel_l2))]
+        [Span(one.node, node=one.node), one.op_type, *map(sentences.error, (one.incoming, one.rel_l2))]
         for one in diagnosis.contributors[:ROWS]
     ]
-    return Table(["nodes that add most", "operator", "error before", "error after"], rows)
+    return Table(["nodes that add most", "operator", "error before", "error after"], rows, numbers=(2, 3))
 
 
 def _remark(tensor: TensorError) -> str:

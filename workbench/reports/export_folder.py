@@ -8,15 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, output_path, staged, user_path
 from workbench.graph import provider_options
 from workbench.jobs.history import address
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
-from workbench.reports import html, scripts, sentences
+from workbench.reports import scripts, sentences
 from workbench.reports.deployed import deployed
-from workbench.reports.markup import join
+from workbench.reports.document import (
+    Document,
+    Line,
+    point,
+)
 
 # Those of an earlier export must not stay beside a model that they say nothing about.
 MEASUREMENTS = (
@@ -31,8 +36,8 @@ ORIGINAL = "original.onnx"  # in the folder, where the scripts would find the or
 VERDICTS = {"pass": "Verified", "fail": "Failed verification", "error": "Not verified"}
 
 
-@dataclass(frozen=True)
-class Export:
+@dataclass(frozen=True, repr=False)
+class Export(Result):
     """What was written. It can be used as the model's path."""
 
     path: Path
@@ -47,11 +52,8 @@ class Export:
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
-    def __repr__(self) -> str:
-        return "\n".join((f"Saved {self.path}.", *self.notes))
-
-    def _repr_html_(self) -> str:
-        return html.block(*map(str, map(join, repr(self).splitlines())))
+    def describe(self, **options: Any) -> Document:
+        return Document([point(f"Saved {self.path}."), *map(Line, self.notes)], "Export")
 
 
 @dataclass(frozen=True)

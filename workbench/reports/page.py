@@ -6,14 +6,19 @@ import importlib.metadata
 import platform
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
 from typing import Any
 
+from workbench.display import PlottedResult, Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, write_text
 from workbench.model import Model
-from workbench.reports import html
+from workbench.reports.document import (
+    Document,
+    notes,
+)
+from workbench.reports.markup import Markup, join, tag
+from workbench.reports.render import html
 from workbench.reports.tables import Table
 from workbench.runtime.environment import Environment
 from workbench.runtime.providers import LABELS
@@ -36,16 +41,13 @@ pre { padding: .8em 1em; background: #f4f5f7; border-radius: 6px; white-space: p
 summary { cursor: pointer; }
 @media print { nav { display: none; } img, table { break-inside: avoid; } }
 """
-_HEADINGS = {
-    "Comparison": "Latency and accuracy",
-    "Diagnosis": "Errors along the graph",
-    "Profile": "Where the time goes",
-    "Waterfall": "Pass by pass",
-    "Evaluation": "Task metrics",
-    "TargetCheck": "What the target will not take",
-    "LogExplanation": "The compiler's log",
-    "NotebookFigure": "Figure",
-}
+_PAGE = Markup(
+    '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+    '<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    "<title>{title}</title><style>{style}</style></head>\n"
+    "<body><h1>{title}</h1><nav>{links}</nav>\n{body}\n</body></html>\n"
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:40em;border:0;background:#fff"
-        attributes = f'title="{escape(self.title)}" style="{style}" srcdoc="{escape(self.html)}"'
-        return f"<iframe sandbox {attributes}></iframe>"
+        return str(tag("iframe", sandbox="", title=self.title, style=style, srcdoc=self.html))
 
 
 def report(*results: object, title: str | None = None) -> Report:
@@ -71,63 +72,62 @@ def report(*results: object, title: str | None = None) -> Report:
     """
     if not results:
         raise WorkbenchError("A report needs at least one result.")
-    titled = [one if isinstance(one, tuple) and len(one) == 2 else (_heading(one), one) for one in results]
+    titled = [one if isinstance(one, tuple) and len(one) == 2 else (None, one) for one in results]
     things = [thing for _, thing in titled]
     names = (thing.name if isinstance(thing, Model) else getattr(thing, "model", None) for thing in things)
     title = title or next((name for name in names if isinstance(name, str)), "ONNX Workbench report")
-    sections = [(str(heading), _body(thing)) for heading, thing in titled]
+    sections = []
+    for heading, thing in titled:
+        usual_heading, content = _section(thing)
+        sections.append((usual_heading if heading is None else str(heading), content))
     sections.append(("Environment", _environment(things)))
-    links = "".join(
-        f'<a href="#s{n}">{escape(heading)}</a> ' for n, (heading, _) in enumerate(sections) if heading
-    )
-    body = "\n".join(
-        f'<section id="s{n}">{heading and f"<h2>{escape(heading)}</h2>"}{content}</section>'
+    links = (tag("a", heading, href=f"#s{n}") for n, (heading, _) in enumerate(sections) if heading)
+    body = (
+        tag("section", heading and tag("h2", heading), content, id=f"s{n}")
         for n, (heading, content) in enumerate(sections)
     )
-    page = (
-        f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{escape(title)}</h1><nav>{links}</nav>\n{body}\n</body></html>\n"
+    page = _PAGE.format(
+        policy=Markup(_POLICY),
+        style=Markup(_STYLE),
+        title=title,
+        links=Markup(" ").join(links),
+        body=Markup("\n").join(body),
     )
-    return Report(title, page)
+    return Report(title, str(page))
 
 
-def _heading(result: object) -> str:
-    if isinstance(result, Model):
-        return "Model and recipe" if result.steps else "Model"
-    return "" if isinstance(result, str) else _HEADINGS.get(type(result).__name__, type(result).__name__)
-
-
-def _body(result: Any) -> str:
+def _section(result: Any) -> tuple[str, Markup]:
+    """The usual heading, and what goes under it."""
     if isinstance(result, str):
-        return f"<p>{escape(result)}</p>"
+        return "", tag("p", result)
+    if isinstance(result, Result):
+        document = result.describe()
+        return document.title, join(html.render(document), _supplement(result, document.title))
     if hasattr(result, "savefig"):
-        return _image(result, "A figure")
+        return "Figure", _image(result, "A figure")
     if not hasattr(result, "_repr_html_") or isinstance(result, Report):
         raise WorkbenchError(
             f"A report cannot show a {type(result).__name__}. Give results, models, figures or text."
         )
-    shown: str = result._repr_html_()
+    return type(result).__name__, Markup(result._repr_html_())
+
+
+def _supplement(result: Result, title: str) -> Markup | None:
     if isinstance(result, Model) and result.steps:
-        return f"{shown}<pre>{escape(result.recipe.to_text())}</pre>"
-    is_ours = type(result).__module__.startswith("workbench.")  # a data frame has a `plot` too
-    if is_ours and hasattr(result, "plot") and "<img" not in shown:
+        return tag("pre", result.recipe.to_text())
+    if isinstance(result, PlottedResult):
         with contextlib.suppress(WorkbenchError):  # where nothing ran, its words say why
-            return shown + _image(result.plot(), f"{_heading(result)}, as a figure")
-    return shown
+            return _image(result.plot(), f"{title}, as a figure")
+    return None
 
 
-def _image(figure: Any, alt: str) -> str:
+def _image(figure: Any, alt: str) -> Markup:
     from workbench.reports.theme import to_data_uri
 
-    return (
-        f'<img src="{to_data_uri(figure)}" width="{round(figure.get_figwidth() * 100)}" alt="{escape(alt)}">'
-    )
+    return tag("img", src=to_data_uri(figure), width=round(figure.get_figwidth() * 100), alt=alt)
 
 
-def _environment(results: Iterable[object]) -> str:
+def _environment(results: Iterable[object]) -> Markup:
     """Where the results were measured, and what wrote the page."""
     holders = (one for result in results for one in (result, *getattr(result, "trials", ())))
     found = (getattr(holder, "environment", None) for holder in holders)
@@ -140,5 +140,5 @@ def _environment(results: Iterable[object]) -> str:
         f"Written {datetime.date.today()} by ONNX Workbench {importlib.metadata.version('onnx-workbench')}, "
         f"on {platform.system()} {platform.machine()} with Python {platform.python_version()}."
     )
-    table = html.table_html(Table(["device", "provider", "versions", "date"], list(rows))) if rows else ""
-    return table + html.small(written)
+    tables = [Table(["device", "provider", "versions", "date"], list(rows))] if rows else []
+    return html.render(Document([*tables, *notes(written)]))

@@ -5,7 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from workbench.measure.profiles import Kernel, ModelProfile, Profile, Slowdown
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
+from workbench.reports.document import (
+    Document,
+    Span,
+    notes,
+    point,
+)
 from workbench.reports.sentences import duration
 from workbench.reports.tables import Table
 
@@ -14,38 +19,37 @@ NAMED = 3
 UNSTEADY = 5  # a median over the best time
 
 
-def profile_account(profile: Profile, most: int = ROWS) -> Account:
+def describe(profile: Profile, most: int = ROWS) -> Document:
     points = []
     for name, side in profile.sides.items():
-        points.append(Point(f"{name.capitalize()}:" if profile.after else f"{profile.model}:", _totals(side)))
+        points.append(point(f"{name.capitalize()}:" if profile.after else f"{profile.model}:", _totals(side)))
     if waiting := _held_up(profile):
         words = (
             f"{waiting.node} has a median of {duration(waiting.ms)}, but {duration(waiting.best_ms)} at "
             "best. It was likely waiting for a thread: profile again on an idle machine."
         )
-        points.append(Point("Unsteady:", words, "error"))
+        points.append(point("Unsteady:", words, "error"))
     if slower := profile.slowdowns:
         more = f", and {len(slower) - NAMED} more" if slower[NAMED:] else ""
-        points.append(Point("Slower:", f"{', '.join(map(_slowdown, slower[:NAMED]))}{more}.", "fail"))
+        points.append(point("Slower:", f"{', '.join(map(_slowdown, slower[:NAMED]))}{more}.", "fail"))
     for name, side in profile.sides.items():
         where = f" {name}" if profile.after else ""
         if side.fallbacks:
-            points.append(Point(f"On the CPU{where}:", _fallbacks(side.fallbacks), "error"))
+            points.append(point(f"On the CPU{where}:", _fallbacks(side.fallbacks), "error"))
         if side.copies:
-            points.append(Point(f"Copies{where}:", _copies(side.copies), "error"))
+            points.append(point(f"Copies{where}:", _copies(side.copies), "error"))
     if profile.provider != "cpu" and not any(
         side.fallbacks or side.copies for side in profile.sides.values()
     ):
         points.append(
-            Point("Placement:", "no node fell back to the CPU, and none copies between host and device.")
+            point("Placement:", "no node fell back to the CPU, and none copies between host and device.")
         )
     method = (
         f"{sentences.measured_on(profile.environment, profile.recorded)}, at {sentences.dims(profile.dims)}. "
         f"Median of {profile.before.runs} profiled runs; {profile.method}."
     )
-    return Account(
-        points, [operators_table(profile, most), nodes_table(profile, most)], [method, *profile.notes]
-    )
+    tables = operators_table(profile, most), nodes_table(profile, most)
+    return Document([*points, *tables, *notes(method, *profile.notes)], "Where the time goes")
 
 
 def longest(times: Sequence[Mapping[str, float]]) -> list[str]:
@@ -75,7 +79,9 @@ def nodes_table(profile: Profile, most: int = ROWS) -> Table:
             kind = first.op_type + " on the CPU" * (first.on_cpu and side.on_gpu)
             kinds.setdefault(node, []).append(f"{kind} and {len(others)} more" if others else kind)
     times = profile.by_rewrite
-    ran_as = {node: " → ".join(dict.fromkeys(kinds[node])) for node in longest(times)}
+    ran_as: dict[str, str] = {
+        Span(node, node=node): " → ".join(dict.fromkeys(kinds[node])) for node in longest(times)
+    }
     return _table(profile, ("node", "runs as"), times, ran_as, most)
 
 
@@ -98,7 +104,8 @@ def _table(
     rows = [[key, about[key], *figures([key])] for key in order[:most]]
     if rest := order[most:]:
         rows.append([f"and {len(rest):,} more", "", *figures(rest)])
-    return Table([*titles, *(("before", "after", "change") if profile.after else ("time", "share"))], rows)
+    header = [*titles, *(("before", "after", "change") if profile.after else ("time", "share"))]
+    return Table(header, rows, numbers=range(2, len(header)))
 
 
 def _totals(side: ModelProfile) -> str:

@@ -1,11 +1,22 @@
 """An evaluation as tables and sentences."""
 
-from workbench.measure.scores import DIVERGENCE, NO_LIMIT, Evaluation, Score
+from workbench.measure.scores import Evaluation, Score
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
+from workbench.reports.document import Block, Document, notes, point
 from workbench.reports.tables import Table
 
 SHOWN_CHANGES, SHOWN_CHARACTERS = 5, 120
+
+
+def describe(evaluation: Evaluation, most: int = SHOWN_CHANGES) -> Document:
+    blocks: list[Block] = [
+        point(f"{evaluation.task}: {evaluation.verdict}.", evaluation.reason, evaluation.verdict),
+        *notes(*evaluation.notes, tone="warning"),
+        scores_table(evaluation),
+        *[changes_table(evaluation, most)] * bool(evaluation.changes),
+        *notes(method_sentence(evaluation)),
+    ]
+    return Document(blocks, "Task metrics")
 
 
 def figure(score: Score, value: float, sign: str = "") -> str:
@@ -26,7 +37,7 @@ def scores_table(evaluation: Evaluation) -> Table:
         ]
         for score in evaluation.scores
     ]
-    return Table(["score", "before", "after", "change", "95% interval"], rows)
+    return Table(["score", "before", "after", "change", "95% interval"], rows, numbers=range(1, 5))
 
 
 def changes_table(evaluation: Evaluation, most: int = SHOWN_CHANGES) -> Table:
@@ -37,47 +48,12 @@ def changes_table(evaluation: Evaluation, most: int = SHOWN_CHANGES) -> Table:
     ]
     if hidden := len(evaluation.changes[most:]):
         rows.append([f"and {hidden:,} more", "", "", ""])
-    return Table(["where they part", "before", "after", "expected"][:width], [row[:width] for row in rows])
-
-
-def verdict_sentence(evaluation: Evaluation) -> str:
-    score = evaluation.scores[0]
-    name = score.name[:1].upper() + score.name[1:]
-    limit = f", and {100 * evaluation.max_drop:g}% is allowed" * (evaluation.max_drop < NO_LIMIT)
-    if score.name == DIVERGENCE:
-        return (
-            f"On the original's own text, the KL divergence is {score.after:.2g}, and the next token is "
-            f"the same at {evaluation.scores[1].after:.1f}% of the places. That means {_share(score.drop)} "
-            f"more perplexity{limit}."
-        )
-    if score.before == score.after:
-        return f"{name} is unchanged."
-    by = "" if not score.before else f"{_share(abs(score.drop))} "
-    sentence = f"{name} is {by}better." if score.drop < 0 else f"{name} is {by}worse{limit}."
-    if score.interval and abs(score.drop) > evaluation.max_drop and score.interval[0] < 0 < score.interval[1]:
-        sentence += f" With so few {evaluation.counted}s that may be chance."
-    return sentence
+    return Table(["where they differ", "before", "after", "expected"][:width], [row[:width] for row in rows])
 
 
 def method_sentence(evaluation: Evaluation) -> str:
     over = f", over {sentences.count(evaluation.examples, evaluation.counted)}" if evaluation.examples else ""
     return f"Measured on {evaluation.environment}{over}. {evaluation.method}"
-
-
-def account(evaluation: Evaluation) -> Account:
-    return Account(
-        [
-            Point(
-                f"{evaluation.task}: {evaluation.verdict}.", verdict_sentence(evaluation), evaluation.verdict
-            )
-        ],
-        [scores_table(evaluation), *[changes_table(evaluation)] * bool(evaluation.changes)],
-        [method_sentence(evaluation), *evaluation.notes],
-    )
-
-
-def _share(share: float) -> str:
-    return "under 0.01%" if share < 1e-4 else f"{share:,.{2 if share < 0.1 else 1}%}"
 
 
 def _short(text: str) -> str:

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from workbench import ops
 from workbench.graph import walk
-from workbench.graph.summary import Summary
 from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
 from workbench.model import Model
@@ -45,10 +44,6 @@ def error(value: float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def extent(summary: Summary) -> str:
-    return f"{count(summary.nodes, 'node')}, {size(summary.weight_bytes)} of weights"
 
 
 def dims(sizes: Mapping[str, int]) -> str:
@@ -108,17 +103,6 @@ def method_sentence(comparison: Comparison) -> str:
             others = "CUDA or the CPU" if comparison.provider == "tensorrt" else "the CPU"
             sentence += f" Nodes that fell back to {others}: {before}{latency.after_cpu_nodes} after."
     return sentence
-
-
-def comparison_lines(comparison: Comparison) -> list[str]:
-    accuracy = comparison.accuracy
-    return [
-        f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}",
-        *([f"First divergence: {accuracy.first_divergence}"] if accuracy.first_divergence else []),
-        *([f"Latency: {latency_sentence(comparison.latency)}"] if comparison.latency else []),
-        method_sentence(comparison),
-        *comparison.notes,
-    ]
 
 
 def step_sentence(step: Step) -> str:

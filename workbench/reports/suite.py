@@ -5,12 +5,32 @@ from collections import Counter
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
-from workbench.reports.tables import Table, markdown_text
+from workbench.reports.document import (
+    Block,
+    Document,
+    Span,
+    notes,
+    point,
+)
+from workbench.reports.tables import Table
 
 HEADER = ("test", "batch", "new rate", "old rate", "difference", "flag", "accuracy")
-NUMBER_COLUMNS = range(1, 5)
-_FLAGS = {"slower": "SLOWER", "faster": "faster", "new": "new", "unlike": "NOT COMPARED"}
+_FLAGS = {
+    "slower": Span("SLOWER", "fail"),
+    "faster": Span("faster", "good"),
+    "new": Span("new", "muted"),
+    "unlike": Span("NOT COMPARED", "fail"),
+}
+
+
+def describe(suite: Suite) -> Document:
+    blocks: list[Block] = [
+        point(f"{suite.name}: {suite.verdict}.", headline(suite), suite.verdict),
+        suite_table(suite),
+        *(point(f"{names}:", words, indent=1) for names, words in remarks(suite)),
+        *notes(*method_lines(suite)),
+    ]
+    return Document(blocks, "Suite")
 
 
 def suite_table(suite: Suite) -> Table:
@@ -22,14 +42,14 @@ def suite_table(suite: Suite) -> Table:
             _rate(row.old_rate),
             "–" if row.difference is None else f"{row.difference:+,.1%}",
             _flag(row),
-            row.verdict.upper(),
+            Span(row.verdict.upper(), "plain" if row.verdict == "pass" else "fail"),
         ]
         for row in suite.rows
     ]
-    return Table(HEADER, rows)
+    return Table(HEADER, rows, numbers=range(1, 5))
 
 
-def figures_table(suite: Suite) -> Table:
+def data_table(suite: Suite) -> Table:
     """For a spreadsheet: plain numbers, and in each row where it was measured."""
 
     def number(value: float | None, scale: float = 1) -> str:
@@ -90,26 +110,6 @@ def method_lines(suite: Suite) -> list[str]:
     ]
 
 
-def account(suite: Suite) -> Account:
-    verdict = Point(f"{suite.name}: {suite.verdict}.", headline(suite), suite.verdict)
-    said = (Point(f"{names}:", words) for names, words in remarks(suite))
-    return Account([verdict, *said], [suite_table(suite)], method_lines(suite))
-
-
-def suite_markdown(suite: Suite) -> str:
-    header, _, *lines = suite_table(suite).to_markdown().split("\n")
-    rule = "|" + "|".join(" ---: " if at in NUMBER_COLUMNS else " --- " for at in range(len(HEADER))) + "|"
-    blocks = [
-        f"**{markdown_text(suite.name.strip())}: {suite.verdict}.** {headline(suite)}",
-        "\n".join([header, rule, *lines]),
-        "\n".join(
-            f"- **{markdown_text(who.strip())}:** {markdown_text(said)}" for who, said in remarks(suite)
-        ),
-        " ".join(map(markdown_text, method_lines(suite))),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
-
-
 def _facts(comparison: Comparison) -> list[str]:
     facts = [f"{sentences.where(comparison)}."]
     if (latency := comparison.latency) and comparison.provider != "cpu":
@@ -122,7 +122,7 @@ def _facts(comparison: Comparison) -> list[str]:
 def _flag(row: SuiteRow) -> str:
     if row.flag:
         return _FLAGS[row.flag]
-    return "within noise" if abs(row.difference or 0) > THRESHOLD else ""
+    return Span("within noise", "muted") if abs(row.difference or 0) > THRESHOLD else ""
 
 
 def _rate(rate: float | None) -> str:

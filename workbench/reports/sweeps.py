@@ -5,9 +5,25 @@ from dataclasses import replace
 
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences
+from workbench.reports.document import (
+    Block,
+    Document,
+    Line,
+    notes,
+)
 from workbench.reports.tables import Table
 
 _FIGURES = ("before_ms", "after_ms", "stock_ms", "before_graph_ms", "after_graph_ms", "speedup")
+
+
+def describe(sweep: Sweep) -> Document:
+    """A table for each device, and the lines that go under it."""
+    sweeps = [sweep, *sweep.elsewhere]
+    labels = recipe_labels(sweeps)
+    blocks: list[Block] = []
+    for one in sweeps:
+        blocks += [sweep_table(one, labels), *_remarks(one)]
+    return Document(blocks, "Sweep")
 
 
 def sweep_table(sweep: Sweep, labels: dict[tuple[str, ...], str] | None = None) -> Table:
@@ -33,24 +49,18 @@ def sweep_table(sweep: Sweep, labels: dict[tuple[str, ...], str] | None = None) 
     return Table([*sweep.swept_dims, "trial", *figures, *["measured"] * mixed], rows)
 
 
-def sections(sweep: Sweep) -> list[tuple[Table, list[str]]]:
-    """A table for each device, and the lines that go under it."""
-    sweeps = [sweep, *sweep.elsewhere]
-    labels = recipe_labels(sweeps)
-    return [(sweep_table(one, labels), remarks(one)) for one in sweeps]
-
-
 def recipe_labels(sweeps: Sequence[Sweep]) -> dict[tuple[str, ...], str]:
     trials = [trial for sweep in sweeps for trial in sweep.trials]
     return dict(zip((trial.passes for trial in trials), sentences.trial_labels(trials), strict=True))
 
 
-def remarks(sweep: Sweep) -> list[str]:
+def _remarks(sweep: Sweep) -> list[Line]:
     """Why trials did not pass, how it was measured, and each note once."""
     reasons = dict.fromkeys(t.accuracy.reason for t in sweep.trials if t.accuracy.verdict != "pass")
     typical = max(sweep.trials, key=lambda trial: (not trial.stored, trial.latency is not None))
     method = sentences.method_sentence(typical).replace(sentences.dims(typical.dims), all_dims(sweep))
-    return [*reasons, method, *dict.fromkeys(note for trial in sweep.trials for note in trial.notes)]
+    others = dict.fromkeys(note for trial in sweep.trials for note in trial.notes)
+    return [*notes(*reasons, tone="warning"), *notes(method, *others)]
 
 
 def provenance(sweep: Sweep) -> str:

@@ -1,15 +1,42 @@
 """A search's result in sentences and tables."""
 
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Callable, Sequence
 
 from workbench.jobs.tune.result import Candidate, Contribution, Tuning
 from workbench.jobs.tune.space import brief
-from workbench.reports import html, sentences
+from workbench.reports import comparison, sentences
+from workbench.reports.document import (
+    Block,
+    Document,
+    Heading,
+    Line,
+    notes,
+    point,
+)
 from workbench.reports.tables import Table
 
 MOST_LOSERS, MOST_LAYERS = 12, 6
 PROMISING = 1.1  # a speed-up that a reader would miss
+
+
+def describe(tuning: Tuning, table_of: Callable[[Sequence[Candidate]], Table] | None = None) -> Document:
+    """With `table_of`, the widget lists every trial with a button."""
+    front = tuning.front or [tuning.best] * (not tuning.finished)
+    lost = [trial for trial in tuning.trials[1:] if not trial.on_front]
+    tables = {
+        "What each pass bought": tuning.finished and contributions_table(tuning),
+        "The front of latency, error and size": (table_of or trials_table)(front),
+        "Tried and lost": table_of(lost) if table_of else trials_table(lost, MOST_LOSERS),
+        "The layers that quantising hurts most": _sensitivity_table(tuning),
+    }
+    blocks: list[Block] = [point(headline(tuning)), *(_findings(tuning) if tuning.finished else ())]
+    for title, table in tables.items():
+        if isinstance(table, Table) and table.rows:
+            blocks += [Heading(title), table]
+    blocks += notes(*method(tuning))
+    if tuning.saved:
+        blocks.append(point(f"Saved {tuning.saved}{'.' if tuning.best.passes else ', unchanged.'}"))
+    return Document(blocks, "Tuning")
 
 
 def headline(tuning: Tuning) -> str:
@@ -34,38 +61,28 @@ def headline(tuning: Tuning) -> str:
     return "No rewrite that was tried is both accurate and clearly faster, so the recipe is empty."
 
 
-def findings(tuning: Tuning) -> list[str]:
+def _findings(tuning: Tuning) -> list[Line]:
     """The winner's time at each shape, and its accuracy."""
     lines, runs = [], [(run, run.latency) for run in tuning.comparisons if run.latency]
     for run, latency in runs:
         where = f" at {sentences.dims(run.dims)}" * (len(runs) > 1)
-        lines.append(f"Latency{where}: {sentences.latency_sentence(latency)}")
+        lines.append(point(f"Latency{where}:", sentences.latency_sentence(latency)))
     fused = (one for _, one in runs if one.fused)
     if any(one.stock_ms and one.before_interval and one.stock_ms > one.before_interval[1] for one in fused):
         lines.append(
-            "Without the fused kernel it is slower than the original. To tune for that, use --stock."
+            Line("Without the fused kernel it is slower than the original. To tune for that, use --stock.")
         )
     if (accuracy := tuning.best.accuracy) and tuning.best.passes:
-        lines.append(f"Accuracy: {accuracy.qualified_verdict}. {accuracy.reason}")
+        lines.append(comparison.accuracy_line(accuracy))
     rival = next((trial for trial in tuning.trials if trial.outcome == "no faster"), None)
-    if tuning.finished and not tuning.best.passes and rival and (rival.speedup or 0) > PROMISING:
+    if not tuning.best.passes and rival and (rival.speedup or 0) > PROMISING:
         lines.append(
-            f"{rival.label} seemed {rival.speedup:.2f}× faster, but that could not be confirmed. "
-            "More time or a quieter machine may settle it."
+            Line(
+                f"{rival.label} seemed {rival.speedup:.2f}× faster, but that could not be confirmed. "
+                "More time or a quieter machine may settle it."
+            )
         )
     return lines
-
-
-def tables(tuning: Tuning) -> dict[str, Table]:
-    """By their titles. Those with nothing to show are left out."""
-    lost = [trial for trial in tuning.trials[1:] if not trial.on_front]
-    found = {
-        "What each pass bought": contributions_table(tuning),
-        "The front of latency, error and size": trials_table(tuning.front),
-        "Tried and lost": trials_table(lost, MOST_LOSERS),
-        "The layers that quantising hurts most": _sensitivity_table(tuning),
-    }
-    return {title: table for title, table in found.items() if table.rows}
 
 
 def contributions_table(tuning: Tuning) -> Table:
@@ -92,7 +109,8 @@ def trials_table(trials: Sequence[Candidate], most: int | None = None) -> Table:
     ]
     if hidden := len(trials) - len(rows):
         rows.append([f"and {hidden} more", *[""] * 5])
-    return Table(["recipe, against the best", "latency", "speed-up", "error", "weights", "outcome"], rows)
+    header = ["recipe, against the best", "latency", "speed-up", "error", "weights", "outcome"]
+    return Table(header, rows, numbers=range(1, 5))
 
 
 def outcome(trial: Candidate) -> str:
@@ -125,29 +143,6 @@ def method(tuning: Tuning) -> list[str]:
     return [*filter(None, lines), *tuning.notes]
 
 
-def saved_sentence(tuning: Tuning) -> str:
-    return f"Saved {tuning.saved}{'.' if tuning.best.passes else ', unchanged.'}" if tuning.saved else ""
-
-
-def tuning_text(tuning: Tuning) -> str:
-    parts = [
-        "\n".join((headline(tuning), *findings(tuning))),
-        *(f"{title}\n{table.to_text()}" for title, table in tables(tuning).items()),
-        "\n".join(filter(None, (*method(tuning), saved_sentence(tuning)))),
-    ]
-    return "\n\n".join(parts)
-
-
-def tuning_html(tuning: Tuning) -> str:
-    return html.block(
-        f"<b>{escape(headline(tuning))}</b>",
-        *map(escape, findings(tuning)),
-        *(f"<b>{title}</b>{html.table_html(table)}" for title, table in tables(tuning).items()),
-        html.small(*method(tuning)),
-        escape(saved_sentence(tuning)),
-    )
-
-
 def _sensitivity_table(tuning: Tuning) -> Table:
     rows = [
         [
@@ -157,7 +152,7 @@ def _sensitivity_table(tuning: Tuning) -> Table:
         ]
         for group in tuning.sensitivities[:MOST_LAYERS]
     ]
-    return Table(["layers", "weights", "error with only these quantised"], rows)
+    return Table(["layers", "weights", "error with only these quantised"], rows, numbers=(1, 2))
 
 
 def _megabytes(size: int | None) -> str:

@@ -2,20 +2,24 @@
 
 from workbench.measure.waterfalls import Stage, Waterfall
 from workbench.reports import sentences
-from workbench.reports.account import Account, Point
+from workbench.reports.document import (
+    Document,
+    notes,
+    point,
+)
 from workbench.reports.tables import Table
 
 
-def waterfall_account(waterfall: Waterfall) -> Account:
+def describe(waterfall: Waterfall) -> Document:
     points, last = [], waterfall.stages[-1]
     if last.latency_ms:
         times = " to ".join(sentences.duration(ms) for ms in (waterfall.original_ms, last.latency_ms) if ms)
-        points.append(Point("Latency:", f"{times}. {_movers(waterfall)}"))
+        points.append(point("Latency:", f"{times}. {_movers(waterfall)}"))
     if (failure := waterfall.first_failure) and failure.accuracy:
         accuracy = failure.accuracy
         where = f" First divergence: {accuracy.first_divergence}." if accuracy.first_divergence else ""
         points.append(
-            Point(
+            point(
                 f"Accuracy: {accuracy.verdict} after {failure.text}.",
                 accuracy.reason + where,
                 accuracy.verdict,
@@ -23,10 +27,10 @@ def waterfall_account(waterfall: Waterfall) -> Account:
         )
     else:
         reason = last.accuracy.reason if last.accuracy else "No pass found anything to rewrite."
-        points.append(Point("Accuracy: pass.", reason, "pass"))
+        points.append(point("Accuracy: pass.", reason, "pass"))
     method = f"Measured on {waterfall.environment}, at {sentences.dims(waterfall.dims)}"
     method += f"; {waterfall.method}." if waterfall.method else "."
-    return Account(points, [_table(waterfall)], [method, *waterfall.notes])
+    return Document([*points, _table(waterfall), *notes(method, *waterfall.notes)], "Pass by pass")
 
 
 def change_words(stage: Stage) -> str:
@@ -57,4 +61,4 @@ def _table(waterfall: Waterfall) -> Table:
         for stage in waterfall.stages
     ]
     original = ["the original", sentences.duration(waterfall.original_ms), "", "", ""]
-    return Table(["after", "latency", "change", "error so far", "verdict"], [original, *rows])
+    return Table(["after", "latency", "change", "error so far", "verdict"], [original, *rows], range(1, 4))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.display import Result
 from workbench.graph import walk
 from workbench.graph.editing import clone
 from workbench.graph.inlining import inline_holders
@@ -28,8 +29,8 @@ class LayerSensitivity:
     bits: int | None  # that it was given
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Result):
     model: Model  # with the passes applied
     files: tuple[Path, ...] = ()
     sensitivities: tuple[LayerSensitivity, ...] = ()  # from the most harm for each weight
@@ -46,16 +47,6 @@ class Calibration:
             "files": list(map(str, self.files)),
             "sensitivities": list(map(dataclasses.asdict, self.sensitivities)),
         }
-
-    def __repr__(self) -> str:
-        from workbench.reports.calibration import account
-
-        return account(self).to_text()
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.calibration import account
-
-        return account(self).to_html()
 
 
 def prepared(model: Model, looks_for: frozenset[str]) -> Edit:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from workbench.display import as_text
 from workbench.jobs.folder.trying import Outcome
 from workbench.jobs.optimize import Optimization
 
@@ -32,9 +33,7 @@ class FolderOptimization(Optimization):
 
     def summary(self) -> str:
         """What the folder's summary.txt holds."""
-        from workbench.reports.folder import summary
-
-        return summary(self)
+        return as_text(self, with_outcome=False) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
         content = super().to_dict()
@@ -44,11 +43,3 @@ class FolderOptimization(Optimization):
             "graphs": {name: one.to_dict() for name, one in self.graphs.items()},
             "runtimes": [dataclasses.asdict(outcome) for outcome in self.runtimes],
         }
-
-    def __repr__(self) -> str:
-        return f"{self.summary()}\n{self._outcome}"
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.markup import tag
-
-        return tag("pre", repr(self), style="white-space:pre-wrap")

@@ -3,8 +3,9 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from workbench.display import PlottedResult
 from workbench.jobs.tune.sensitivity import Sensitivity
 from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import FORMAT_VERSION, Comparison
@@ -12,9 +13,6 @@ from workbench.measure.scores import Evaluation
 from workbench.model import Model
 from workbench.recipes import Recipe
 from workbench.runtime.environment import Environment
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Outcome = Literal[
     "best", "no faster", "slower", "slower at one shape", "inaccurate", "too large", "does not run", "untimed"
@@ -57,8 +55,8 @@ class Contribution:
     )  # None also where the other passes do its work, and the speed-up is 1
 
 
-@dataclass(frozen=True, eq=False)
-class Tuning:
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning(PlottedResult):
     """`best` has no passes where nothing was clearly faster than the original."""
 
     model: Model  # with the best recipe applied
@@ -103,12 +101,6 @@ class Tuning:
     def verified(self) -> bool:
         return bool(self.best.accuracy and self.best.accuracy.verdict == "pass" and self.fits)
 
-    def plot(self, theme: str = "light") -> "Figure":
-        """Latency against error, and against size."""
-        from workbench.reports.tuning_figure import tuning_figure
-
-        return tuning_figure(self, theme)[0]
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "version": FORMAT_VERSION,
@@ -127,13 +119,3 @@ class Tuning:
             "sensitivities": list(map(dataclasses.asdict, self.sensitivities)),
             "notes": list(self.notes),
         }
-
-    def __repr__(self) -> str:
-        from workbench.reports.tuning import tuning_text
-
-        return tuning_text(self)
-
-    def _repr_html_(self) -> str:
-        from workbench.reports.tuning import tuning_html
-
-        return tuning_html(self)
