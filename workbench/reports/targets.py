@@ -27,7 +27,7 @@ MOST_NODES = 8
 def describe_check(check: TargetCheck, most: int = MOST_NODES, as_flags: bool = False) -> Document:
     """With `as_flags`, the passes that mend a finding are written for `workbench optimize`."""
     blocks: list[Block] = [point(_check_sentence(check), tone="pass" if check.passed else "fail")]
-    for prefix, findings in (("", check.unsupported), ("Warning: ", check.warnings)):
+    for prefix, findings in (("", check.unsupported), ("Warning about ", check.warnings)):
         for (title, reason, mend), nodes in _alike(findings).items():
             blocks.append(point(f"{prefix}{_counted(title, nodes)}:", reason, indent=1))
             if nodes:
