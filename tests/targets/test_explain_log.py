@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import parse
 from workbench.cli import main
+from workbench.reports.render.text import printable
 
 
 def built(name, op_type, stack=""):
@@ -272,7 +273,8 @@ def test_mangled_logs_are_explained_without_a_crash(model):
         names = [failure.name for failure in found.failures]
         assert all(names) and len(set(names)) == len(names)  # noqa: PT018
         assert json.dumps(found.to_dict())
-        assert found.causes[0].summary in repr(found)
+        assert printable(found.causes[0].summary) in repr(found)
+        assert "\0" not in repr(found)
 
 
 @pytest.mark.parametrize(

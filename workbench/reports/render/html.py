@@ -11,9 +11,9 @@ _SHORT_CELL = 24  # characters; beside a long name, a figure or an operator must
 _STYLES = {
     "pass": "color:#0a8a66",
     "fail": "color:#d55e00",
-    "error": "color:#b07a00",
+    "error": "color:#a06c00",
     "good": "color:#0a8a66",
-    "warning": "color:#b07a00",
+    "warning": "color:#a06c00;font-size:.9em",
     "muted": "opacity:.75;font-size:.9em",
     "name": "font-family:monospace;font-size:.95em",
     "sentence": "white-space:pre-wrap;overflow-wrap:anywhere",
