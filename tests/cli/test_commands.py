@@ -121,7 +121,7 @@ def test_passes_and_doctor(command):
         ("compare sample:detector sample:detector --dim batch_size=two", "whole number"),
         ("compare sample:detector sample:detector --inputs nothing.npz", "Cannot read the inputs"),
         ("sweep sample:detector", "Name a pass"),
-        ("kernels -o out --arch ampere", "no GPU architecture"),
+        ("kernels -o out --arch ampere", "not a GPU architecture"),
         ("frobnicate", "No such command"),
     ],
 )

@@ -192,7 +192,7 @@ def test_layers_share_their_positions():
     ("model", "words"),
     [
         (lambda: group_query(", smooth_softmax=1"), "smooth_softmax"),
-        (lambda: group_query(extra=",,,,, sink"), "no place for its input sink"),
+        (lambda: group_query(extra=",,,,, sink"), "does not support its input sink"),
         (lambda: group_query(", sliding_window_cache=1"), "sliding_window_cache=1"),
         (
             lambda: parse(

@@ -112,7 +112,7 @@ def test_bad_sizes_and_inputs(dims, inputs, cause):
 
 def test_a_pickle_in_an_npz_is_refused(tmp_path):
     np.savez(path := tmp_path / "in.npz", input_ids=np.array([{}], dtype=object))
-    with pytest.raises(wb.WorkbenchError, match=r"no \.npz of plain arrays"):
+    with pytest.raises(wb.WorkbenchError, match=r"not an \.npz file of plain arrays"):
         InputMaker(model := decoder("total")).sets(model, {}, path)
 
 

@@ -116,5 +116,5 @@ def test_a_killed_caller_leaves_no_worker_and_no_files(tmp_path):
 def test_a_reply_that_cannot_be_read_does_not_hang(monkeypatch):
     monkeypatch.setattr("workbench.runtime.worker.EXIT_SECONDS", 0.1)
     monkeypatch.setattr("workbench.runtime.worker.pickle.load", Mock(side_effect=EOFError))
-    with Worker() as worker, pytest.raises(wb.RunError, match="cannot be understood"):
+    with Worker() as worker, pytest.raises(wb.RunError, match="answer that cannot be read"):
         worker.call(host.start, wb.Progress(), "cpu", 0)

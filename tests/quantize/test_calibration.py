@@ -90,9 +90,9 @@ def test_a_calibration_that_does_not_fit_is_refused(calibrated, tmp_path):
     refused("Cannot read the calibration", other)
     for content in (file.read_bytes()[:500], b"text", b""):
         other.write_bytes(content)
-        refused("no calibration file", other)
+        refused("not a calibration file", other)
     np.savez(other, header=np.array([{}], object))
-    refused("no calibration file", other)
+    refused("not a calibration file", other)
     np.savez(other, header=np.frombuffer(b'{"version": 2}', np.uint8))
     refused("format version 2", other)
     whole = Measurements.load(file)

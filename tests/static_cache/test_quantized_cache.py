@@ -143,7 +143,7 @@ def with_negated_values():
             lambda: spelt.decoder(spelt.COPIED["counted from the end"]),
             "Only a cache that is written in place",
         ),
-        (with_negated_values, "is no attention on the cache's keys and values"),
+        (with_negated_values, "is not an attention on the cache's keys and values"),
     ],
 )
 def test_a_cache_that_cannot_have_8_bits_keeps_its_type(make, reason):

@@ -113,7 +113,7 @@ def test_the_users_own_function():
     [
         ({"x": ROWS, "labels": LABELS[:3]}, {}, "x has 20, labels has 3"),
         ({"x": ROWS, "labels": LABELS + 1}, {}, "a label 3, but the classes are 0 to 2"),
-        ({"x": ROWS, "labels": LABELS / 4}, {}, "no class's number or name"),
+        ({"x": ROWS, "labels": LABELS / 4}, {}, "or the name of a class"),
         ({"xx": ROWS}, {}, "Did you mean 'x'"),
         ({"x": ROWS[:, :2]}, {}, "has shape"),
         (["a text"], {}, "takes no token ids"),

@@ -81,7 +81,7 @@ def _location(source: str) -> str:
     if path.is_file():
         raise WorkbenchError(f"{source} is a file. Name the folder that holds config.json and the weights.")
     if path.is_dir() and not (path / "config.json").is_file():
-        raise WorkbenchError(f"{source} has no config.json, so it is no Hugging Face checkpoint.")
+        raise WorkbenchError(f"{source} has no config.json, so it is not a Hugging Face checkpoint.")
     return str(path) if path.is_dir() else source.removeprefix("hf://")
 
 

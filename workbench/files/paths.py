@@ -16,7 +16,7 @@ def is_remote(source: str) -> bool:
 
 def user_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise WorkbenchError(f"{path!r:.80} is no file name.")
+        raise WorkbenchError(f"{path!r:.80} is not a file name.")
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
 
 
@@ -49,10 +49,10 @@ def check_writable(path: Path) -> None:
     if is_folder:
         raise WorkbenchError(f"Cannot write {path}: it is a folder. Name a file.")
     if path.exists() and not path.is_file():
-        raise WorkbenchError(f"Cannot write {path}: it is no regular file.")
+        raise WorkbenchError(f"Cannot write {path}: it is not a regular file.")
     if path.exists() and not os.access(path, os.W_OK):
         raise WorkbenchError(f"Cannot write {path}: it is read-only.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise WorkbenchError(f"Cannot write {path}: {folder} is no folder that can be written to.")
+        raise WorkbenchError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
     note_output(path)

@@ -95,7 +95,7 @@ def explaining_errors(address: HfUri, file: str = "") -> Iterator[None]:
         raise WorkbenchError(f"{address.id} has no branch, tag or commit {address.revision}.") from error
     except errors.LocalEntryNotFoundError as error:
         raise WorkbenchError(
-            f"Cannot download {as_text(address)}: the hub is out of reach, or refuses."
+            f"Cannot download {as_text(address)}: the hub cannot be reached, or it refused the request."
         ) from error
     except errors.EntryNotFoundError as error:
         raise WorkbenchError(f"{address.id} has no file {file or address.path_in_repo}.") from error

@@ -91,7 +91,8 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise WorkbenchError(f"{path} is not an ONNX model: it is {kind}.")
     if path.stat().st_size > PROTOBUF_LIMIT:
         raise WorkbenchError(
-            f"{path} is not an ONNX model: those hold at most 2 GB, the rest as external data."
+            f"{path} is not an ONNX model: an ONNX file holds at most 2 GB, and keeps larger weights as "
+            "external data."
         )
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -108,7 +109,9 @@ def _checked(proto: onnx.ModelProto, label: str) -> ir.Model:
     if not proto.graph.output:
         raise WorkbenchError(f"{label} is not an ONNX model, or is truncated: it has no graph with outputs.")
     if proto.graph.sparse_initializer:
-        raise WorkbenchError(f"{label} has sparse initializers, which cannot be read. Store them dense.")
+        raise WorkbenchError(
+            f"{label} has sparse initializers, which cannot be read. Store them as dense tensors."
+        )
     _escape_stray_bytes(proto)
     try:
         model = deserialize(proto)

@@ -113,7 +113,10 @@ class Coverage:
             agrees = self._agree_when_forced(choice, twin, branch) if twin and tries > 0 else None
             tries -= 1
             if agrees is False:
-                yield Caveat(CaveatKind.UNREACHED_BRANCH, f"{never}. When it is forced, the models differ.")
+                yield Caveat(
+                    CaveatKind.UNREACHED_BRANCH,
+                    f"{never}. When that branch is forced to run, the models differ.",
+                )
             elif agrees is None and not is_same:
                 if not self._tolerance.passes:
                     yield Caveat(CaveatKind.UNREACHED_BRANCH, f"{never}, in which the models differ.")

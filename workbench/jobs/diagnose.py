@@ -195,8 +195,8 @@ class _Job:
             and not (differing or trace.failure or seen.fault)
         ):
             note(
-                "Node by node, no tensor differs. So look at which outputs there are, "
-                "or at ONNX Runtime's own graph optimisations, which are off in such a run."
+                "Node by node, no tensor differs. Check that both models have the same outputs. Otherwise "
+                "the likely cause is ONNX Runtime's own graph optimisations, which are off in this run."
             )
         blamed = seen.divergence
         is_blamed = blamed and differing and (blamed.passes_tolerance_at or blamed.name == differing[0].name)

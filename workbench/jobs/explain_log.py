@@ -136,7 +136,7 @@ def _shape_option(model: Model | None, lines: Sequence[Line]) -> str | None:
 def _notes(failures: Sequence[Failure], model: Model | None) -> tuple[str, ...]:
     if model is None:
         guessed = any(failure.node for failure in failures)
-        return ("No model was given, so the nodes are read off ATC's names.",) * guessed
+        return ("No model was given, so the nodes are guessed from ATC's names.",) * guessed
     lost = sum(f.origin == Origin.UNKNOWN.value and f.cause != Cause.UNKNOWN_NAME.value for f in failures)
     question = f"{model.name} has no node for {lost} of the names. Is it the file that ATC was given?"
     return (question,) * bool(lost)

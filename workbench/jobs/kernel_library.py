@@ -66,5 +66,5 @@ def check_kernel_library(library: PathLike, model: ModelSource) -> LibraryCheck:
 
 def _architecture(text: str) -> int:
     if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", text.strip().lower())):
-        raise WorkbenchError(f"{text!r} is no GPU architecture. Write it as 90, sm_90 or 9.0.")
+        raise WorkbenchError(f"{text!r} is not a GPU architecture. Write it as 90, sm_90 or 9.0.")
     return int(found[1] + found[2])

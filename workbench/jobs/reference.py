@@ -178,7 +178,8 @@ class Reference:
             with contextlib.suppress(RunError):
                 content = self._run(inputs, into, progress)
                 self._runner.note(
-                    "The CPU provider refuses or misreads a MatMulNBits: NumPy's is the reference."
+                    "The CPU provider refuses or misreads a MatMulNBits, so NumPy computes that layer for "
+                    "the reference."
                 )
                 return content
         if refusal and not isinstance(refusal, LoadError):

@@ -56,7 +56,7 @@ def verify_and_trace(
     result = verification.decide(draft)
     is_coarse = used is not tolerance and (result.worst_rel_l2 or 0.0) > FLOAT32
     if result.verdict == "pass" and is_coarse:
-        result = result.with_caveats(Caveat(CaveatKind.COARSE, "So only a gross fault would show."))
+        result = result.with_caveats(Caveat(CaveatKind.COARSE, "So only a large fault would show."))
     culprit = verification.culprit
     result = replace(result, first_divergence=culprit.node if culprit else None)
     return Verified(result, verification.failing, verification.trace, culprit)
@@ -220,14 +220,16 @@ class _Verification:
         errors = {name: accuracy.worst(one[name] for one in found) for name in found[0]}
         worst = accuracy.worst(errors.values())
         if any(error.severity > self._tolerance.of(name).rel_l2 for name, error in errors.items()):
-            reason = f"{unjudged.reason} Run as the reference is, the second model {_how_far(worst)}."
+            reason = (
+                f"{unjudged.reason} On the CPU with optimisations off, the second model {_how_far(worst)}."
+            )
             return replace(unjudged, reason=reason)
         kernel = " The fused kernel could not be checked." if self._candidate.fused else ""
         sentence = f"{context}, so the errors there say nothing about the rewrite.{kernel}"
         return replace(
             result,
             verdict="pass",
-            reason=f"Run as the reference is, the second model {_how_far(worst)}.",
+            reason=f"On the CPU with optimisations off, the second model {_how_far(worst)}.",
             outputs=_resting_on(errors, result.outputs),
         ).with_caveats(Caveat(CaveatKind.UNOPTIMIZED_ONLY, sentence))
 

@@ -36,9 +36,9 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     error, incoming = probe.counterpart.difference, blame.incoming_error(trace, probe)
     if probe.passes_tolerance_at:
         explanation = (
-            f"The error builds up in lossy nodes, and this {probe.op_type} adds most: "
-            f"from {incoming:.1e} to {error.rel_l2:.1e}. It passes the tolerance later, "
-            f"at {probe.passes_tolerance_at}, which is right on exact inputs."
+            f"The error builds up in lossy nodes, and this {probe.op_type} adds most: from {incoming:.1e} "
+            f"to {error.rel_l2:.1e}. It exceeds the tolerance later, at {probe.passes_tolerance_at}, which "
+            "is right on exact inputs."
         )
         return Finding(probe.node, probe.name, explanation)
     how = error.in_words
@@ -49,7 +49,7 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     came = f"off by at most {incoming:.1e}" if incoming else "exact"
     sentences = [f"This {probe.op_type}'s result {how}, where the tensors before it are {came}."]
     if incoming > probe.severity / 2:
-        sentences.append("So the error has built up on the way, and only passes the tolerance here.")
+        sentences.append("So the error has built up on the way, and first exceeds the tolerance here.")
         return Finding(probe.node, probe.name, " ".join(sentences))
     if probe.is_restored:
         sentences.append("It was compared after being quantised and restored.")
@@ -76,7 +76,7 @@ def nonfinite(trace: Trace, probe: Probe, reaches_output: bool, model: ir.Model)
     sentences = [f"This {probe.op_type} gives {what}{_source(trace, probe, model)}."]
     if probe.counterpart and not probe.counterpart.contents.is_finite:
         sentences.append("So does the reference.")
-    sentences.append("That goes on to an output." if reaches_output else "No output holds any of that.")
+    sentences.append("Those values reach an output." if reaches_output else "Those values reach no output.")
     return Finding(probe.node, probe.name, " ".join(sentences))
 
 

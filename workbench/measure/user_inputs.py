@@ -45,7 +45,7 @@ def read_npz(source: PathLike) -> dict[str, npt.NDArray[Any]]:
         raise WorkbenchError(f"The inputs {path} do not fit in memory. {error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise WorkbenchError(
-            f"{path} is no .npz of plain arrays. Write it with numpy.savez(path, NAME=array, ...)."
+            f"{path} is not an .npz file of plain arrays. Write it with numpy.savez(path, NAME=array, ...)."
         ) from error
 
 

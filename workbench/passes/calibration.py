@@ -65,7 +65,7 @@ class Measurements:
                 "Copy the file there, or leave the option out to calibrate again."
             ) from error
         except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError) as error:
-            raise WorkbenchError(f"{path} is no calibration file, or it is damaged.") from error
+            raise WorkbenchError(f"{path} is not a calibration file, or it is damaged.") from error
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ class CalibratedPass(Pass):
         """From the file that the option `calibration` names, as PATH or as PATH@DIGEST."""
         if not (named := str(self.settings()["calibration"])):
             raise WorkbenchError(
-                f"With these options, {self.name} needs a calibration, and apply runs nothing. "
-                "Use optimize or calibrate, which make one."
+                f"With these options, {self.name} needs a calibration, but apply never runs a model. Use "
+                "optimize or calibrate, which make one."
             )
         parts = re.fullmatch(r"(.*)@([0-9a-f]{8})", named)
         found = Measurements.load(file := user_path(parts[1] if parts else named))

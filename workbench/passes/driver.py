@@ -71,7 +71,7 @@ def _run_keeping_skipped(source: ir.Model, applied: Pass) -> tuple[Edit, set[str
         if not lost:
             before.pass_on_names(alive, edit.successors)
             if inlined:
-                edit.note(f"Inlined to reach the nodes inside: {_listed(inlined)}.")
+                edit.note(f"These functions were inlined to reach the nodes inside: {_listed(inlined)}.")
             return edit, unmatched
         known = len(also_skipped) + len(unused)
         for node in lost:

@@ -52,7 +52,11 @@ class FixDims(Pass):
             if name not in free and name not in positions:
                 raise unknown("dimension", name, free, "among the model's inputs")
         if not sizes:
-            edit.note(f"Name the dimensions to pin: {', '.join(free)}." if free else "No dimension is free.")
+            edit.note(
+                f"Name the dimensions to give a fixed size: {', '.join(free)}."
+                if free
+                else "No dimension is free."
+            )
             return
         for value in graph.inputs:
             if not edit.declines_value(value, "Input") and _pin(value, sizes):

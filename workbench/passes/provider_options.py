@@ -27,7 +27,7 @@ class ProviderOptions(Pass):
     tune_values: ClassVar = {"prefer_nhwc": ("true", "false"), "fuse_conv_bias": ("true", "false")}
 
     prefer_nhwc: Literal["auto", "true", "false"] = option(
-        "auto", "Keep images with their channels last, as tensor cores want them."
+        "auto", "Keep the channels of images in the last axis, which is faster on tensor cores."
     )
     fuse_conv_bias: Literal["auto", "true", "false"] = option(
         "auto", "Add a convolution's bias inside the convolution's own kernel."

@@ -228,7 +228,9 @@ def trouble(provider: str) -> str | None:
 def _absence(provider: str) -> str | None:
     """For a provider that the build lacks: why no plugin stands in for it, or None if one does."""
     if (package := builds.PACKAGES.get(provider)) and builds.is_overwritten(package):
-        return f"another build has overwritten {package}. Mend it with `{builds.FIX} --provider {provider}`."
+        return (
+            f"another build has overwritten {package}. Repair it with `{builds.FIX} --provider {provider}`."
+        )
     _load_plugins()
     if (devices := plugins.DEVICES.get(FULL_NAMES[provider])) is None:
         return f"this build of ONNX Runtime lacks it. {advice(provider)}"

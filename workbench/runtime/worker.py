@@ -116,8 +116,8 @@ class Worker:
                 return reply
         self._hung_at = time.monotonic()
         raise Crash(
-            f"ONNX Runtime seems to hang, and was stopped after {limit:g} s without a word. "
-            f"If it only needs longer, set {TIMEOUT_VARIABLE} to more seconds, or to 0 for no limit."
+            f"ONNX Runtime seems to hang, and was stopped after {limit:g} s without an answer. If it only "
+            f"needs longer, set {TIMEOUT_VARIABLE} to more seconds, or to 0 for no limit."
         )
 
     def _cause_of_death(self) -> str:
@@ -125,7 +125,10 @@ class Worker:
         try:
             code = self._process.wait(timeout=EXIT_SECONDS)
         except subprocess.TimeoutExpired:
-            return "The process that runs the model cannot be understood. After an upgrade, restart Python."
+            return (
+                "The process that runs the model sent an answer that cannot be read. After an upgrade, "
+                "restart Python."
+            )
         how = f"ended with status {code}" if code >= 0 else f"died of {signal.Signals(-code).name}"
         if code == -9:
             how += ", as happens when memory runs out"

@@ -65,8 +65,10 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             )
         case Cause.MISSING_OPTION:
             yield (
-                f"The option {subjects} is missing from the atc command, or an unquoted value swallowed it.",
-                f"Add {subjects}, and put quotes round values with a semicolon, such as --input_shape's.",
+                f"The option {subjects} is missing from the atc command, or was read as part of an unquoted "
+                "value.",
+                f"Add {subjects}, and put quotes around any value that has a semicolon, such as that of "
+                "--input_shape.",
                 *[_CHIP_NAME] * ("soc_version" in subjects.lower()),
             )
         case Cause.UNKNOWN_CHIP:
@@ -85,8 +87,8 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             yield (
                 f"The graph input {names} has a dynamic dimension, and ATC was given no size for it.",
                 f"Give the sizes: {evidence.shape_option or f'for an image, {example}'}",
-                "For several batch sizes, keep -1 there and add --dynamic_batch_size. "
-                "Or pin the sizes in the model, with the pass fix-dims.",
+                "For several batch sizes, keep -1 there and add --dynamic_batch_size. Or set the sizes in "
+                "the model, with the pass fix-dims.",
             )
         case Cause.UNKNOWN_NAME:
             yield _unknown_name(lines, evidence)
@@ -94,7 +96,7 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             for line in lines[:3]:
                 yield (
                     f"ATC refused the value of {line.subject}: {line.detail}.",
-                    "Mend that option. `atc --help` lists the values.",
+                    "Correct that option. `atc --help` lists the values.",
                 )
         case Cause.SEVERAL_OPSETS:
             yield (
@@ -121,7 +123,7 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             yield (
                 f"Shape inference failed at {names} ({types}): its inputs' shapes or types clash.{said}",
                 "Check that the sizes in --input_shape agree with each other and with the export.",
-                "If the model fails in ONNX Runtime too, mend the export or the edit that was made to it.",
+                "If the model fails in ONNX Runtime too, correct the export or the edit that was made to it.",
             )
         case Cause.ENGINE_REFUSAL:
             reasons = " ".join(
@@ -130,7 +132,7 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             )
             yield (
                 f"{reasons} Such a line names no node, and is fatal only if no other engine takes it.",
-                "Mend what the reason names, which is usually a data type, a format or a dynamic shape.",
+                "Correct what the reason names, which is usually a data type, a format or a dynamic shape.",
             )
         case Cause.NO_KERNEL:
             yield (
@@ -248,7 +250,7 @@ def _toolchain(names: Sequence[str], operators: Sequence[str], setting: Setting)
         "Check CANN's Python dependencies (decorator, sympy, scipy, attrs, psutil, numpy<2) in the Python "
         "that it runs.",
         f"Check that {install} and its operator package support {setting.chip or 'the chip'}.",
-        "Convert a model of one Relu with the same options. If that fails too, this model is cleared.",
+        "Convert a model of one Relu with the same options. If that fails too, your model is not the cause.",
     )
 
 

@@ -40,7 +40,9 @@ class Compiler:
         inputs = [value for value in model.model.graph.inputs if not value.is_initializer()]
         for value in inputs:
             if not isinstance(value.type, ir.TensorType):
-                found.append(Objection("type", f"{self.name} takes only tensors, and {value.name} is none."))
+                found.append(
+                    Objection("type", f"{self.name} takes only tensors, and {value.name} is not a tensor.")
+                )
             elif value.shape is None:
                 reason = f"The input {value.name} declares no rank, so {self.name} must be told its shape."
                 found.append(Objection("shape", reason, "warning"))

@@ -39,7 +39,7 @@ class SoundPreprocessor:
         samples = _read(file, rate)
         if most and len(samples) > most:
             raise WorkbenchError(
-                f"{file} lasts {len(samples) / rate:.1f} s, but {self._name} hears {most / rate:g} s "
+                f"{file} lasts {len(samples) / rate:.1f} s, but {self._name} takes only {most / rate:g} s "
                 "at a time. Cut it into shorter parts."
             )
         return dict(self._extractor(samples, sampling_rate=rate, return_tensors="np"))

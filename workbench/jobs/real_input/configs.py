@@ -30,7 +30,7 @@ class Configs:
         ids = given if isinstance(given, list) else [given]
         if not all(type(one) is int for one in ids):
             raise WorkbenchError(
-                f"In the config of {self._model.name}, {key} is {given!r:.60}: no whole number."
+                f"In the config of {self._model.name}, {key} is {given!r:.60}, which is not a whole number."
             )
         return ids
 

@@ -175,7 +175,7 @@ def _cause(error: Exception) -> str:
 
 def _baseline_notes(rows: Sequence[SuiteRow], earlier: Suite) -> tuple[str, ...]:
     places = (row.comparison.environment for row in earlier.rows if row.comparison)
-    notes = [f"The baseline is of {place.date}, on {place}." for place in places]
+    notes = [f"The baseline was measured on {place.date}, on {place}." for place in places]
     now = {(row.name, row.batch) for row in rows}
     if gone := [row.label for row in earlier.rows if not {(row.name, row.batch), (row.name, None)} & now]:
         notes.append(f"In the baseline, but not in this run: {'; '.join(gone)}.")

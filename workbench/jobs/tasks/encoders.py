@@ -157,7 +157,7 @@ class Classifying:
             return scores.reshape(1).astype(np.int64), None
         axis = 0 if scores.ndim == 3 and not by_token else -1
         if scores.dtype.kind not in "fiu" or not scores.ndim or scores.shape[axis] < 2:
-            raise WorkbenchError(f"The output {self._output!r} holds no scores of two classes or more.")
+            raise WorkbenchError(f"The output {self._output!r} does not hold scores for two classes or more.")
         return scores.argmax(axis).reshape(-1), scores.shape[axis]
 
     def _numbers(self, label: Any, source: str) -> Array:
@@ -173,7 +173,9 @@ class Classifying:
             return np.array([numbers[label.strip().casefold()]])
         given = np.asarray(label).reshape(-1)
         if given.dtype.kind not in "biuf" or not (np.isfinite(given) & (given == np.floor(given))).all():
-            raise WorkbenchError(f"The label {label!s:.40} in {source} is no class's number or name.")
+            raise WorkbenchError(
+                f"The label {label!s:.40} in {source} is not the number or the name of a class."
+            )
         return given.astype(np.int64)
 
     def _name(self, number: int) -> str:

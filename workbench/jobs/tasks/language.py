@@ -76,7 +76,9 @@ class Language:
         whole, length = sum(len(ids) - 1 for ids in self._documents), min(CALIBRATION_LENGTH, self._window)
         count = min(CALIBRATION_TOKENS, whole - min(JUDGED_TOKENS, (whole + 1) // 2) * hold_out)
         if count < 1:
-            raise WorkbenchError("The text is too short to serve both to calibrate and to judge.")
+            raise WorkbenchError(
+                "The text is too short to be divided between calibration and scoring. Give a longer one."
+            )
         taken = _limited(self._documents, count)
         if hold_out:
             rest = [self._documents[len(taken) - 1][len(taken[-1]) - 1 :], *self._documents[len(taken) :]]

@@ -28,7 +28,9 @@ class Own:
     def judge(self, before: dict[str, Array], after: dict[str, Array]) -> Findings:
         sizes = [{name: len(values) for name, values in side.items()} for side in (before, after)]
         if sizes[0] != sizes[1]:
-            raise WorkbenchError(f"{self._name} gave the two models unlike scores: {sizes[0]}, {sizes[1]}.")
+            raise WorkbenchError(
+                f"{self._name} gave the two models different kinds of score: {sizes[0]}, {sizes[1]}."
+            )
         pairs = {name: Paired(values, after[name]) for name, values in before.items()}
         first = next(iter(pairs.values()))
         scores = tuple(paired.mean(name) for name, paired in pairs.items())

@@ -26,7 +26,9 @@ class Settings:
         """One length for both models, or their scores could not be compared."""
         longest = min(filter(None, (self.before.longest, self.after.longest)), default=None)
         if self.window and longest and self.window > longest:
-            raise WorkbenchError(f"A window of {self.window} tokens is too long: {longest} fit the models.")
+            raise WorkbenchError(
+                f"A window of {self.window} tokens is too long: the models take at most {longest}."
+            )
         return self.window or min(usual, longest or usual)
 
     def stride_or(self, usual: int, window: int) -> int:
@@ -74,7 +76,9 @@ class DataTask(Task, Protocol):
 def parted(count: int, most: int, hold_out: bool) -> tuple[list[int], list[int]]:
     """The examples to calibrate on, spread evenly since files are often sorted, and those to judge on."""
     if hold_out and count < 2:
-        raise WorkbenchError("One example cannot serve both to calibrate and to judge. Give more.")
+        raise WorkbenchError(
+            "One example cannot be used for both calibration and scoring. Give more examples."
+        )
     taken = min(most, count // 2 if hold_out else count)
     chosen = [at * count // taken for at in range(taken)]
     return chosen, sorted(set(range(count)).difference(chosen if hold_out else ()))

@@ -39,7 +39,9 @@ class Transcribing:
     def __init__(self, source: Any, settings: Settings) -> None:
         model = settings.before.model
         if pairs.encoder_of(model) is None:
-            raise WorkbenchError(f"The task wer needs an encoder and a decoder, and {model.name} is no pair.")
+            raise WorkbenchError(
+                f"The task wer needs an encoder and a decoder, and {model.name} does not have both."
+            )
         self._text, self._preprocessor = Text(model), SoundPreprocessor(model) if is_media(source) else None
         references: Sequence[Any]
         if self._preprocessor:

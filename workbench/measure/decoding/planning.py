@@ -68,7 +68,7 @@ def plan(
     for item in filled:
         if item.role not in (*_STEP_ROLES, Role.CACHE) or item.is_encoder_side:
             raise WorkbenchError(
-                f"{job} drives decoder-only models, and cannot fill the input {item.name!r}."
+                f"{job} runs only decoder-only models, and cannot fill the input {item.name!r}."
             )
     if not any(item.role is Role.TOKENS for item in filled):
         raise WorkbenchError(f"{job} needs a model that takes token ids, such as input_ids.")

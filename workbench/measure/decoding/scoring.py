@@ -40,7 +40,7 @@ def require_causal(progress: Progress, target: Target, plan: Plan, ids: Ids) -> 
     changed = np.concatenate([ids[:1], (ids[1:] == 0).astype(np.int64)])
     one, other = (next(logits_of(target, plan, text))[1][0].astype(np.float32) for text in (ids, changed))
     if np.abs(one - other).max() > _READS_AHEAD * np.ptp(one):
-        raise WorkbenchError("The model sees later tokens, so it is no decoder and has no perplexity.")
+        raise WorkbenchError("The model sees later tokens, so it is not a decoder and has no perplexity.")
 
 
 def logits_of(target: Target, plan: Plan, ids: Ids) -> Iterator[tuple[int, npt.NDArray[Any]]]:

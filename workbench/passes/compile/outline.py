@@ -87,7 +87,9 @@ class Outliner:
                     "It would change an image's layout, which ONNX Runtime can avoid or do faster."
                 )
             if len(launching) == 1:
-                raise Unsupported("It is alone, and ONNX Runtime's own kernel for it is as good.")
+                raise Unsupported(
+                    "It is alone in its region, and ONNX Runtime's own kernel for it is just as fast."
+                )
         attach(edit.model, function)
         call = edit.before(region.last).node(
             name, *inputs, domain=DOMAIN, outputs=len(outputs), signature=signature

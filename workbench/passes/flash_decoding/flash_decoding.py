@@ -26,7 +26,9 @@ from workbench.passes.options import option
 from workbench.passes.record import Declined
 
 OLDEST_OPSET = 9
-KEEP_IN_PLACE = "Leave attention alone that already writes its cache in place, as GroupQueryAttention does."
+KEEP_IN_PLACE = (
+    "Do not rewrite attention that already writes its cache in place, such as GroupQueryAttention."
+)
 
 WriteCall = Callable[[Edit, Built], ir.Node]
 
@@ -50,7 +52,9 @@ class FlashDecoding(Pass):
         minimum=1,
         stops=("auto", 1, 2, 4, 8, 16, 32, 64, 128),
     )
-    inline: bool = option(False, "Write plain nodes in place of calls, for compilers that take no functions.")
+    inline: bool = option(
+        False, "Write plain nodes in place of calls, for compilers that cannot read functions."
+    )
     keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
 
     def keeps_regions(self) -> bool:
@@ -73,7 +77,10 @@ class FlashDecoding(Pass):
 
     def _match(self, node: ir.Node, edit: Edit) -> WriteCall | str | None:
         if self.keep_in_place and fused.writes_in_place(node):
-            return "It writes its cache in place, and a call would copy it. keep_in_place=false rewrites it."
+            return (
+                "It writes its cache in place, and a call would copy it. Set keep_in_place=false to "
+                "rewrite it."
+            )
         return _match(node, edit) if _may_be_attention(node) else None
 
     def _finish(self, calls: dict[ir.Node, ir.Node], edit: Edit) -> None:

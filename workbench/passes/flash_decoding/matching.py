@@ -108,7 +108,9 @@ def _path_to_values(softmax: Softmax, facts: Facts) -> Path:
             elif node.op_type not in ("CastLike", "IsNaN", "ReduceSum", "Shape"):
                 obstacles.append(node)
     through = f" pass through {label(obstacles[0])}, and" if obstacles else ""
-    raise Declined(f"Its probabilities{through} reach no floating-point MatMul with the values unchanged.")
+    raise Declined(
+        f"Its probabilities{through} do not go unchanged into a floating-point MatMul with the values."
+    )
 
 
 def _producer(value: ir.Value) -> ir.Node:
@@ -164,11 +166,11 @@ def _query_and_key(operands: list[Placed], keys: Axis, scores: Scores, axes: Axe
     along = [set(keys) & set(meaning(flat(layout))) for _, layout in operands]
     query, key = (1, 0) if along[0] else (0, 1)
     if along[query] or along[key] != set(keys):
-        hint = " Before opset 13, Softmax takes every axis from its own on." if axes[1:] else ""
+        hint = " Before opset 13, Softmax also covers every axis after its own." if axes[1:] else ""
         listed = f"{'axes' if axes[1:] else 'axis'} {', '.join(map(str, axes))}"
         raise Declined(f"It normalises over {listed}, not over the keys alone.{hint}")
     if any(set(finest(shifted)) != set(keys) for shifted in scores.shifted_along):
-        raise Declined("A maximum is subtracted from the scores that is not taken over the keys.")
+        raise Declined("A maximum is subtracted from the scores, but it is not taken over the keys.")
     for term in scores.terms:
         if term.kind in ("times", "over") and set(meaning(flat(term.layout))) & set(keys):
             raise Declined(f"The scores are scaled key by key, by {term.value.name}.")
@@ -232,7 +234,7 @@ def _late_quotient(softmax: Softmax, after: Path, facts: Facts) -> ir.Value:
             same = divisor is not None and softmaxes.unviewed(divisor) is softmax.late_total
             if divisor is not None and same and facts.shape(divisor) == (*shape[:-1], 1):
                 return node.outputs[0]
-    raise Declined("Its exponentials are not plainly divided by their sum.")
+    raise Declined("Its exponentials are not directly divided by their sum.")
 
 
 def _log_sum_exps(scores: Scores, keys: Axis, values: ir.Value) -> Iterator[Placed]:

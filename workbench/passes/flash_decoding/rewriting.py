@@ -32,9 +32,12 @@ def best_plan(softmax: Softmax, facts: Facts) -> CallPlan:
     )
     fills = _finite_fills(found.attention.scores.terms)
     if not all(map(math.isfinite, fills)):
-        raise Declined("A mask puts +inf or NaN in the place of scores, which leaves no softmax.")
+        raise Declined("A mask puts +inf or NaN in the place of scores, so the softmax is not defined.")
     if len(fills) > 1:
-        raise Declined("Its masks put different finite numbers in the place of scores, and a call has one.")
+        raise Declined(
+            "Its masks put different finite numbers in the place of scores, and a call supports only "
+            "one such number."
+        )
     return found
 
 

@@ -201,7 +201,7 @@ class Scores:
         elif not self.softcap and all(term.kind in ("times", "over") for term in self.terms):
             self.terms.append(Term("times" if node.op_type == "Mul" else "over", other, layout))
         else:
-            raise Declined(f"{label(node)} scales capped or masked scores by a tensor that is no constant.")
+            raise Declined(f"{label(node)} scales capped or masked scores by a tensor that is not constant.")
 
     def _floor(self, node: ir.Node, others: list[ir.Value]) -> None:
         """Raising masked scores to the lowest finite number, which unmasked ones never come near."""

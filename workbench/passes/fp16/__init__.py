@@ -27,7 +27,7 @@ class Float16(Pass):
     recipe_order = 90
     tune_values: ClassVar = {}
 
-    keep_io_types: bool = option(True, "Inputs and outputs stay float32, with a Cast at each.")
+    keep_io_types: bool = option(True, "Keep the inputs and outputs in float32, by adding a Cast to each.")
 
     def may_lose_accuracy(self) -> bool:
         return True
@@ -50,7 +50,7 @@ class Float16(Pass):
         edit.lossy = True
         has_cache = any((value.name or "").startswith("past") for value in edit.model.graph.inputs)
         if plan.halved and self.keep_io_types and has_cache:
-            edit.note("The whole cache is cast twice in every step. keep_io_types=false avoids that.")
+            edit.note("The whole cache is cast twice in every step. Set keep_io_types=false to avoid that.")
 
     def _to_convert(self, values: Iterable[ir.Value], role: str, edit: Edit) -> dict[ir.Value, None]:
         floats = (value for value in values if edit.facts.dtype(value) == ir.DataType.FLOAT)

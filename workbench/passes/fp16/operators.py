@@ -71,7 +71,7 @@ class Slots(NamedTuple):
 def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     """What changes if the node runs in float16, or why it cannot."""
     if node.op_type in ("Loop", "Scan"):
-        return "What a loop carries stays float32, as it may be a sum. Its body is converted."
+        return "The values that a loop carries stay float32, because they may be sums. Its body is converted."
     if walk.is_op(node, "InstanceNormalization"):
         return "On CUDA its float16 kernel keeps the variance in float16, where it overflows."
     if "Sequence" in node.op_type and node.op_type != "ReverseSequence":
@@ -99,7 +99,7 @@ def slots(node: ir.Node, facts: Facts, opset: int) -> Slots | str:
     halves = _takes_half(node.domain, node.op_type, opset) if supported else None
     if halves is None:
         if node.op_type.startswith(("Random", "Quantize", "DynamicQuantize", "Dequantize")):
-            return "In float16 it would draw other numbers, or round to other steps."
+            return "In float16 it would give other random numbers, or quantise to other levels."
         return "The operator has no float16 form in this opset, or no float16 kernel on CUDA."
     if any(value.name and value.uses() and facts.dtype(value) is None for value in node.outputs):
         return "The type of one of its outputs is unknown."

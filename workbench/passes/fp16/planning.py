@@ -125,7 +125,7 @@ class TypePlan:
         if node in self._before_logarithms:
             return "It takes a logarithm or leads to one, and float16 rounds numbers below 3e-8 to 0."
         if not self._coordinates.isdisjoint(node.outputs) and demands.moves_points(node, self._facts):
-            return "It works out boxes or a sampling grid, for which float16 has too few digits."
+            return "It computes boxes or a sampling grid, for which float16 has too few digits."
         is_exact = self._rounded.isdisjoint(floats)
         is_counted = any(value in self._counted or self._risk(value) == Risk.WHOLE for value in floats)
         leads_to_index = not self._needing_digits.isdisjoint(node.outputs) and demands.is_cheap(
@@ -133,7 +133,7 @@ class TypePlan:
         )
         if (is_exact or is_counted) and (leads_to_index or node.op_type in demands.NEED_DIGITS):
             self._counted.update(node.outputs if is_counted and leads_to_index else ())
-            return "It works out an angle, a size or an index, for which float16 has too few digits."
+            return "It computes an angle, a size or an index, for which float16 has too few digits."
         return "It only tests values that are float32 anyway." if is_exact and not halves.outputs else None
 
     def _risk(self, value: ir.Value | None) -> Risk:

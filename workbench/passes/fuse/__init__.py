@@ -28,7 +28,7 @@ class Fuse(Pass):
 
     target: Literal["ort", "onnx"] = option(
         "ort",
-        "ort may use ONNX Runtime's own operators; onnx keeps to the standard ones of the model's opset.",
+        "ort may use ONNX Runtime's own operators. onnx uses only the standard ones of the model's opset.",
     )
 
     def run(self, edit: Edit) -> None:

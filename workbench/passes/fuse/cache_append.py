@@ -58,7 +58,7 @@ def fuse_appends(fusing: Fusing) -> None:
         if (found := _match(attention, fusing.facts)) is None:
             continue
         if isinstance(found, str):
-            edit.decline(attention, f"Its cache writes stay apart from the QKV layer, since {found}.")
+            edit.decline(attention, f"Its cache writes are not fused with the QKV layer, because {found}.")
             continue
         if skipped := next(filter(edit.skips, found.nodes), None):
             edit.decline(skipped, SKIPPED)

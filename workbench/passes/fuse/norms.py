@@ -195,9 +195,9 @@ def _reshape_like(x: ir.Value, model: ir.Value, build: Builder, fusing: Fusing) 
 def _instance_norm(norm: Norm, fusing: Fusing) -> Fusion | str:
     """The one fused norm whose weights do not depend on the normalised size."""
     if not (norm.centred and norm.axis == 2 and isinstance(channels := norm.shape[1], int)):
-        return "The size that it normalises over is not fixed. Pin it with fix-dims first."
+        return "The size that it normalises over is not fixed. Set it with fix-dims first."
     if (dtype := fusing.facts.dtype(norm.result)) == ir.DataType.FLOAT16:
-        return "InstanceNormalization overflows in float16 on CUDA. Pin the normalised size with fix-dims."
+        return "InstanceNormalization overflows in float16 on CUDA. Set the normalised size with fix-dims."
 
     def write(build: Builder) -> ir.Value:
         key = ("unit weights", build.graph, dtype, channels)

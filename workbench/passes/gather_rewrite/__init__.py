@@ -18,7 +18,7 @@ from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_
 
 _COPIES_TWICE = (
     "Slices and a Concat copy each element twice, and on CUDA that is often slower than the Gather was. "
-    "Compare, and list in skip any roll or window that loses."
+    "Compare the two models, and list in skip any roll or window that became slower."
 )
 
 
@@ -120,7 +120,7 @@ def _match(node: ir.Node, facts: Facts, opset: int) -> Match | CountedView | str
         return "Its indices follow no regular pattern, so Gather is the best operator for them."
     elif length is not None and not 0 <= pattern.lowest <= pattern.highest < length:
         index = pattern.highest if pattern.highest >= length else pattern.lowest - length
-        return f"Index {index} is out of range for an axis of {length}. Mend the export."
+        return f"Index {index} is out of range for an axis of {length}. Correct the exported model."
     elif (steps := steps_for(pattern, shape=indices.shape, length=length, stepped=opset >= 10)) is None:
         if steps_for(pattern, shape=indices.shape, length=length) is not None:
             return f"Slice takes no steps in opset {opset}. Export with opset 10 or later."

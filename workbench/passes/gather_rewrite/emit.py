@@ -30,16 +30,21 @@ def obstacle(
     flat = list(every_step(steps))
     if any(isinstance(step, Repeat) for step in flat):
         if opset < 8:
-            return f"Repeating takes Expand, which opset {opset} lacks. Export with opset 9 or later."
+            return (
+                f"Repeating elements needs Expand, which opset {opset} lacks. Export with opset 9 or later."
+            )
         if dtype == ir.DataType.BFLOAT16:
-            return "Repeating takes Expand, which ONNX Runtime's CPU provider lacks for bfloat16."
+            return "Repeating elements needs Expand, which ONNX Runtime's CPU provider lacks for bfloat16."
     if selection.before is None:
         if selection.axis < 0 and opset < 11:
             return "Its axis is negative and the rank of its data is not known. Declare the input shapes."
         if any(len(step.shape) > 1 or isinstance(step, Repeat) for step in flat):
             return "The rank of its data is not known. Declare the input shapes."
     elif _rank(steps, _collapsed(selection)) > MAX_RANK:
-        return f"It would take tensors of rank {_rank(steps, selection)}, and CUDA stops at {MAX_RANK}."
+        return (
+            f"It would need tensors of rank {_rank(steps, selection)}, and CUDA supports at most rank "
+            f"{MAX_RANK}."
+        )
     return None
 
 

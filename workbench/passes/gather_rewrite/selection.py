@@ -57,7 +57,8 @@ def select(node: ir.Node, facts: Facts) -> Selection | str:
             return _along(line, axis, sizes)
         if index_value.is_graph_input() and index_value.is_initializer():
             return (
-                f"{index_value.name} is also an input, so a caller may override it. Take it off the inputs."
+                f"{index_value.name} is also an input, so a caller may override it. Remove it from the "
+                "inputs."
             )
         return "Its indices are not constant. If they depend only on sizes, apply fix-dims first."
     if indices.dtype not in (np.int32, np.int64):
@@ -87,7 +88,7 @@ def _elements(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None) -> Sele
         return "Its indices are larger than its data on an axis that is not gathered."
     line = _shared(indices, others)
     if line is None:
-        return "Its indices differ from row to row, so it is no Gather in disguise."
+        return "Its indices differ from row to row, so it is not equal to a plain Gather."
     crop = tuple((other, indices.shape[other]) for other in others if sizes[other] != indices.shape[other])
     return Selection(line, axis, (sizes[axis],), indices.shape[:axis], indices.shape[axis + 1 :], crop)
 
@@ -115,7 +116,7 @@ def _tuples(indices: npt.NDArray[Any], batch: int, sizes: Sizes | None) -> Selec
         return "Its indices and its data differ in their batch sizes."
     tuples = _shared(indices, list(range(batch)))
     if tuples is None:
-        return "Its indices differ from batch to batch, so it is no Gather in disguise."
+        return "Its indices differ from batch to batch, so it is not equal to a plain Gather."
     width = tuples.shape[-1]
     if width == 1:
         return _along(tuples[..., 0], batch, sizes)
@@ -126,7 +127,10 @@ def _tuples(indices: npt.NDArray[Any], batch: int, sizes: Sizes | None) -> Selec
     for position, size in enumerate(block):
         column = tuples[..., position]
         if column.min() < -size or column.max() >= size:
-            return f"An index is out of range for axis {batch + position}, of length {size}. Mend the export."
+            return (
+                f"An index is out of range for axis {batch + position}, of length {size}. Correct the "
+                "exported model."
+            )
         flat = flat * size + np.where(column < 0, column + size, column)
     return _along(flat, batch, sizes, width)
 

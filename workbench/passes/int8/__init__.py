@@ -34,8 +34,12 @@ class Int8(CalibratedPass):
     mode: Literal["dynamic", "static"] = option(
         "dynamic", "dynamic finds each input's range in every run; static calibrates, and suits convolutions."
     )
-    symmetric: bool = option(False, "With static: int8 activations with no zero point, as TensorRT wants.")
-    reduce_range: bool = option(False, "7-bit weights, for x86 processors without VNNI, whose sums saturate.")
+    symmetric: bool = option(
+        False, "With mode=static, use int8 activations without a zero point, as TensorRT requires."
+    )
+    reduce_range: bool = option(
+        False, "Use 7-bit weights. Choose this for x86 processors without VNNI, whose sums can saturate."
+    )
     embeddings: bool = option(True, "Store embedding tables in 8 bits too.")
     calibration: str = option("", "A calibration file. Without one, optimize makes it where it is needed.")
 

@@ -109,7 +109,7 @@ class Static:
         if layer.node.op_type != "Conv":
             return layer if layer.is_lookup or layer.input.name in self._ranges else _UNREACHED
         if bias and self._edit.facts.constant(bias) is None:
-            return "Its bias is no constant."
+            return "Its bias is not constant."
         return layer if {layer.input.name, layer.node.outputs[0].name} <= self._ranges.keys() else _UNREACHED
 
     def _rewrite(self, found: Layer | ir.Node, edit: Edit) -> str:

@@ -25,7 +25,7 @@ class Lower(Pass):
 
     opset: int | Literal["keep"] = option(
         "keep",
-        "Go down to this opset, if no operator needs a later one.",
+        "Convert the model down to this opset, unless an operator needs a later one.",
         minimum=opsets.OLDEST,
         stops=("keep", *range(opsets.OLDEST, opsets.NEWEST)),
     )

@@ -109,7 +109,7 @@ class _Proof:
                 plain = not _has_past(dim) and (self.lengths.can_build(dim) or dim in given)
                 if not (plain or dim == self.total or self.is_flat_mask(value)):
                     raise Unproven(
-                        node, "A size of its result depends on the cache's length, but is not that."
+                        node, "A size of its result depends on the cache's length, but is not equal to it."
                     )
 
     def range(self, node: ir.Node) -> bool:
@@ -121,7 +121,9 @@ class _Proof:
         if isinstance(count, int) and isinstance(start, int):
             return False
         if _has_past(count) and count != self.total:
-            raise Unproven(node, "It counts to a length that is neither the new tokens' nor the total.")
+            raise Unproven(
+                node, "It counts to a length that is neither the number of new tokens nor the total."
+            )
         self.changes.ranges[node] = start, count
         self.aliases[self.shape(node.outputs[0], node)[0]] = count
         return True
@@ -180,7 +182,7 @@ class _Proof:
             self.write(node)
         elif FLASH_DECODE.is_call(node):
             if data in self.keyed or self.shape(node.inputs[1], node)[LENGTH_AXIS] != self.total:
-                raise Unproven(node, "Its keys are not the cache's.")
+                raise Unproven(node, "Its keys do not come from the cache.")
             self.changes.calls.append(node)
         elif node.domain or not (node.op_type in _ELEMENTWISE or self.moves_whole_axes(node, data)):
             raise Unproven(node, "It would mix the cache's unused positions into the used ones.")

@@ -27,11 +27,11 @@ def obstacle(cache: Cache, facts: Facts) -> tuple[ir.Node, str] | None:
         if not (past.dtype and past.dtype.is_floating_point()):
             return writer, f"{past.name} does not hold floating-point numbers."
         if _head_size(writer, facts) is None:
-            return writer, f"The head size of {past.name} is not fixed (fix-dims can pin it)."
+            return writer, f"The head size of {past.name} is not fixed (fix-dims can set it)."
         for node, index in (*past.uses(), *present.uses()):
             attends = FLASH_DECODE.is_call(node) and index in (1, 2) and presents.issuperset(node.inputs[1:3])
             if not (attends or node is writer or walk.is_op(node, "Shape")):
-                return node, "It reads the cache, and is no attention on the cache's keys and values."
+                return node, "It reads the cache, and is not an attention on the cache's keys and values."
     return None
 
 

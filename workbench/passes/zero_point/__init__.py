@@ -31,7 +31,9 @@ class ZeroPoint(Pass):
     tune_values: ClassVar = {"dtype": ("uint8", "float16", "int8", "float32", "int32")}
 
     dtype: Literal["uint8", "int8", "int32", "float16", "float32"] = option(
-        "uint8", "The type to store. uint8 is packed: the smallest, and what the fast kernels read."
+        "uint8",
+        "The type in which to store zero points. uint8 is packed, so it is the smallest, and the "
+        "fast kernels read it.",
     )
     lossy: bool = option(False, "Round zero points that the type cannot hold, and report the error.")
 

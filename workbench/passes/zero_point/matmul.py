@@ -18,12 +18,12 @@ _FOLDED = (
     "that once on loading (in every run if its optimisations are off), and the speed is that of uint8."
 )
 _NO_INT8_COMPUTE = (
-    "accuracy_level=4 is gone, since its CPU kernel silently ignores zero points that the graph computes. "
-    "Those layers now compute in floating point: more exactly, and on the CPU more slowly."
+    "accuracy_level=4 was removed, because its CPU kernel silently ignores zero points that the graph "
+    "computes. Those layers now compute in floating point: more exactly, and on the CPU more slowly."
 )
 _SLOW_KERNEL = (
-    "Float zero points take MatMulNBits off its fast kernels, on CPU and CUDA: every run dequantises all the "
-    "weights, which costs most at few rows."
+    "With float zero points, MatMulNBits cannot use its fast kernels, on the CPU or on CUDA. Every run "
+    "dequantises all the weights, which costs most when there are few rows."
 )
 _KEPT_ON_GPU = (
     "{} zero points beside {} activations would send the node off the GPU or fail to load, so a Cast stands "
@@ -34,8 +34,8 @@ _LOWERED = (
     "The file keeps its 8-bit weights, but a session holds them as floats."
 )
 _REGROUPED = (
-    "g_idx is gone, as ONNX Runtime misreads it with most zero points: the weights' columns are sorted by "
-    "block, and one Gather in each run sorts the activations to match."
+    "g_idx was removed, because ONNX Runtime misreads it with most zero points. The weights' columns are "
+    "sorted by block, and one Gather in each run sorts the activations to match."
 )
 
 
@@ -111,7 +111,7 @@ class Converter:
         example = layer.points.flat[np.abs(nearest - layer.points).argmax()]
         kind = "float16" if self._dtype in FLOATS else f"whole number from 0 to {layer.top}"
         rounding = ", or set lossy=true to round them" if np.isfinite(nearest).all() else ""
-        return f"Its zero point {example:.7g} is no {kind}. Choose dtype=float32{rounding}."
+        return f"Its zero point {example:.7g} is not a {kind}. Choose dtype=float32{rounding}."
 
     def _loss(self, layer: NBitsLayer, nearest: Array) -> str:
         words = f"; rounded by up to {np.abs(nearest - layer.points).max():.3g} of a step"

@@ -22,9 +22,9 @@ _MOVERS = (
 )
 _COSTS = {
     DT.UINT8: "QuantizeLinear and DequantizeLinear now use uint8, which TensorRT does not take. On x86, "
-    "listing the weights in skip keeps them int8, which is often faster: compare.",
-    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime leaves its integer "
-    "kernels and computes in float around an int8 tensor that has several readers: compare.",
+    "listing the weights in skip keeps them int8, which is often faster. Measure both forms.",
+    DT.INT8: "QuantizeLinear and DequantizeLinear now use int8. On x86, ONNX Runtime computes in float "
+    "around an int8 tensor that has several readers. Measure both forms.",
 }
 _MIXED = (
     "Some quantised tensors kept their type. ONNX Runtime fuses an operator only if its tensors' types agree."

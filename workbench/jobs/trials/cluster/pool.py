@@ -88,7 +88,7 @@ class WorkerPool:
         assert self._device
         theirs, ours = device.environment, self._device.environment
         if str(theirs) != str(ours):
-            return f"it has {theirs}, and unlike devices are never mixed."
+            return f"it has {theirs}, and one job never mixes different devices."
         return f"it has the versions {theirs.versions}, and the others {ours.versions}."
 
     def _why_nobody(self) -> str:

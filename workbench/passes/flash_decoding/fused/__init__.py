@@ -38,6 +38,6 @@ def writes_in_place(node: ir.Node) -> bool:
 def read(node: ir.Node, facts: Facts, opset: int) -> FusedAttention:
     if (node.domain, node.op_type) not in _READERS:
         raise Declined(
-            f"{node.op_type} is a fused kernel of its own, which a FlashDecode call cannot stand for."
+            f"{node.op_type} is a fused kernel of its own, which a FlashDecode call cannot replace."
         )
     return _READERS[node.domain, node.op_type](node, facts, opset)

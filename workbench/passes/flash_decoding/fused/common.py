@@ -29,12 +29,12 @@ class FusedAttention(ABC):
             name: value for name, value in zip(self.INPUTS, node.inputs, strict=False) if value is not None
         }
         for value in filter(None, node.inputs[len(self.INPUTS) :]):
-            raise Declined(f"A FlashDecode call has no place for its input {value.name}.")
+            raise Declined(f"A FlashDecode call does not support its input {value.name}.")
         for value in filter(walk.is_used, node.outputs[self.OUTPUTS :]):
             raise Declined(f"Its scores are read ({value.name}), and a fused attention never stores them.")
         for name, attribute in node.attributes.items():
             if name not in self.ATTRIBUTES and attribute.value not in (0, "NONE"):
-                raise Declined(f"A FlashDecode call has nothing like its {name}={attribute.value}.")
+                raise Declined(f"A FlashDecode call does not support its {name}={attribute.value}.")
         dtype = facts.dtype(self.input(self.INPUTS[0]))
         if dtype is None or dtype not in FLOATS:
             raise Declined("The type of its query is unknown, or not floating-point.")
@@ -75,7 +75,7 @@ class FusedAttention(ABC):
         """The size of one head."""
         size = exact_quotient(width, heads)
         if not isinstance(size, int) or size < 1:
-            raise Declined("Its head size is not fixed. Pin it with fix-dims.")
+            raise Declined("Its head size is not fixed. Set it with fix-dims.")
         return size
 
     def has_past(self) -> bool:
