@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class WorkbenchError(Exception):
-    """Something the user can mend. The message names the cause."""
+    """A problem that the user can fix. The message names the cause."""
 
 
 class RunError(WorkbenchError):

@@ -8,7 +8,10 @@ from workbench.errors import Cancelled
 
 
 class Progress:
-    """Hand one to a job. `listener` hears what the job is doing and how far it is, from 0 to 1."""
+    """Lets you follow and cancel a job. Pass it as `progress`.
+
+    `listener` is called with what the job is doing and how far it is, from 0 to 1.
+    """
 
     def __init__(self, listener: Callable[[str, float], None] | None = None) -> None:
         self._listener = listener or (lambda activity, fraction: None)

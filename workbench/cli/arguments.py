@@ -26,24 +26,39 @@ ModelArgument = Annotated[
 Passes = Annotated[
     list[str] | None,
     typer.Option(
-        "--pass", metavar="NAME[:KEY=VALUE,...]", help="A pass; repeat for more. See `workbench passes`."
+        "--pass",
+        metavar="NAME[:KEY=VALUE,...]",
+        help="A pass to apply. You can repeat this option. `workbench passes` lists them.",
     ),
 ]
 Provider = Annotated[
-    str, typer.Option(metavar="NAME", help="auto, cpu, cuda, tensorrt, migraphx, rocm or cann.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="Where to run: auto, cpu, cuda, tensorrt, migraphx, rocm, cann, or another name from "
+        "`workbench doctor`.",
+    ),
 ]
 ProviderOptions = Annotated[
-    list[str] | None, typer.Option("--provider-option", metavar="KEY=VALUE", help="Such as device_id=1.")
+    list[str] | None,
+    typer.Option(
+        "--provider-option", metavar="KEY=VALUE", help="An option for the provider, such as device_id=1."
+    ),
 ]
 Dims = Annotated[
     list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="The size of an open dimension.")
 ]
 Inputs = Annotated[
-    Path | None, typer.Option(metavar="FILE.npz", help="Inputs by name; the rest are generated.")
+    Path | None,
+    typer.Option(
+        metavar="FILE.npz", help="Arrays for the model's inputs, by name. The other inputs are generated."
+    ),
 ]
 Tolerance = Annotated[
     float | None,
-    typer.Option(help="The relative L2 error allowed in each output. By default it follows the types."),
+    typer.Option(
+        help="The relative L2 error allowed in each output. The default depends on the types and the passes."
+    ),
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")

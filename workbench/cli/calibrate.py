@@ -9,20 +9,30 @@ def calibrate(
     model: arguments.ModelArgument,
     output: Annotated[
         str | None,
-        typer.Option("-o", "--output", metavar="FILE.npz", help="By default it goes to your data folder."),
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE.npz",
+            help="Where to save the calibration. By default it goes to your data folder.",
+        ),
     ] = None,
     passes: arguments.Passes = None,
     recipe: pairs.RecipeOption = None,
     data: task_options.Data = None,
     tokenizer: task_options.Tokenizer = None,
     sensitivities: Annotated[
-        bool, typer.Option("--sensitivities", help="Measure each layer's, even if the recipe needs none.")
+        bool,
+        typer.Option(
+            "--sensitivities",
+            help="Measure how much quantising each layer harms the model, even if the recipe does not need "
+            "that.",
+        ),
     ] = False,
     as_json: arguments.Json = False,
 ) -> int:
-    """Measure what a quantising recipe must know, and keep that in a file.
+    """Run a model on examples to calibrate a quantising recipe, and save the calibration.
 
-    optimize and tune do this by themselves. With neither --pass nor --recipe it takes llm-4bit.
+    optimize and tune do this by themselves. Without --pass or --recipe, the recipe is llm-4bit.
     """
     import workbench as wb
     from workbench.cli import terminal

@@ -15,12 +15,12 @@ def doctor(
         str,
         typer.Option(
             metavar="NAME",
-            help="With --fix, the build: cuda, tensorrt, migraphx, cann, openvino, dml or cpu.",
+            help="The build that --fix installs: cuda, tensorrt, migraphx, cann, openvino, dml or cpu.",
         ),
     ] = "auto",
     as_json: arguments.Json = False,
 ) -> None:
-    """Say which providers work here, and how to mend the others."""
+    """Say which providers work here, and how to fix the others."""
     from workbench.cli import terminal
     from workbench.jobs import installing
     from workbench.reports.document import (

@@ -32,7 +32,7 @@ def evaluate(
 ) -> int:
     """Score BEFORE and AFTER on your own data.
 
-    SQuAD's F1 and exact match, perplexity, top-1 agreement and accuracy, or the cosine of embeddings.
+    The score depends on the task: SQuAD's F1, perplexity, top-1 accuracy, cosine or word error rate.
     """
     import workbench as wb
     from workbench.cli import terminal

@@ -14,7 +14,9 @@ def kernels(
     architectures: Annotated[
         list[str] | None,
         typer.Option(
-            "--arch", metavar="SM", help="A GPU architecture, such as 90 or sm_90; repeat for more."
+            "--arch",
+            metavar="SM",
+            help="A GPU architecture, such as 90 or sm_90. You can repeat this option.",
         ),
     ] = None,
     model: Annotated[

@@ -22,12 +22,13 @@ def lab(
         list[str] | None,
         typer.Argument(
             metavar="[MODEL] [JUPYTER OPTIONS]...",
-            help="A path, sample:NAME or hf://OWNER/REPO/FILE. Options such as --port 8890 go on to Jupyter.",
+            help="A path, sample:NAME or hf://OWNER/REPO/FILE. Options such as --port 8890 are passed to "
+            "Jupyter.",
             show_default=False,
         ),
     ] = None,
     app: Annotated[
-        bool, typer.Option("--app", help="Serve the widget alone, with no code in sight.")
+        bool, typer.Option("--app", help="Serve the widget alone, without showing any code.")
     ] = False,
 ) -> None:
     """Open JupyterLab on the workbench notebook."""

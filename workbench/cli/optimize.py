@@ -19,8 +19,8 @@ def optimize(
         typer.Option(
             "--for",
             metavar="NAME",
-            help="genai or optimum: write the folder that it loads. "
-            "migraphx, cann or tensorrt: mend what it does not take.",
+            help="With genai or optimum, write a folder that this runtime loads. With migraphx, cann or "
+            "tensorrt, fix what this compiler would refuse.",
         ),
     ] = None,
     export_folder: Annotated[
@@ -40,8 +40,9 @@ def optimize(
 ) -> int:
     """Apply passes, verify the result and save it.
 
-    With no --pass or --recipe it applies flash-decoding, gather-rewrite and zero-point, except for a vendor's
-    compiler. A folder or hf://OWNER/REPO is taken whole, and OUT is then a folder.
+    Without --pass or --recipe, it applies flash-decoding, gather-rewrite and zero-point, unless --for names a
+    vendor's compiler. If MODEL is a folder or hf://OWNER/REPO, all its graphs are rewritten, and OUT is a
+    folder.
     """
     import workbench as wb
     from workbench.cli import terminal

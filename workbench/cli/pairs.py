@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from workbench.model import Model
     from workbench.recipes import Recipe
 
-After = Annotated[str | None, typer.Argument(help="A second model; or make it with --pass or --recipe.")]
+After = Annotated[
+    str | None, typer.Argument(help="The second model. You can also make it with --pass or --recipe.")
+]
 RecipeOption = Annotated[
     str | None, typer.Option(metavar="FILE_OR_PRESET", help="Passes to apply before those of --pass.")
 ]

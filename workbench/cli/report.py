@@ -17,7 +17,9 @@ def report(
     inputs: arguments.Inputs = None,
     tolerance: arguments.Tolerance = None,
     seconds: Annotated[float, typer.Option(help="The time to spend on each timing.")] = 1.0,
-    title: Annotated[str | None, typer.Option(help="By default, the model's name.")] = None,
+    title: Annotated[
+        str | None, typer.Option(help="The report's title. The default is the model's name.")
+    ] = None,
     as_json: arguments.Json = False,
 ) -> int:
     """Compare, diagnose and profile, and save it all as one HTML file."""

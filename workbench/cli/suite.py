@@ -11,12 +11,16 @@ from workbench.errors import WorkbenchError
 def suite(
     file: Annotated[Path, typer.Argument(help="A TOML file of models, batch sizes and recipes.")],
     baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An earlier run's JSON, for the old rates.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The JSON file of an earlier run, which gives the old rates."),
     ] = None,
     outputs: Annotated[
         list[str] | None,
         typer.Option(
-            "-o", "--output", metavar="FILE", help="Also write .md, .csv or .json; repeat for more."
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Also write a .md, .csv or .json file. You can repeat this option.",
         ),
     ] = None,
     provider: arguments.Provider = "auto",
@@ -24,11 +28,13 @@ def suite(
     seconds: Annotated[float | None, typer.Option(help="The time to spend on timing each row.")] = None,
     scheduler: arguments.Scheduler = None,
     plot: arguments.Plot = None,
-    as_markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, as into a pipe.")] = False,
+    as_markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, even in a terminal.")
+    ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: arguments.Json = False,
 ) -> int:
-    """Measure many models, and flag those that have got slower or wrong.
+    """Measure many models, and flag those that have become slower or wrong.
 
     Without --baseline, the old rate is that of the model before its recipe.
     """

@@ -22,7 +22,7 @@ def sweep(
     scheduler: arguments.Scheduler = None,
     fresh: arguments.Fresh = False,
     overlay: Annotated[
-        bool, typer.Option("--overlay", help="Also show what other devices have stored of these trials.")
+        bool, typer.Option("--overlay", help="Also show the stored results of these trials on other devices.")
     ] = False,
     plot: arguments.Plot = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,

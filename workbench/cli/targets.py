@@ -13,12 +13,12 @@ def check(
     target: Annotated[str, typer.Option(metavar="NAME", help="cuda, tensorrt, migraphx, cann or cpu.")],
     dims: arguments.Dims = None,
     soc_version: Annotated[
-        str | None, typer.Option(metavar="CHIP", help="For the atc command, such as Ascend310P3.")
+        str | None, typer.Option(metavar="CHIP", help="The chip for the atc command, such as Ascend310P3.")
     ] = None,
-    mend: Annotated[bool, typer.Option(help="Try passes on what is found.")] = True,
+    mend: Annotated[bool, typer.Option(help="Look for passes that fix the problems found.")] = True,
     as_json: arguments.Json = False,
 ) -> int:
-    """Say what a target will not take, and which pass mends it."""
+    """Say what a target will refuse, and which pass fixes it."""
     from workbench.cli import terminal
     from workbench.jobs import check as job
 
@@ -30,7 +30,7 @@ def check(
 
 
 def explain_log(
-    log: Annotated[str, typer.Argument(help="What atc printed, as a file; - reads standard input.")],
+    log: Annotated[str, typer.Argument(help="A file with the output of atc, or - for standard input.")],
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help="The model that atc was given.")
     ] = None,

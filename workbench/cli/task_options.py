@@ -15,14 +15,18 @@ Data = Annotated[
 Task = Annotated[
     str,
     typer.Option(
-        metavar="NAME", help="squad, perplexity, top-1, cosine, closeness or wer; auto goes by the outputs."
+        metavar="NAME",
+        help="How to score: squad, perplexity, top-1, cosine, closeness or wer. auto chooses from the "
+        "model's outputs.",
     ),
 ]
 Tokenizer = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="A tokenizer.json or hf://OWNER/REPO, if none is beside the model."),
 ]
-Limit = Annotated[int | None, typer.Option(help="Only the first examples; for perplexity, tokens.")]
+Limit = Annotated[
+    int | None, typer.Option(help="Use only this many examples. For perplexity, it counts tokens.")
+]
 MaxDrop = Annotated[
     float | None,
     typer.Option(

@@ -21,24 +21,33 @@ def tune(
     max_drop: task_options.MaxDrop = None,
     max_size: Annotated[
         float | None,
-        typer.Option(metavar="MB", help="The largest file. Alone, it asks for the most accurate."),
+        typer.Option(
+            metavar="MB",
+            help="The largest file size to accept. Without an accuracy budget, the most accurate recipe "
+            "that fits wins.",
+        ),
     ] = None,
     task: task_options.Task = "auto",
     tokenizer: task_options.Tokenizer = None,
     limit: task_options.Limit = None,
     time_budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="By default 40, and more for a large model.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="The time to spend. The default is 40, and more for a large model."
+        ),
     ] = None,
     shapes: Annotated[
         list[str] | None,
-        typer.Option("--shape", metavar="NAME=SIZE,...", help="Sizes that matter; repeat for more."),
+        typer.Option(
+            "--shape", metavar="NAME=SIZE,...", help="Input sizes to tune for. You can repeat this option."
+        ),
     ] = None,
     passes: Annotated[
         list[str] | None,
         typer.Option(
             "--pass",
             metavar="NAME[:KEY=VALUE/VALUE,...]",
-            help="Try a pass with just these options, also one that changes the inputs.",
+            help="Try this pass with only these options, even if it changes the model's inputs.",
         ),
     ] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pass not to try.")] = None,

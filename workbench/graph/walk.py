@@ -10,6 +10,7 @@ _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
+    """Whether the node is one of these operators. It may be None."""
     return node is not None and node.domain == domain and node.op_type in op_types
 
 

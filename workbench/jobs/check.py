@@ -59,10 +59,10 @@ def check(
     mend: bool = True,
     progress: Progress | None = None,
 ) -> TargetCheck:
-    """Judge each node by the target's table. Nothing is run, and the target need not be installed.
+    """Say which nodes a target will refuse. Nothing is run, and the target need not be installed.
 
-    `dims` sizes the open dimensions, for `fix-dims` and for the `atc` command, whose chip is `soc_version`.
-    With `mend`, passes are tried on what was found.
+    `dims` gives sizes to the open dimensions, for `fix-dims` and for the `atc` command. `soc_version` is the
+    chip for that command. With `mend`, each finding lists the passes that fix it.
     """
     key = str(target).strip().lower().removesuffix("executionprovider")
     if key not in TARGETS:

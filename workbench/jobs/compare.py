@@ -28,9 +28,9 @@ def compare(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Run both models in a worker process, now: the store of trials is not asked.
+    """Measure the accuracy and the latency of `after` against `before`. Stored trials are never used.
 
-    `inputs` is an .npz file or arrays by name; what it lacks is generated, at the sizes in `dims`.
+    `inputs` is an .npz file or arrays by name. Other inputs are generated, at the sizes in `dims`.
     `tolerance` bounds each output's relative L2 error; by default it follows the types and the passes.
     `seconds` is the time to spend on timing, and 0 skips that.
     `scheduler` is the address of a Dask scheduler, one of whose workers then runs both.

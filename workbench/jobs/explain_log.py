@@ -73,7 +73,10 @@ class LogExplanation(Result):
 def explain_log(
     log: PathLike | None = None, model: ModelSource | None = None, *, text: str | None = None
 ) -> LogExplanation:
-    """Read the file `log`, or the pasted `text`. With the model, ATC's names are traced to its nodes."""
+    """Explain the failures in a log of Huawei's compiler, ATC.
+
+    Give the file as `log`, or its content as `text`. With `model`, ATC's names are traced to its nodes.
+    """
     if (log is None) == (text is None):
         raise WorkbenchError("Give either the path of a log, or its content as text=.")
     content = atc_log.tidied(_read(log) if log is not None else text or "")

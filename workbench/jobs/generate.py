@@ -67,7 +67,7 @@ def generate(
     provider_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Generation:
-    """Take the likeliest token, again and again.
+    """Continue a text or transcribe a sound, always choosing the most likely token.
 
     Text (as `prompt`, or in the place of `input_ids`) and `audio` are continued up to the end token, or for
     at most `max_new_tokens`, by default 256. `chat` puts the text into the model's chat template, as does a

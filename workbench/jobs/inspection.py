@@ -47,6 +47,7 @@ class Inspection(Result):
 
 
 def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:
+    """Describe a model's inputs, outputs and operators, and what each pass would find in it."""
     progress = progress or Progress()
     progress.report("Loading")
     loaded, findings, refusals = load(model), [], {}

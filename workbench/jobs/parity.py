@@ -79,7 +79,10 @@ def parity(
     *,
     progress: Progress | None = None,
 ) -> Parity:
-    """Run each case, unfused and fused, in float32 and float16, and see where its nodes ran."""
+    """Test a provider's GELU, LayerNorm and attention against NumPy in float64.
+
+    Each case runs unfused and fused, in float32 and float16. The result also says where its nodes ran.
+    """
     progress, named = progress or Progress(), providers.short_name(provider)
     try:
         runner = Runner(named, provider_options, progress)

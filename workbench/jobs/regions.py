@@ -37,7 +37,7 @@ class RegionSummary:
 
 
 def summarize_regions(model: Model, dims: Mapping[str, int] | None = None) -> tuple[RegionSummary, ...]:
-    """At these sizes, in the order of the graph."""
+    """What each region of a compiled model holds and saves at the sizes `dims`, in the graph's order."""
     if not region_functions(model.ir):
         return ()
     maker = InputMaker(model.original)

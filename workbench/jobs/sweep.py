@@ -29,7 +29,9 @@ def sweep(
     overlay: bool = False,
     progress: Progress | None = None,
 ) -> Sweep:
-    """`passes` may list values between slashes, as in "flash-decoding:splits=1/2/4". `dims` may hold lists.
+    """Compare the model with every combination of some options and sizes.
+
+    `passes` may list values between slashes, as in "flash-decoding:splits=1/2/4". `dims` may hold lists.
 
     Each trial is stored as it finishes, and is not measured again unless `fresh`. With `overlay`, the result
     also holds what other devices have stored of these trials.

@@ -29,10 +29,10 @@ def waterfall(
     seconds: float = 1.0,
     progress: Progress | None = None,
 ) -> Waterfall:
-    """The latency and the error after each pass, with `seconds` of timing for each.
+    """Measure the latency and the error after each pass, with `seconds` of timing for each.
 
-    Without `passes` they are those already applied to `model` or, with none, the preset "default".
-    The other arguments are `compare`'s.
+    Without `passes`, it uses those that were applied to `model`. If there are none, it uses the preset
+    "default". The other arguments are those of `compare`.
     """
     progress = progress or Progress()
     request = TrialRequest(

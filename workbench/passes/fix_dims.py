@@ -17,7 +17,7 @@ from workbench.passes.options import OptionValue
 
 @dataclass(frozen=True, init=False)
 class FixDims(Pass):
-    """Pin symbolic dimensions to sizes, given as NAME=SIZE pairs.
+    """Give open dimensions a fixed size, with NAME=SIZE pairs.
 
     `FixDims(batch=2)`, or `FixDims({"any name": 2})`. An axis without a name is `INPUT[AXIS]`.
     """

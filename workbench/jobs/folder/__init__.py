@@ -37,9 +37,18 @@ def optimize(
     passes: str | Pass | Recipe | Sequence[str | Pass | Recipe] | None = None,
     **options: Any,
 ) -> one_graph.Optimization:
-    """A folder or a hub repository is taken whole, and `output` is then a folder.
+    """Apply passes, verify the result, and save it to `output` if it passes.
 
-    So is it with the `target` "genai" or "optimum", which writes the folder that this runtime loads.
+    Without `passes`, the preset "default" is applied. Passes that need a calibration get one. With `data`,
+    the result is scored as by `evaluate`, on the examples that were not used for calibration. Without data or
+    a `tolerance`, a lossy decoder is scored on text that the original writes.
+
+    If `target` is a compiler, such as "cann", no preset is applied. The result gets the exact fixes that
+    `check` offers, and is saved only if it then passes that check. If `target` is "genai" or "optimum",
+    `output` is a folder that this runtime loads.
+
+    If the model is a folder or a hub repository, all its graphs are rewritten, and `output` is a folder. The
+    other arguments are those of `evaluate` and `compare`.
     """
     inspect.signature(one_graph.optimize).bind(model, output, passes, **options)
     runtime = RUNTIMES.get(str(options.get("target")).strip().lower())

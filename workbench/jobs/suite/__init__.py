@@ -35,9 +35,9 @@ def suite(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Suite:
-    """Run the tests of a TOML file. A model that is missing or crashes costs only its own rows.
+    """Run the tests of a TOML file. If a model is missing or crashes, the other rows still run.
 
-    The old rate is the `baseline`'s, an earlier run or its JSON file; without one, the original model's.
+    `baseline` is an earlier run or its JSON file. Without one, the old rate is that of the original model.
     `provider`, `provider_options` and `seconds` (to spend on timing a row) override the file's.
     """
     progress, listed = progress or Progress(), read_suite(file)

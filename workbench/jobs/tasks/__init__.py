@@ -30,12 +30,13 @@ def evaluate(
     provider_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Run both models over `data`: a text, JSON, CSV or .npz file, a list of texts, or arrays by name.
+    """Score two models on your own data.
 
-    `task` is "squad", "perplexity", "top-1", "cosine", "closeness", "wer", or a function `(run, data)` that
-    scores. `data` may also be a folder of images or sounds.
-    Long texts are read in windows of `window` tokens, `stride` apart. `limit` takes only the first examples.
-    The verdict is "fail" where the first score is worse by more than `max_drop` of the original's.
+    `data` is a text, JSON, CSV or .npz file, a folder of images or sounds, a list of texts, or arrays by
+    name. `limit` takes only the first examples.
+    `task` is "squad", "perplexity", "top-1", "cosine", "closeness", "wer", or your own function `(run,
+    data)`. Long texts are read in windows of `window` tokens that start `stride` tokens apart.
+    The verdict is "fail" if the first score becomes worse by more than the share `max_drop`.
     """
     progress = progress or Progress()
     user = UserData(data, task, tokenizer, output, window, stride, limit)

@@ -19,7 +19,7 @@ _WALKS: tuple[dict[str, Rule], ...] = (
 
 @dataclass(frozen=True)
 class Fuse(Pass):
-    """Replace spelled-out norms, activations, rotary embeddings, biases and skips by single operators."""
+    """Merge the nodes of a norm, an activation, a rotary embedding or a bias into one operator."""
 
     name = "fuse"
     looks_for = frozenset({"BatchNormalization", "Conv", "MatMul", "Neg", *activations.RULES, *norms.RULES})
