@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.kernels.calls import Backend
 from workbench.kernels import build
 from workbench.kernels.images import registrations_for
+from workbench.ops.spec import AMPERE
 
 EMULATOR = Path(__file__).with_name("emulator")
 CARDS = {
@@ -29,7 +30,7 @@ def sanitizer_environment():
 class Emulated(Backend):
     """The real launcher and kernel source, on the CPU provider and an emulated card."""
 
-    def __init__(self, folder, variants, flags=()):
+    def __init__(self, folder, variants, flags=(), architectures=(80, 90)):
         super().__init__(str(folder / "libflashdecode.so"), "CPUExecutionProvider")
         shutil.copytree(build.DEVICE, folder, dirs_exist_ok=True)
         shutil.copytree(EMULATOR, folder, dirs_exist_ok=True)
@@ -46,14 +47,15 @@ class Emulated(Backend):
         ]
         command += ["-shared", "-fPIC", "-Wl,-Bsymbolic", *flags]
         subprocess.run([*command, "driver.cpp", "-o", driver], cwd=folder, check=True)
-        registered, cubins, compiled = registrations_for([80, 90], variants), {}, {}
+        registered, cubins, compiled = registrations_for(architectures, variants), {}, {}
         for image in build.images_of(registered):
-            key = replace(image, architecture=0)
+            key = replace(image, architecture=min(image.architecture, AMPERE))
             if key not in compiled:
                 source = folder / f"image{len(compiled)}.cpp"
                 source.write_text(image.source.read_text() + image.generated)
                 compiled[key] = source.with_suffix(".so")
                 flags_of_image = [*image.defines, "-I.", f"-I{image.source.parent}"]
+                flags_of_image += ["-DTURING"] * (image.architecture < AMPERE)
                 subprocess.run(
                     [*command, *flags_of_image, source, driver, "-o", compiled[key]], cwd=folder, check=True
                 )

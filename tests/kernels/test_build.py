@@ -104,7 +104,7 @@ def test_a_variant_outside_the_contract(variant):
 
 @pytest.mark.parametrize(
     ("architectures", "message"),
-    [([75, 90], "Ampere"), ([81], "does not compile for sm_81"), ([], "at least one")],
+    [([70, 90], "Turing"), ([81], "does not compile for sm_81"), ([], "at least one")],
 )
 def test_an_architecture_that_cannot_be_built(architectures, message):
     with pytest.raises(kernels.KernelUnavailable, match=message):

@@ -42,7 +42,7 @@ def no_compiler(monkeypatch):
 
 
 def an_old_card(monkeypatch):
-    monkeypatch.setattr(toolchain, "card_architecture", lambda _: 75)
+    monkeypatch.setattr(toolchain, "card_architecture", lambda _: 70)
 
 
 def a_damaged_cache(monkeypatch):
@@ -51,15 +51,15 @@ def a_damaged_cache(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "why"),
-    [(no_compiler, "needs a C compiler"), (an_old_card, "not sm_75"), (a_damaged_cache, "does not load")],
+    ("failure", "why"),
+    [(no_compiler, "needs a C compiler"), (an_old_card, "not sm_70"), (a_damaged_cache, "does not load")],
 )
-def test_the_portable_body_runs_with_a_warning(cuda, monkeypatch, mishap, why):
+def test_the_portable_body_runs_with_a_warning(cuda, monkeypatch, failure, why):
     model, random = parse(ATTENTION), np.random.default_rng(0)
     feed = {
         value.name: random.standard_normal(value.shape.numpy(), np.float32) for value in model.ir.graph.inputs
     }
-    mishap(monkeypatch)
+    failure(monkeypatch)
     with pytest.warns(UserWarning, match=f"{why}.*The portable body runs"):
         session = wb.session(model.apply("flash-decoding:splits=2"), "cuda", {"use_tf32": 0})
     np.testing.assert_allclose(session.run(None, feed), run(model, **feed), rtol=0, atol=1e-5)

@@ -16,10 +16,10 @@ from workbench.kernels import toolchain
 from workbench.kernels.images import registrations_for, usual_variants
 from workbench.kernels.tables import operator_tables
 from workbench.kernels.toolchain import KernelUnavailable
-from workbench.ops.spec import FusedOp, Image, Registration, Variant
+from workbench.ops.spec import TURING, FusedOp, Image, Registration, Variant
 
-ARCHITECTURES = (80, 90, 100, 120)
-"""Ampere and Ada, Hopper, and both kinds of Blackwell. A card runs the code of an earlier minor version."""
+ARCHITECTURES = (75, 80, 90, 100, 120)
+"""Turing, Ampere and Ada, Hopper, and two Blackwells. A card runs the code of an earlier minor version."""
 
 DEVICE = Path(__file__).with_name("device")
 LAUNCHER = Path(__file__).with_name("launcher")
@@ -49,9 +49,9 @@ def library(
         return _loadable(library([toolchain.card_architecture(device)], variants=variants, report=report))
     if not architectures:
         raise KernelUnavailable("Name at least one GPU architecture, such as 80 or 90.")
-    if min(architectures) < 80:
+    if min(architectures) < TURING:
         raise KernelUnavailable(
-            f"The fused kernel needs Ampere (sm_80) or later, not sm_{min(architectures)}."
+            f"The fused kernel needs Turing (sm_75) or later, not sm_{min(architectures)}."
         )
     registered = registrations_for(architectures, usual_variants() if variants is None else variants)
     images = images_of(registered)

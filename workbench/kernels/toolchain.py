@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.ops.spec import TURING
 
 INSTALL_ADVICE = "Install it with `workbench doctor --fix --provider cuda`."
 
@@ -41,7 +42,7 @@ def compile_cuda(source: str, architecture: int, options: Sequence[str]) -> byte
     """The cubin of CUDA C++. It needs no GPU."""
     nvrtc = _nvrtc()
     if architecture not in (known := _value(nvrtc.nvrtcGetSupportedArchs())):
-        choices = ", ".join(str(number) for number in known if number >= 80)
+        choices = ", ".join(str(number) for number in known if number >= TURING)
         raise KernelUnavailable(
             f"The installed NVRTC does not compile for sm_{architecture}. It knows {choices}."
         )

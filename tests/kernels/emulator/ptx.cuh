@@ -52,40 +52,12 @@ T __shfl_xor_sync(unsigned, T value, int mask) {
   return bits_as<T>(exchange(&value, sizeof value)[own_lane() ^ mask]);
 }
 inline int __shfl_sync(unsigned, int value, int lane) { return bits_as<int>(exchange(&value, 4)[lane]); }
-inline int __reduce_max_sync(unsigned, int value) {
-  const Offer *offers = exchange(&value, 4);
-  for (int lane = 0; lane < 32; lane++) value = max(value, bits_as<int>(offers[lane]));
-  return value;
+inline bool __any_sync(unsigned, bool vote) {
+  const Offer *offers = exchange(&vote, 1);
+  return std::any_of(offers, offers + 32, [](const Offer &offer) { return offer.bytes[0]; });
 }
-inline int __reduce_add_sync(unsigned, int value) {
-  const Offer *offers = exchange(&value, 4);
-  int sum = 0;
-  for (int lane = 0; lane < 32; lane++) sum += bits_as<int>(offers[lane]);
-  return sum;
-}
-inline bool __any_sync(unsigned lanes, bool vote) { return __reduce_max_sync(lanes, vote); }
 
 inline char *shared_memory() { return running->shared; }
-
-// A copy spoils its target at once, and lands only when it is awaited.
-extern "C" long long copied_bytes;
-inline void copy_start_of_chunk(char *to, const char *from, int bytes) {
-  if ((size_t(to) | size_t(from)) % 16) fault("a misaligned copy");
-  memset(to, -1, 16);
-  copied_bytes += bytes;
-  running->copies.push_back({to, from, bytes, running->committed_groups});
-}
-inline void copy_chunk(char *to, const char *from, bool wanted) { copy_start_of_chunk(to, from, wanted ? 16 : 0); }
-inline void stream_chunk(char *to, const char *from, bool wanted) { copy_chunk(to, from, wanted); }
-inline void commit_copies() { running->committed_groups++; }
-template <int PENDING>
-void await_copies() {
-  auto &copies = running->copies;
-  auto copy = copies.begin();
-  for (; copy != copies.end() && copy->group < running->committed_groups - PENDING; copy++)
-    memcpy(memset(copy->to, 0, 16), copy->from, copy->bytes);
-  copies.erase(copies.begin(), copy);
-}
 
 inline const Offer *exchange_rows(const char *row) {
   if (size_t(row) % 16) fault("a misaligned matrix row");
@@ -106,28 +78,8 @@ inline float widen_float16(unsigned short bits) {
       (bits & 0x7c00) == 0x7c00 ? (bits & 0x3ff ? NAN : INFINITY) : __uint_as_float((bits & 0x7fff) << 13) * 0x1p112f;
   return bits >> 15 ? -magnitude : magnitude;
 }
-inline unsigned pack_float16(float low, float high) {
-  return bits_as<unsigned short>(_Float16(low)) | bits_as<unsigned short>(_Float16(high)) << 16;
-}
-inline unsigned pack_bfloat16(float low, float high) {
-  auto narrow = [](float value) {
-    unsigned bits = __float_as_uint(value);
-    return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return narrow(low) | narrow(high) << 16;
-}
 inline unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) { return bits & mask ^ flip; }
-inline unsigned subtract_float16s(unsigned a, unsigned b) {
-  return pack_float16(widen_float16(a) - widen_float16(b), widen_float16(a >> 16) - widen_float16(b >> 16));
-}
-inline unsigned multiply_float16s(unsigned a, unsigned b) {
-  return pack_float16(widen_float16(a) * widen_float16(b), widen_float16(a >> 16) * widen_float16(b >> 16));
-}
-inline unsigned round_to_tf32(float value) {
-  return std::isnan(value) ? 0x7fffe000 : (__float_as_uint(value) + 0x1000) & ~0x1fff;
-}
 inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(exponent); }
-inline float maximum(float a, float b) { return std::isnan(a) || std::isnan(b) ? NAN : max(a, b); }
 
 // `dot` multiplies what one register of A holds by what one register of B does.
 template <class Sum, class Dot>
@@ -143,24 +95,43 @@ void mma(Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot dot)
       c[i] += dot(row.a[i / 2], column.b[0]) + dot(row.a[i / 2 + 2], column.b[1]);
     }
 }
-inline void mma_float16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  mma(c, a, b0, b1, [](unsigned x, unsigned y) {
-    return widen_float16(x) * widen_float16(y) + widen_float16(x >> 16) * widen_float16(y >> 16);
-  });
+inline float dot_float16(unsigned x, unsigned y) {
+  return widen_float16(x) * widen_float16(y) + widen_float16(x >> 16) * widen_float16(y >> 16);
 }
-inline void mma_bfloat16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  auto widen = [](unsigned bits) { return __uint_as_float(bits << 16); };
-  mma(c, a, b0, b1, [&](unsigned x, unsigned y) { return widen(x) * widen(y) + widen(x >> 16) * widen(y >> 16); });
+inline int dot_int8(unsigned x, unsigned y) {
+  int sum = 0;
+  for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(x >> shift) * (signed char)(y >> shift);
+  return sum;
 }
-inline void mma_int8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  mma(c, a, b0, b1, [](unsigned x, unsigned y) {
-    int sum = 0;
-    for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(x >> shift) * (signed char)(y >> shift);
-    return sum;
-  });
+
+#ifdef TURING  // its few instructions, under the real turing.cuh
+inline void load_chunk(unsigned (&to)[4], const char *from) {
+  if (size_t(from) % 16) fault("a misaligned load");
+  memcpy(to, from, 16);
 }
-inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  mma(c, a, b0, b1, [](unsigned x, unsigned y) { return __uint_as_float(x & ~0x1fff) * __uint_as_float(y & ~0x1fff); });
+inline void store_chunk(char *to, const unsigned (&from)[4]) {
+  if (size_t(to) % 16) fault("a misaligned store");
+  memcpy(to, from, 16);
+}
+inline unsigned short narrow_float16(float value) { return bits_as<unsigned short>(_Float16(value)); }
+inline void mma_float16_8_terms(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
+  mma(c, {a0, a1, 0, 0}, b, 0, dot_float16);
+}
+inline void mma_int8_8_rows(int &c0, int &c1, unsigned a, unsigned b) {
+  int c[4] = {c0, c1};
+  mma(c, {a, 0, 0, 0}, b, 0, dot_int8);
+  c0 = c[0], c1 = c[1];
+}
+#include "turing.cuh"
+#else
+#include "ampere.cuh"
+#endif
+
+inline unsigned subtract_float16s(unsigned a, unsigned b) {
+  return pack_float16(widen_float16(a) - widen_float16(b), widen_float16(a >> 16) - widen_float16(b >> 16));
+}
+inline unsigned multiply_float16s(unsigned a, unsigned b) {
+  return pack_float16(widen_float16(a) * widen_float16(b), widen_float16(a >> 16) * widen_float16(b >> 16));
 }
 
 inline unsigned arrive(unsigned *counter, unsigned count) {

@@ -1,4 +1,5 @@
-// Every instruction that C++ cannot spell. The other files are plain CUDA C++ and need no CUDA header.
+// The instructions that C++ cannot spell, with ampere.cuh and hopper.cuh. The other files are plain CUDA C++, and
+// need no CUDA header.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -16,35 +17,6 @@ DEVICE char *shared_memory() {
 
 DEVICE unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Copies from global to shared memory, without passing through registers.
-
-// Unless `wanted`, it reads nothing and writes zeros.
-DEVICE void copy_chunk(char *to, const char *from, bool wanted) {
-  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip; }"
-               :
-               : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted));
-}
-
-// The same for weights, which are read once and in order. It may overwrite what the thread has just read.
-DEVICE void stream_chunk(char *to, const char *from, bool wanted) {
-  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, skip; }"
-               :
-               : "r"(shared_address(to)), "l"(from), "r"((unsigned)wanted)
-               : "memory");
-}
-
-// Reads `bytes` bytes, from 0 to 16, and writes zeros after them.
-DEVICE void copy_start_of_chunk(char *to, const char *from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes));
-}
-
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;"); }
-
-template <int PENDING>
-DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
 // Tensor cores. Each lane names one 16-byte row of four 8-row matrices.
 
 DEVICE void load_matrices(unsigned (&to)[4], const char *row) {
@@ -61,42 +33,12 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const char *row) {
                : "memory");
 }
 
-#define DEFINE_MMA(name, shape, type)                                                 \
-  DEVICE void name(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { \
-    asm("mma.sync.aligned." shape ".row.col.f32." type "." type                       \
-        ".f32 "                                                                       \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                              \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
-  }
-DEFINE_MMA(mma_float16, "m16n8k16", "f16")
-DEFINE_MMA(mma_bfloat16, "m16n8k16", "bf16")
-DEFINE_MMA(mma_tf32, "m16n8k8", "tf32")
-
-DEVICE void mma_int8(int (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-
 // Numbers.
 
 // (bits & mask) ^ flip. With two constants, the compiler would take two instructions.
 DEVICE unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flip));
   return bits;
-}
-
-DEVICE unsigned pack_float16(float low, float high) {
-  unsigned pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-DEVICE unsigned pack_bfloat16(float low, float high) {
-  unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
 }
 
 DEVICE float widen_float16(unsigned short bits) {
@@ -115,28 +57,48 @@ DEVICE unsigned multiply_float16s(unsigned a, unsigned b) {
   return a;
 }
 
-DEVICE unsigned round_to_tf32(float value) {
-  unsigned bits;
-#if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#endif
-  return bits;
-}
-
 DEVICE float power_of_two(float exponent) {
   float value;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(exponent));
   return value;
 }
 
-// Unlike fmaxf, it keeps a NaN.
-DEVICE float maximum(float a, float b) {
-  float value;
-  asm("max.NaN.f32 %0, %1, %2;" : "=f"(value) : "f"(a), "f"(b));
-  return value;
+#if __CUDA_ARCH__ >= 800
+#include "ampere.cuh"
+#else  // What turing.cuh makes the same functions from.
+DEVICE void load_chunk(unsigned (&to)[4], const char *from) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from));
 }
+
+DEVICE void store_chunk(char *to, const unsigned (&from)[4]) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(to)), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
+DEVICE void mma_float16_8_terms(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+}
+
+DEVICE void mma_int8_8_rows(int &c0, int &c1, unsigned a, unsigned b) {
+  asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+r"(c0), "+r"(c1)
+      : "r"(a), "r"(b));
+}
+
+DEVICE unsigned short narrow_float16(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+#include "turing.cuh"
+#endif
 
 // Between blocks.
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
+from workbench.ops.spec import AMPERE, ROOMY_ARCHITECTURES
 
 KERNEL_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT)
 MAX_HEAD_SIZE = 256
 COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, MAX_HEAD_SIZE)
 SIZES_FOR_UNKNOWN = (64, 128, MAX_HEAD_SIZE)
-ROOMY_ARCHITECTURES = (90, 100, 103)  # a block may have 227 KiB of shared memory
 
 
 class Tiling(NamedTuple):
@@ -80,7 +80,7 @@ def tilings(architecture: int, dtype: ir.DataType, key_size: int, value_size: in
         warps, keys = 4, 64 if bytes_per_key <= 512 else 32
     else:
         warps, keys = (8, 32) if architecture in ROOMY_ARCHITECTURES else (4, 16)
-    for precise in range(1 + is_float):
+    for precise in (1,) if is_float and architecture < AMPERE else range(1 + is_float):  # Turing has no TF32
         yield Tiling(key_size, value_size, team_warps=warps, tile_keys=keys, precise=precise)
 
 

@@ -98,7 +98,7 @@ static OrtStatus *attend(Run *run) {
     if (run->inputs[slot].type) inputs[count++] = run->inputs[slot];
   Call call;
   if (!read_call(inputs, count, &state->attributes, &call, &run->error)) return refused(run);
-  call.precise = call.type == FLOAT && !allows_tf32(run);
+  call.precise = call.type == FLOAT && (run->node->card.architecture < 80 || !allows_tf32(run));  // Turing has no TF32
   TRY(make_outputs(run, &call));
   if (!call.arguments.output_rows) return NULL;
 

@@ -31,8 +31,10 @@ DEVICE void multiply_add(float (&sum)[4], const Operand<4> &a, const Operand<N> 
   if (PRECISE) {
     // The tensor cores truncate as they accumulate, which adds up over a long sum: give them a short one.
     float product[4] = {};
-    mma_tf32(product, a.low, b.high[at], b.high[at + 1]);
-    mma_tf32(product, a.high, b.low[at], b.low[at + 1]);
+    if (HAS_TF32) {
+      mma_tf32(product, a.low, b.high[at], b.high[at + 1]);
+      mma_tf32(product, a.high, b.low[at], b.low[at + 1]);
+    }
     mma_tf32(product, a.high, b.high[at], b.high[at + 1]);
 #pragma unroll
     for (int i = 0; i < 4; i++) sum[i] += product[i];

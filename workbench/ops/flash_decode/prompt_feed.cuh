@@ -105,8 +105,6 @@ struct Shared {
 };
 static_assert(sizeof(Shared) + 1024 <= sizeof(Shared::q) + 2 * sizeof(Shared::k) + PROMPT_SPARE_BYTES);
 
-DEVICE int warp_max(int value) { return __reduce_max_sync(ALL_LANES, value); }
-
 template <int BYTES>
 DEVICE void copy_tile(char (&to)[PANELS][BYTES], const TensorMap &map, int row, int matrix, Signal &signal) {
   if (lane() != 0) return;
@@ -136,9 +134,9 @@ DEVICE void plan_jobs(const Prompt &p, Shared &shared) {
       any = {min(any.first, own.first), max(any.end, own.end)};
       all = {max(all.first, own.first), min(all.end, own.end)};
     }
-    const int first = -warp_max(-any.first) / TILE_KEYS * TILE_KEYS;
-    const Range keys = {first, max(warp_max(any.end), first + 1)};
-    const JobPlan plan = {keys, {warp_max(all.first), -warp_max(-all.end)}, exhaustive};
+    const int first = -warp_maximum(-any.first) / TILE_KEYS * TILE_KEYS;
+    const Range keys = {first, max(warp_maximum(any.end), first + 1)};
+    const JobPlan plan = {keys, {warp_maximum(all.first), -warp_maximum(-all.end)}, exhaustive};
     __syncwarp();
     if (lane() == 0) shared.plans[stage] = plan, shared.planned[stage].arrive();
   }

@@ -117,7 +117,7 @@ struct QueryRounder {
       row[n / 4][n % 4] = widen_element(stored[n / 4][n % 4]);
       bits = max(bits, int(__float_as_uint(row[n / 4][n % 4]) & 0x7fffffff));
     }
-    const float top = __uint_as_float(__reduce_max_sync(ALL_LANES, bits)), factor = __fdividef(LARGEST, top);
+    const float top = __uint_as_float(warp_maximum(bits)), factor = __fdividef(LARGEST, top);
 #pragma unroll
     for (int word = 0; word < WORDS; word++) {
       unsigned high = 0, low = 0;
@@ -132,7 +132,7 @@ struct QueryRounder {
       unsigned at = 32 * word + lane(), place = at % QUARTER * 4 + at / QUARTER;
       if (at < KEY_SIZE / 4) to.high[place] = high, to.low[place] = low;
     }
-    sum = __reduce_add_sync(ALL_LANES, sum);
+    sum = warp_total(sum);
     if (lane() == 0) to.unit = top * (1 / LARGEST), to.sum = sum;
   }
 };

@@ -31,7 +31,7 @@ DEVICE int visible_keys(const Arguments &a, const Block &block) {
 #pragma unroll
     for (int first = 0; first < BLOCK_ROWS; first += 32)
       highest = max(highest, *(const int *)term_row(a, block, a.terms[t], first + lane()));
-    keys = min(keys, __reduce_max_sync(ALL_LANES, highest));
+    keys = min(keys, warp_maximum(highest));
   }
   return keys;
 }

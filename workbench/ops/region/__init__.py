@@ -29,7 +29,7 @@ from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.host_source import host_source
 from workbench.ops.region.program import Program
 from workbench.ops.region.signature import digest
-from workbench.ops.spec import ROOMY_ARCHITECTURES, FusedOp, Image, Registration, Slot, Variant
+from workbench.ops.spec import AMPERE, ROOMY_ARCHITECTURES, FusedOp, Image, Registration, Slot, Variant
 
 SIGNATURE = "signature"
 ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
@@ -107,6 +107,8 @@ def _settings(program: Program, architecture: int) -> tuple[tuple[str, int], ...
     """Dense weights do better with a longer ring, where two blocks with one still fit a multiprocessor."""
     if not (whole := program.low.product):
         return ()
+    if architecture < AMPERE:  # its copies wait for their data, and a block has only 64 KiB
+        return (("MOST_STAGES", 2),)
     return (("MOST_STAGES", 12 if architecture in ROOMY_ARCHITECTURES and not whole.quantisation else 8),)
 
 
