@@ -38,6 +38,24 @@ def test_a_table_that_a_csv_writer_quoted(tmp_path, name, delimiter, quoting, te
 
 
 @pytest.mark.parametrize(
+    ("rows", "texts", "note"),
+    [
+        ("a,1\nb,2\nTotal,3", ["a", "b"], "totals"),
+        ("a,1\nb,2\nTotal,", ["a", "b"], "totals"),
+        (",(class)\na,1\nb,2", ["a", "b"], "no text"),
+        ("a,1\nb,2\nTotal,1", ["a", "b", "Total"], None),
+        ("a,1\nb,2\nc,3", ["a", "b", "c"], None),
+        ("a,noun\nb,verb\nsum,noun", ["a", "b", "sum"], None),
+    ],
+)
+def test_rows_of_totals_and_units_are_left_out_with_a_note(tmp_path, rows, texts, note):
+    (path := tmp_path / "a.csv").write_text(f"text,label\n{rows}\n")
+    data = read_data(path)
+    assert data.texts()[0] == texts
+    assert [note in sentence for sentence in data.notes] == [True] * bool(note)
+
+
+@pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("a.csv", 'text,label\nfine,1\n"Great" is too kind,0\n', "line 3"),

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ class Data:
     label: str  # for messages
     content: Any  # a whole text, or what JSON holds, with its keys in lower case
     arrays: Arrays | None = None  # in place of that
+    notes: tuple[str, ...] = ()  # what of the file was left out
 
     def texts(self) -> tuple[list[str], list[Any] | None]:
         """The texts, of which a plain file holds one a line, and their labels if they have any."""
@@ -99,7 +101,11 @@ def read_data(source: Any) -> Data:
         raise WorkbenchError(f"{label} is empty.")
     if kind in (".json", ".jsonl", ".ndjson"):
         return Data(label, _json(text, label))
-    return Data(label, _table(text, label, _DELIMITERS[kind]) if kind in _DELIMITERS else text)
+    return (
+        _examples_of(_table(text, label, _DELIMITERS[kind]), label)
+        if kind in _DELIMITERS
+        else Data(label, text)
+    )
 
 
 def _holds_arrays(source: Mapping[str, Any]) -> bool:
@@ -156,6 +162,29 @@ def _table(text: str, label: str, delimiters: str) -> list[dict[str, str]]:
                 raise WorkbenchError(f"Cannot read {label} from line {start} on: {error}.") from error
             return records
     raise WorkbenchError(f"The first line of {label} must name its columns, and one of them `text`.")
+
+
+def _examples_of(rows: list[dict[str, str]], label: str) -> Data:
+    """Without the row of units and the row of totals that a spreadsheet may have."""
+    notes = []
+    if len(rows) > 1 and not _field(rows[0], (*TEXT_KEYS, "question")).strip():
+        rows = rows[1:]
+        notes.append(f"The first row below the header of {label} has no text, so it was left out.")
+    if len(rows) > 2 and _are_totals(rows[-1], rows[:-1]):
+        rows = rows[:-1]
+        notes.append(f"The last row of {label} holds the totals of the others, so it was left out.")
+    return Data(label, rows, notes=tuple(notes))
+
+
+def _are_totals(last: dict[str, str], others: list[dict[str, str]]) -> bool:
+    """The word alone could be an example, so the numbers must add up too."""
+    (_, title), *cells = last.items()
+    try:
+        sums = [(float(cell), sum(float(row[key]) for row in others)) for key, cell in cells if cell.strip()]
+    except ValueError:
+        return False
+    is_named = title.strip(" :").lower() in ("total", "totals", "grand total", "sum")
+    return is_named and bool(cells) and all(math.isclose(given, real, rel_tol=1e-3) for given, real in sums)
 
 
 def _has_quotes_as_text(text: str) -> bool:

@@ -47,10 +47,12 @@ class Judge:
         max_drop: float,
         provider: str,
         provider_options: Mapping[str, Any] | None,
+        notes: tuple[str, ...] = (),
     ) -> None:
         check_amount("drop that is allowed", max_drop)
         self.name, self.max_drop, self._task, self._original = name, max_drop, task, original
         self._place, self._cleanup = (provider, provider_options), contextlib.ExitStack()
+        self._notes = notes
         self._runner: Runner | None = None
         self._expected: list[Any] = []
 
@@ -78,7 +80,7 @@ class Judge:
         predicted = self._predict(Ports(model), "second", progress.part(middle, 1, "After: "))
         assert self._runner
         found = vars(self._task.judge(self._expected[0], predicted))
-        found["notes"] = (*self._runner.notes, *found["notes"])
+        found["notes"] = (*self._runner.notes, *self._notes, *found["notes"])
         passes, where = model.passes_since(original), self._runner.environment
         return Evaluation(
             self.name, original.name, passes, max_drop=self.max_drop, environment=where, **found
@@ -132,12 +134,13 @@ class UserData:
         ports = Ports(before)
         if callable(self.task):
             return Judge("custom", Own(self.task, self.data), ports, max_drop, provider, provider_options)
-        name, task = self._read(ports, Ports(after), hold_out)
+        name, task, notes = self._read(ports, Ports(after), hold_out)
         if hold_out:
             task.set_aside(hold_out=True)
-        return Judge(name, task, ports, max_drop, provider, provider_options)
+        return Judge(name, task, ports, max_drop, provider, provider_options, notes)
 
-    def _read(self, before: Ports, after: Ports, calibrates: bool) -> tuple[str, DataTask]:
+    def _read(self, before: Ports, after: Ports, calibrates: bool) -> tuple[str, DataTask, tuple[str, ...]]:
+        """The task's name, the task, and the notes on its data."""
         limit, is_pair = self.limit, any(item.is_encoder_side for item in before.dimensions.inputs)
         name = _named(str(self.task)) or (WER if is_pair else None)
         examples = None if name == WER or is_media(self.data) else read_data(self.data)
@@ -148,9 +151,9 @@ class UserData:
             )
         settings = Settings(before, after, self.tokenizer, self.output, self.window, self.stride, limit)
         if name == WER:
-            return name, Transcribing(self.data, settings)
+            return name, Transcribing(self.data, settings), ()
         examples = examples or read_media(self.data, before.model, class_names(before.model).values(), limit)
-        return name, TASKS[name](examples, settings)
+        return name, TASKS[name](examples, settings), examples.notes
 
 
 def _named(task: str) -> str | None:
