@@ -55,7 +55,10 @@ class Origin:
 
 
 class Model(Result):
-    """Make one with `load`. Snapshots share their weights, so keeping many costs little."""
+    """An ONNX model that never changes, with the steps that made it.
+
+    Make one with `load`. The models that `apply` returns share their weights, so keeping many costs little.
+    """
 
     def __init__(
         self, ir_model: ir.Model, origin: Origin, parent: "Model | None" = None, step: Step | None = None

@@ -39,6 +39,8 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis(PlottedResult):
+    """The result of `diagnose`: the error of each tensor, and the node that causes a difference."""
+
     model: str
     passes: tuple[str, ...]
     dims: dict[str, int]  # of the input set that was followed: the first that fails, if one does

@@ -96,6 +96,8 @@ class Slowdown:
 
 @dataclass(frozen=True, repr=False)
 class Profile(PlottedResult):
+    """The result of `profile`: the time of each node and the peak memory, for one model or two."""
+
     model: str
     passes: tuple[str, ...]
     dims: dict[str, int]

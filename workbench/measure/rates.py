@@ -56,6 +56,8 @@ class SuiteRow:
 
 @dataclass(frozen=True, repr=False)
 class Suite(TabularResult):
+    """The result of `suite`: one row for each model, recipe and batch size."""
+
     name: str
     rows: tuple[SuiteRow, ...]
     baseline: str | None = None  # where the old rates come from; with None, from each model's original

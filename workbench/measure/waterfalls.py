@@ -31,6 +31,8 @@ class Stage:
 
 @dataclass(frozen=True, repr=False)
 class Waterfall(PlottedResult):
+    """The result of `waterfall`: the latency and the error after each pass."""
+
     model: str
     dims: dict[str, int]
     environment: Environment

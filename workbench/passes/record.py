@@ -40,7 +40,7 @@ class Decline:
 
 @dataclass(frozen=True)
 class Step(Result):
-    """One pass, applied."""
+    """The record of one pass on one model: what it rewrote, and what it declined and why."""
 
     applied: "Pass"
     rewritten: tuple[Rewrite, ...]
