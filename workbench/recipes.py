@@ -203,7 +203,7 @@ def listed_passes(text: str, label: str = "The recipe") -> list[str]:
     if isinstance(version, int) and version > RECIPE_VERSION:
         raise WorkbenchError(f"{label} has format version {version}. Upgrade ONNX Workbench to read it.")
     if version != RECIPE_VERSION or not isinstance(passes, list) or not all(type(p) is str for p in passes):
-        raise WorkbenchError(f'{label} is no recipe: it needs `version = 1` and `passes = ["NAME", ...]`.')
+        raise WorkbenchError(f'{label} is not a recipe: it needs `version = 1` and `passes = ["NAME", ...]`.')
     for key in content.keys() - {"version", "passes"}:
         raise unknown("key", key, ("version", "passes"), f"in {label}")
     return passes

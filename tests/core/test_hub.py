@@ -101,7 +101,7 @@ def test_each_form_of_address(requested, address, kept, asked):
         ("hf://acme/nett/model.onnx", "has no model acme/nett"),
         ("hf://acme/net@mian/model.onnx", "has no branch, tag or commit mian"),
         ("hf://acme/net/model.onnx", "has no file model.onnx"),
-        ("hf://acme", "no address on the hub"),
+        ("hf://acme", "not an address on the hub"),
         ("hf://buckets/acme/net/model.onnx", "in a bucket"),
         ("https://example.org/model.onnx", "is a web address"),
     ],

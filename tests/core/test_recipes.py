@@ -85,7 +85,7 @@ def test_a_version_1_file_as_windows_saves_it(tmp_path):
     [
         ("version = 2\npasses = []", "version 2. Upgrade"),
         ("passes = []", "needs `version = 1`"),
-        ("version = 1\npasses = [3]", "is no recipe"),
+        ("version = 1\npasses = [3]", "is not a recipe"),
         ("version = 1\npasses = []\nskip = 1", "Unknown key 'skip'"),
         ("{", "not valid TOML"),
     ],

@@ -134,7 +134,7 @@ def test_a_gain_is_no_regression():
     ("arguments", "message"),
     [
         (["gone.toml"], "Cannot read gone.toml"),
-        (["s.toml", "--baseline", "s.toml"], "no JSON of a suite's run"),
+        (["s.toml", "--baseline", "s.toml"], "not the JSON file of a suite's run"),
         (["s.toml", "-o", "table.xlsx"], ".md, .csv or .json"),
         (["s.toml", "--seconds", "0"], "more than 0"),
         (["s.toml", "--provider", "cudo"], "cuda"),

@@ -30,7 +30,7 @@ def calibrate(
     ] = False,
     as_json: arguments.Json = False,
 ) -> int:
-    """Run a model on examples to calibrate a quantising recipe, and save the calibration.
+    """Calibrate a quantising recipe, and save the calibration.
 
     optimize and tune do this by themselves. Without --pass or --recipe, the recipe is llm-4bit.
     """

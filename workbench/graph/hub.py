@@ -23,7 +23,7 @@ def parse(address: str) -> HfUri:
         found = parse_hf_uri(address.strip())
     except errors.HfUriError as error:
         if address.startswith("hf://"):
-            raise WorkbenchError(f"{address} is no address on the hub. {_FORM}") from error
+            raise WorkbenchError(f"{address} is not an address on the hub. {_FORM}") from error
         raise WorkbenchError(
             f"{address} is a web address, but not that of a file on Hugging Face. Download the file first."
         ) from error

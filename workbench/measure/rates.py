@@ -101,7 +101,8 @@ class Suite(TabularResult):
             return cls.from_dict(json.loads(text))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise WorkbenchError(
-                f"{path} is no JSON of a suite's run. Write one with `workbench suite FILE -o NAME.json`."
+                f"{path} is not the JSON file of a suite's run. Write one with `workbench suite FILE -o "
+                "NAME.json`."
             ) from error
 
 

@@ -45,7 +45,7 @@ class Data:
         labels = [_field(record, LABEL_KEYS) if isinstance(record, Mapping) else None for record in records]
         for number, (text, label) in enumerate(zip(texts, labels, strict=True), 1):
             if not isinstance(text, str):
-                raise WorkbenchError(f"Record {number} of {self.label} is no text, and has no field `text`.")
+                raise WorkbenchError(f"Record {number} of {self.label} is not text, and has no field `text`.")
             if (label is None) != (labels[0] is None):
                 raise WorkbenchError(f"Only one of records 1 and {number} of {self.label} has a label.")
         return texts, None if labels[0] is None else labels

@@ -208,7 +208,7 @@ class Embedding:
         scores = paired.mean("mean cosine"), Score("lowest cosine", 1.0, float(cosines.min()))
         moved = [row for row in cosines.argsort(kind="stable") if cosines[row] < CHANGED_COSINE]
         changes = tuple(Change(names[row], "1", f"{cosines[row]:.4f}") for row in moved)
-        pooling = ", averaged over the tokens that are no padding" * self._pooled
+        pooling = ", averaged over the tokens that are not padding" * self._pooled
         method, notes = f"The cosine between the two models' {self._output}{pooling}.", self._examples.notes
         return Findings(scores, len(cosines), "example", method, changes, paired.curve(), notes)
 

@@ -179,4 +179,6 @@ def _guess(ports: Ports, output: str | None, must_find: bool) -> str:
         return "top-1"
     if must_find:
         return "closeness"
-    raise WorkbenchError(f"The output {name!r} does not tell the task. Name one of: {', '.join(TASKS)}.")
+    raise WorkbenchError(
+        f"The task cannot be guessed from the output {name!r}. Name one of: {', '.join(TASKS)}."
+    )
