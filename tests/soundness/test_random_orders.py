@@ -5,14 +5,17 @@ from collections import Counter
 import numpy as np
 
 from tests.helpers import parse
-from tests.soundness.random_orders import FAMILIES, check_model, check_seed
+from tests.soundness.random_orders import check_model, check_seed
 from workbench.passes.cleanup import no_ops
+
+# The networks are written to hold patterns for these. Any other lossless pass is tried on them too.
+AIMED_AT = ("cleanup", "compile", "fix-dims", "flash-decoding", "fuse", "gather-rewrite", "zero-point")
 
 
 def test_any_order_of_lossless_passes_keeps_results():
     counts = Counter()
     assert [fault for seed in range(20) for fault in check_seed(seed, counts)] == []
-    assert min(counts[name] for name in (*FAMILIES, "fix-dims")) >= 8
+    assert min(counts[name] for name in AIMED_AT) >= 8
 
 
 def test_a_wrong_rule_is_caught(monkeypatch):
