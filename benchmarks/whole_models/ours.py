@@ -112,7 +112,7 @@ def _kernels(run: Callable[[], None]) -> list[dict[str, Any]]:
         with cupti.recording() as work:
             for _ in range(PROFILED_RUNS):
                 run()
-    except cupti.Unavailable as error:
+    except cupti.CuptiUnavailable as error:
         print(f"No kernel times: {error}")
         return []
     by_name = defaultdict(list)

@@ -7,7 +7,7 @@ import workbench as wb
 from workbench.cli import terminal
 from workbench.display import PlottedResult, Result, TabularResult
 from workbench.reports import catalog, figure_catalog
-from workbench.reports.document import Command, Details, Document, Heading, Line, Span, notes, point
+from workbench.reports.document import Command, Document, Foldable, Heading, Line, Span, notes, point
 from workbench.reports.render import html, markdown, text
 from workbench.reports.tables import Table
 from workbench.widgets.toolkit.documents import document_markup
@@ -15,7 +15,7 @@ from workbench.widgets.toolkit.documents import document_markup
 SAMPLE = Document(
     [
         point("Accuracy: fail.", "It differs.", "fail"),
-        Details(point("cleanup"), [Line("brief", indent=1)], [Line("in full", indent=1)]),
+        Foldable(point("cleanup"), [Line("brief", indent=1)], [Line("in full", indent=1)]),
         Table(["name", "ms"], [[Span("a", node="a"), "1.5"], ["longer", "20.5"]], numbers=[1]),
         Heading("Next"),
         Command("atc --model='a b'"),
@@ -27,7 +27,7 @@ SAMPLE = Document(
 def everywhere(name):
     line = Line(name, Span(name, "name", node=name), Span(name, "good", passes=[name]))
     table = Table([name], [[Span(name, "fail")]])
-    return Document([point(name), line, Heading(name), Command(name), Details(line, [table]), *notes(name)])
+    return Document([point(name), line, Heading(name), Command(name), Foldable(line, [table]), *notes(name)])
 
 
 def test_text_and_the_terminal_have_one_layout(capsys):

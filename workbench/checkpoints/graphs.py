@@ -23,7 +23,7 @@ Dims = tuple[int | str, ...]
 
 
 @dataclass(frozen=True)
-class Graph:
+class TorchGraph:
     file: str
     model: Any
     inputs: dict[str, Dims]
@@ -51,14 +51,14 @@ class Graph:
         return feed
 
 
-def graphs_of(model: Any) -> list[Graph]:
+def graphs_of(model: Any) -> list[TorchGraph]:
     if hasattr(model, "sentence_head"):
         return [_sentence_encoder(model)]
     if model.config.is_encoder_decoder and model.can_generate():
         return _encoder_and_decoder(model)
     if model.can_generate() and model.main_input_name == "input_ids":
         return [_decoder(model)]
-    return [Graph("model.onnx", model, _plain_inputs(model), lambda feed: _tensors(model(**feed)))]
+    return [TorchGraph("model.onnx", model, _plain_inputs(model), lambda feed: _tensors(model(**feed)))]
 
 
 def _plain_inputs(model: Any) -> dict[str, Dims]:
@@ -77,16 +77,16 @@ def _plain_inputs(model: Any) -> dict[str, Dims]:
     raise WorkbenchError(f"Cannot export {type(model).__name__}: the shape of its input {main} is not known.")
 
 
-def _sentence_encoder(model: Any) -> Graph:
+def _sentence_encoder(model: Any) -> TorchGraph:
     def compute(feed: Tensors) -> Tensors:
         results = _tensors(model(**feed))
         embedding = model.sentence_head(results["last_hidden_state"], feed["attention_mask"])
         return {**results, sentences.OUTPUT: embedding}
 
-    return Graph("model.onnx", model, _plain_inputs(model), compute)
+    return TorchGraph("model.onnx", model, _plain_inputs(model), compute)
 
 
-def _decoder(model: Any) -> Graph:
+def _decoder(model: Any) -> TorchGraph:
     inputs: dict[str, Dims] = {"input_ids": (BATCH, NEW), "attention_mask": (BATCH, TOTAL)}
     if _takes(model, "position_ids"):
         inputs["position_ids"] = (BATCH, NEW)
@@ -105,10 +105,10 @@ def _decoder(model: Any) -> Graph:
         result = _step(model, past, **{name: feed[name] for name in plain})
         return {"logits": result.logits, **_entries(past, "present", "")}
 
-    return Graph("model.onnx", model, inputs, compute)
+    return TorchGraph("model.onnx", model, inputs, compute)
 
 
-def _encoder_and_decoder(model: Any) -> list[Graph]:
+def _encoder_and_decoder(model: Any) -> list[TorchGraph]:
     """The encoder also projects the cross-attention's keys and values, so one decoder serves every step."""
     encoder_inputs = _plain_inputs(model)
     masked = "attention_mask" in encoder_inputs
@@ -122,7 +122,7 @@ def _encoder_and_decoder(model: Any) -> list[Graph]:
         hidden, cache = start(feed)
         return {"last_hidden_state": hidden, **_entries(cache.cross_attention_cache, "present", ".encoder")}
 
-    encoder = Graph("encoder_model.onnx", model, encoder_inputs, encode)
+    encoder = TorchGraph("encoder_model.onnx", model, encoder_inputs, encode)
     hidden, sample = start(encoder.feed(TRACED))
     width = hidden.shape[-1]
     inputs: dict[str, Dims] = {"input_ids": (BATCH, NEW)}
@@ -143,7 +143,7 @@ def _encoder_and_decoder(model: Any) -> list[Graph]:
         )
         return {"logits": result.logits, **_entries(past.self_attention_cache, "present", ".decoder")}
 
-    return [encoder, Graph("model.onnx", model, inputs, decode)]
+    return [encoder, TorchGraph("model.onnx", model, inputs, decode)]
 
 
 def _step(model: Any, cache: Any, **inputs: Any) -> Any:

@@ -22,7 +22,7 @@ class Unlike(Exception):
 
 
 @dataclass(frozen=True)
-class Stack:
+class RepeatedLayers:
     """A list of layers that, from the second on, differ in nothing but their weights."""
 
     name: str  # in the model
@@ -38,14 +38,14 @@ class Stack:
             self.layers.extend(rest)
 
 
-def find_stacks(model: Any) -> list[Stack]:
+def find_stacks(model: Any) -> list[RepeatedLayers]:
     """The model's one stack, or an encoder's and a decoder's. None, unless each can be repeated."""
     config = model.config.get_text_config() if not model.config.is_encoder_decoder else model.config
     counts = {
         getattr(config, key, None) for key in ("num_hidden_layers", "decoder_layers", "num_decoder_layers")
     }
     stacks = [
-        Stack(name, module)
+        RepeatedLayers(name, module)
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.ModuleList) and len(module) in counts and len(module) > TRACED_LAYERS
     ]
@@ -63,7 +63,7 @@ def is_traced(name: str) -> bool:
     return not (found := _CACHE.match(name)) or int(found[1]) < TRACED_LAYERS
 
 
-def repeat(graph: ir.Graph, stack: Stack, prefix: str) -> None:
+def repeat(graph: ir.Graph, stack: RepeatedLayers, prefix: str) -> None:
     """Add the layers that were not traced. `prefix` is the model's name in the traced module."""
     path = f"{prefix}.{stack.name}"
     second, third = ([node for node in graph if _is_in(node, f"{path}.{index}")] for index in (1, 2))

@@ -17,7 +17,7 @@ from onnxscript.optimizer import fold_constants
 from workbench.checkpoints import layers
 from workbench.checkpoints.checkpoint import first_line
 from workbench.checkpoints.experts import without_routing
-from workbench.checkpoints.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, Graph
+from workbench.checkpoints.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, TorchGraph
 from workbench.checkpoints.result import TOLERANCE, ExportedFile
 from workbench.errors import WorkbenchError
 from workbench.graph import walk, writing
@@ -34,7 +34,7 @@ CHECKED = (
 
 
 class _Positional(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TorchGraph) -> None:
         super().__init__()
         self.model, self._graph = graph.model, graph
 
@@ -42,7 +42,7 @@ class _Positional(torch.nn.Module):  # type: ignore[misc]
         return tuple(self._graph.compute(dict(zip(self._graph.inputs, tensors, strict=True))).values())
 
 
-def write(graph: Graph, path: Path, every_layer: bool = False) -> bool:
+def write(graph: TorchGraph, path: Path, every_layer: bool = False) -> bool:
     """Whether every layer was traced. Where the layers are alike, most are copies, unless `every_layer`."""
     model = None if every_layer else _repeated(graph)
     is_whole, model = model is None, model or _traced(graph)
@@ -56,7 +56,7 @@ def write(graph: Graph, path: Path, every_layer: bool = False) -> bool:
     return is_whole
 
 
-def _repeated(graph: Graph) -> ir.Model | None:
+def _repeated(graph: TorchGraph) -> ir.Model | None:
     if not (stacks := layers.find_stacks(graph.model)):
         return None
     inputs = {name: dims for name, dims in graph.inputs.items() if layers.is_traced(name)}
@@ -77,7 +77,7 @@ def _repeated(graph: Graph) -> ir.Model | None:
     return model
 
 
-def _traced(graph: Graph) -> ir.Model:
+def _traced(graph: TorchGraph) -> ir.Model:
     feed = graph.feed(TRACED)
     free = torch.export.Dim.DYNAMIC
     dynamic = tuple(
@@ -124,7 +124,7 @@ def _name_after_modules(graph: ir.Graph) -> None:
         node.name = names.fresh(f"{scope}/{node.op_type}")
 
 
-def _name_dimensions(traced: ir.Graph, graph: Graph) -> None:
+def _name_dimensions(traced: ir.Graph, graph: TorchGraph) -> None:
     """Replace the tracer's symbols, such as `s3 + s7`, by the usual names."""
     sizes: dict[str, str] = {}
     for value, dims in zip(traced.inputs, graph.inputs.values(), strict=True):
@@ -143,7 +143,7 @@ def _name_dimensions(traced: ir.Graph, graph: Graph) -> None:
         value.shape = ir.Shape(dims)
 
 
-def check(graph: Graph, path: Path) -> ExportedFile:
+def check(graph: TorchGraph, path: Path) -> ExportedFile:
     named = {dim for dims in graph.inputs.values() for dim in dims}
     runs = tuple({name: size for name, size in sizes.items() if name in named} for sizes in CHECKED)
     error: float | None = None
@@ -168,7 +168,7 @@ def check(graph: Graph, path: Path) -> ExportedFile:
     )
 
 
-def _worst_output(graph: Graph, session: Any, sizes: dict[str, int]) -> tuple[float, str]:
+def _worst_output(graph: TorchGraph, session: Any, sizes: dict[str, int]) -> tuple[float, str]:
     feed = graph.feed(sizes)
     with torch.no_grad():
         expected = graph.compute(feed)

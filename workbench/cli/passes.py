@@ -4,7 +4,7 @@ def passes() -> None:
     from workbench.passes import PASSES
     from workbench.passes.options import as_text
     from workbench.reports.document import (
-        Details,
+        Foldable,
         notes,
         point,
     )
@@ -13,5 +13,5 @@ def passes() -> None:
     for cls in PASSES:
         rows = [[f"{o.name}={as_text(o.default)}", f"{o.allowed}: {o.help}"] for o in cls.options().values()]
         tables = [Table(["", ""], rows)] if rows else []
-        terminal.show(Details(point(cls.name, f" {cls.summary()}"), tables))
+        terminal.show(Foldable(point(cls.name, f" {cls.summary()}"), tables))
     terminal.show(*notes("Every pass also takes skip=NODE, once for each node to leave alone."))

@@ -9,14 +9,14 @@ import onnx_ir as ir
 
 from workbench.files import NO_SCRATCH_ROOM, as_write_error
 from workbench.graph.swapping import data_file
-from workbench.graph.writing import Place, write_pair
+from workbench.graph.writing import WrittenTensor, write_pair
 
 
 class ScratchModels:
     """The files lie in one temporary folder, and need not survive a crash."""
 
     def __init__(self) -> None:
-        self._places: dict[Path, dict[int, Place]] = {}
+        self._places: dict[Path, dict[int, WrittenTensor]] = {}
 
     def write(self, model: ir.Model, path: Path) -> Path:
         written = {key: place for places in self._places.values() for key, place in places.items()}

@@ -16,7 +16,7 @@ SINGLE_FILE_LIMIT = 2_000_000_000  # protobuf stops at 2 GiB, and the graph need
 SMALL_TENSOR_BYTES = 1024  # shape inference reads such tensors, and cannot once they are external
 
 
-class Place(NamedTuple):
+class WrittenTensor(NamedTuple):
     tensor: ir.TensorProtocol  # held, so that no other gets its `id`
     file: Path
     offset: int
@@ -44,19 +44,21 @@ def write_file(model: ir.Model, path: Path, external_data: bool) -> None:
         swap_in(draft, path)
 
 
-def write_pair(model: ir.Model, path: Path, written: Mapping[int, Place]) -> dict[int, Place]:
+def write_pair(model: ir.Model, path: Path, written: Mapping[int, WrittenTensor]) -> dict[int, WrittenTensor]:
     """Write `path`, and to `path.data` the large tensors that are not `written` beside it already.
 
     Gives the place of each large tensor. Both mappings are by the tensor's `id`.
     """
-    data, places = data_file(path), dict[int, Place]()
+    data, places = data_file(path), dict[int, WrittenTensor]()
     with data.open("wb") as file:
 
         def stored(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
             if tensor.dtype == ir.DataType.STRING or tensor.nbytes < SMALL_TENSOR_BYTES:
                 return tensor
             if id(tensor) not in places:
-                places[id(tensor)] = written.get(id(tensor)) or Place(tensor, data, _append(tensor, file))
+                places[id(tensor)] = written.get(id(tensor)) or WrittenTensor(
+                    tensor, data, _append(tensor, file)
+                )
             return streaming.hollow(tensor, places[id(tensor)].file.name, places[id(tensor)].offset)
 
         twin = _listing_initializers(clone(model))

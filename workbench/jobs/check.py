@@ -17,9 +17,9 @@ from workbench.progress import Progress
 from workbench.targets import atc_command
 from workbench.targets.cann import CANN
 from workbench.targets.compiler import Compiler
-from workbench.targets.findings import Finding, Judge, judge_model
+from workbench.targets.findings import Finding, TargetRules, judge_model
 from workbench.targets.migraphx import MIGRAPHX
-from workbench.targets.runtime import Runtime
+from workbench.targets.runtime import ProviderRules
 from workbench.targets.tensorrt import TENSORRT
 
 TARGETS = ("cuda", "tensorrt", "migraphx", "cann", "cpu")
@@ -69,7 +69,7 @@ def check(
         raise unknown("target", target, TARGETS)
     progress = progress or Progress()
     progress.report("Loading")
-    loaded, judge = load(model), COMPILERS.get(key) or Runtime(key)
+    loaded, judge = load(model), COMPILERS.get(key) or ProviderRules(key)
     if dims:
         _all_sizes(loaded, dims)  # refuses a misspelt name
     command, notes = atc_command.command(loaded, dims or {}, soc_version) if key == "cann" else (None, [])
@@ -99,7 +99,7 @@ def check(
 
 def _find_mends(
     model: Model,
-    judge: Judge,
+    judge: TargetRules,
     unsupported: Sequence[Finding],
     warnings: Sequence[Finding],
     dims: Mapping[str, int],
@@ -147,7 +147,7 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
 
 
 def _candidates(
-    model: Model, judge: Judge, findings: Sequence[Finding], dims: Mapping[str, int]
+    model: Model, judge: TargetRules, findings: Sequence[Finding], dims: Mapping[str, int]
 ) -> Iterator[tuple[tuple[str, ...], list[Finding]]]:
     """Recipes, mildest first, each with the findings that it could bear on."""
     at_nodes = [finding for finding in findings if finding.node]

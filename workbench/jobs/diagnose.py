@@ -15,7 +15,7 @@ from workbench.jobs.verifying import verify_and_trace
 from workbench.measure import blame, findings, probes
 from workbench.measure import cut_out as cutting
 from workbench.measure.accuracy import Accuracy
-from workbench.measure.contributions import Contribution, contributions
+from workbench.measure.contributions import ErrorGrowth, contributions
 from workbench.measure.diagnosis import Diagnosis
 from workbench.measure.inputs import InputMaker, InputSet
 from workbench.measure.probes import Probe, Run, Trace
@@ -76,7 +76,7 @@ class _Seen:
     tolerance: float
     accuracy: Accuracy | None = None
     culprit: Probe | None = None  # the one that the verdict names
-    contributions: Sequence[Contribution] = ()
+    contributions: Sequence[ErrorGrowth] = ()
 
     @property
     def divergence(self) -> Probe | None:

@@ -18,13 +18,13 @@ _PROBE = """<ir_version: 8, opset_import: ["": 17]>
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProviderStatus:
     name: str
     works: bool
     detail: str  # the device, or how to mend it
 
 
-def doctor(progress: Progress) -> list[Finding]:
+def doctor(progress: Progress) -> list[ProviderStatus]:
     findings = []
     with Worker() as worker:
         others, broken = worker.call(_find_others, progress)
@@ -32,14 +32,17 @@ def doctor(progress: Progress) -> list[Finding]:
         for position, name in enumerate(names):
             progress.report(f"Trying {providers.LABELS[name]}", position / (len(names) + 1))
             try:
-                findings.append(Finding(name, True, worker.call(_try_provider, progress, name)))
+                findings.append(ProviderStatus(name, True, worker.call(_try_provider, progress, name)))
             except WorkbenchError as error:
-                findings.append(Finding(name, False, str(error)))
+                findings.append(ProviderStatus(name, False, str(error)))
     cuda_works = any(finding.works for finding in findings if finding.name == "cuda")
     return [
         *findings,
-        *(Finding(source, False, f"This plugin does not work: {why}.") for source, why in broken.items()),
-        _try_kernel(progress) if cuda_works else Finding("fused kernel", False, "It needs CUDA."),
+        *(
+            ProviderStatus(source, False, f"This plugin does not work: {why}.")
+            for source, why in broken.items()
+        ),
+        _try_kernel(progress) if cuda_works else ProviderStatus("fused kernel", False, "It needs CUDA."),
     ]
 
 
@@ -66,7 +69,7 @@ def _try_provider(progress: Progress, name: str) -> str:
     return str(where)
 
 
-def _try_kernel(progress: Progress) -> Finding:
+def _try_kernel(progress: Progress) -> ProviderStatus:
     layer = load("sample:attention")
     try:
         report = compare(
@@ -77,7 +80,7 @@ def _try_kernel(progress: Progress) -> Finding:
             progress=progress.part(0.85, 1),
         )
     except WorkbenchError as error:
-        return Finding("fused kernel", False, str(error))
+        return ProviderStatus("fused kernel", False, str(error))
     if not (report.latency and report.latency.fused):
-        return Finding("fused kernel", False, " ".join(report.notes))
-    return Finding("fused kernel", report.accuracy.verdict == "pass", report.accuracy.reason)
+        return ProviderStatus("fused kernel", False, " ".join(report.notes))
+    return ProviderStatus("fused kernel", report.accuracy.verdict == "pass", report.accuracy.reason)

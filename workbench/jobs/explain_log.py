@@ -12,8 +12,8 @@ from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model, ModelSource, load
 from workbench.targets import atc_command, atc_log, atc_names
 from workbench.targets.atc_advice import Advice, Evidence, advise
-from workbench.targets.atc_log import Cause, Line
-from workbench.targets.atc_names import Origin
+from workbench.targets.atc_log import Cause, LogLine
+from workbench.targets.atc_names import NameOrigin
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ def _read(log: PathLike) -> str:
     return content
 
 
-def _failures(lines: Sequence[Line], model: Model | None) -> tuple[Failure, ...]:
-    by_name: dict[str, list[Line]] = {}
+def _failures(lines: Sequence[LogLine], model: Model | None) -> tuple[Failure, ...]:
+    by_name: dict[str, list[LogLine]] = {}
     for line in lines:
         if line.name:
             by_name.setdefault(line.name, []).append(line)
@@ -111,13 +111,13 @@ def _failures(lines: Sequence[Line], model: Model | None) -> tuple[Failure, ...]
     return tuple(_failure(name, mentions, nodes) for name, mentions in by_name.items())
 
 
-def _failure(name: str, mentions: Sequence[Line], nodes: atc_names.Nodes | None) -> Failure:
+def _failure(name: str, mentions: Sequence[LogLine], nodes: atc_names.Nodes | None) -> Failure:
     cause = mentions[0].cause
     op_type = next((line.op_type for line in mentions if line.op_type), None)
     message = next((line.detail for line in mentions if line.detail), None)
     node = operator = None
     if cause in (Cause.OPEN_INPUT, Cause.UNKNOWN_NAME):
-        origin = Origin.INPUT if cause is Cause.OPEN_INPUT else Origin.UNKNOWN
+        origin = NameOrigin.INPUT if cause is Cause.OPEN_INPUT else NameOrigin.UNKNOWN
     elif nodes:
         found, origin = nodes.trace(name)
         node, operator = (found.name, found.op_type) if found else (None, None)
@@ -129,7 +129,7 @@ def _failure(name: str, mentions: Sequence[Line], nodes: atc_names.Nodes | None)
     return Failure(name, op_type, node, operator, origin.value, cause.value, message)
 
 
-def _shape_option(model: Model | None, lines: Sequence[Line]) -> str | None:
+def _shape_option(model: Model | None, lines: Sequence[LogLine]) -> str | None:
     if model and any(line.cause in (Cause.OPEN_INPUT, Cause.UNKNOWN_NAME) for line in lines):
         with contextlib.suppress(WorkbenchError):
             return atc_command.shape_option(atc_command.input_shapes(model, {}))
@@ -140,6 +140,6 @@ def _notes(failures: Sequence[Failure], model: Model | None) -> tuple[str, ...]:
     if model is None:
         guessed = any(failure.node for failure in failures)
         return ("No model was given, so the nodes are guessed from ATC's names.",) * guessed
-    lost = sum(f.origin == Origin.UNKNOWN.value and f.cause != Cause.UNKNOWN_NAME.value for f in failures)
+    lost = sum(f.origin == NameOrigin.UNKNOWN.value and f.cause != Cause.UNKNOWN_NAME.value for f in failures)
     question = f"{model.name} has no node for {lost} of the names. Is it the file that ATC was given?"
     return (question,) * bool(lost)

@@ -17,7 +17,7 @@ from workbench.runtime import host, providers, tensors
 from workbench.runtime.environment import Environment
 from workbench.runtime.sessions import Target
 from workbench.targets.findings import judge_model
-from workbench.targets.parity_cases import TOLERANCES, Arrays, Case, cases
+from workbench.targets.parity_cases import TOLERANCES, Arrays, ParityCase, cases
 from workbench.targets.placement import Placed, placement
 
 BODY, KERNEL = "FlashDecode, portable", "FlashDecode, our kernel"
@@ -99,7 +99,7 @@ def parity(
         return Parity(runner.provider, runner.environment, tuple(measured), tuple(runner.notes))
 
 
-def _runs(runner: Runner, progress: Progress) -> Iterator[tuple[Case, Target]]:
+def _runs(runner: Runner, progress: Progress) -> Iterator[tuple[ParityCase, Target]]:
     compiler, left_out = COMPILERS.get(runner.provider), dict[str, None]()
     for case in cases():
         if compiler and case.form != "unfused" and judge_model(compiler, case.model.ir)[0]:
@@ -117,7 +117,7 @@ def _runs(runner: Runner, progress: Progress) -> Iterator[tuple[Case, Target]]:
         runner.note(f"Left out, as {compiler.release} does not take them: {', '.join(left_out)}.")
 
 
-def _row(runner: Runner, case: Case, target: Target, progress: Progress) -> ParityRow:
+def _row(runner: Runner, case: ParityCase, target: Target, progress: Progress) -> ParityRow:
     row = ParityRow(case.operation, case.form, case.dtype, "ran")
     target = runner.exact(target)
     if runner.provider == "tensorrt" and case.dtype == "float16":

@@ -38,7 +38,7 @@ Stored = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Card:
+class RecordedCard:
     environment: Environment
     multiprocessors: int
     bytes_per_second: float  # read and written by a large copy
@@ -58,10 +58,10 @@ class GPU:
         self.live = _cuda_works()
         self._results = {} if self.live else _recordings()
 
-    def card(self) -> Card:
+    def card(self) -> RecordedCard:
         stored = self._result(["card"], _measure_card)
         environment = Environment(**stored["environment"])
-        return Card(environment, stored["multiprocessors"], stored["bytes_per_second"], not self.live)
+        return RecordedCard(environment, stored["multiprocessors"], stored["bytes_per_second"], not self.live)
 
     def compare(self, before: Model, after: Model, dims: Mapping[str, int] | None = None) -> Comparison:
         trial = Trial(model=before, after=after, dims=dims, seconds=SECONDS)

@@ -9,7 +9,7 @@ from workbench.measure.tolerance import FLOAT32, WIDEST
 
 
 @dataclass(frozen=True)
-class Contribution:
+class ErrorGrowth:
     """The relative L2 error before a node and after it."""
 
     node: str
@@ -20,14 +20,14 @@ class Contribution:
     added: float
 
 
-def contributions(trace: Trace, lossy: Collection[str]) -> list[Contribution]:
+def contributions(trace: Trace, lossy: Collection[str]) -> list[ErrorGrowth]:
     """In order of execution. Where nodes are known to be `lossy`, only those count.
 
     An exact node can enlarge an error that it is given, as a Softmax does, and is not to blame for that.
     """
     errors: dict[str, float] = {}  # of each tensor, or of the nearest compared ones before it
     sources: dict[str, Probe] = {}  # the last lossy node since those
-    found: dict[str, Contribution] = {}
+    found: dict[str, ErrorGrowth] = {}
     for probe in trace.probes.values():
         if probe.op_type in ("Shape", "Size"):
             continue
@@ -41,7 +41,7 @@ def contributions(trace: Trace, lossy: Collection[str]) -> list[Contribution]:
         if not lossy and error < WIDEST:  # more than that, from no lossy node, is a name with a new meaning
             source = probe
         if source and error - incoming > (found[source.node].added if source.node in found else FLOAT32):
-            found[source.node] = Contribution(
+            found[source.node] = ErrorGrowth(
                 source.node, source.op_type, probe.name, incoming, error, error - incoming
             )
     return list(found.values())

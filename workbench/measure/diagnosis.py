@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from workbench.display import PlottedResult
 from workbench.measure.accuracy import Accuracy
-from workbench.measure.contributions import Contribution
+from workbench.measure.contributions import ErrorGrowth
 from workbench.measure.cut_out import CutOut
 from workbench.measure.results import FORMAT_VERSION, plain
 from workbench.runtime.environment import Environment
@@ -31,7 +31,7 @@ class TensorError:
 
 
 @dataclass(frozen=True)
-class Finding:
+class NodeFault:
     node: str
     tensor: str
     explanation: str
@@ -50,12 +50,12 @@ class Diagnosis(PlottedResult):
     tolerance: float
     accuracy: Accuracy | None  # of the outputs, as `compare` judges them; None for one model alone
     tensors: tuple[TensorError, ...]  # in order of execution
-    divergence: Finding | None
-    nonfinite: Finding | None
+    divergence: NodeFault | None
+    nonfinite: NodeFault | None
     cut_out: CutOut | None = None
     notes: tuple[str, ...] = ()
-    entry: Finding | None = None  # where an error beyond fp32's rounding first appears, even on a pass
-    contributors: tuple[Contribution, ...] = ()  # the nodes at which it grows, from the one that adds most
+    entry: NodeFault | None = None  # where an error beyond fp32's rounding first appears, even on a pass
+    contributors: tuple[ErrorGrowth, ...] = ()  # the nodes at which it grows, from the one that adds most
 
     @property
     def provider(self) -> str:

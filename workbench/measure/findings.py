@@ -6,8 +6,8 @@ import onnx_ir as ir
 from workbench.graph import walk
 from workbench.measure import blame
 from workbench.measure.accuracy import finite
-from workbench.measure.contributions import Contribution
-from workbench.measure.diagnosis import Finding, TensorError
+from workbench.measure.contributions import ErrorGrowth
+from workbench.measure.diagnosis import NodeFault, TensorError
 from workbench.measure.probes import Probe, Trace
 from workbench.measure.tolerance import FLOAT32
 
@@ -30,9 +30,9 @@ def tensor_error(probe: Probe, tolerance: float) -> TensorError:
     )
 
 
-def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) -> Finding:
+def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) -> NodeFault:
     if probe.counterpart is None or blame.is_overflow(trace, probe):
-        return Finding(probe.node, probe.name, _overflow(probe))
+        return NodeFault(probe.node, probe.name, _overflow(probe))
     error, incoming = probe.counterpart.difference, blame.incoming_error(trace, probe)
     if probe.passes_tolerance_at:
         explanation = (
@@ -40,7 +40,7 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
             f"to {error.rel_l2:.1e}. It exceeds the tolerance later, at {probe.passes_tolerance_at}, which "
             "is right on exact inputs."
         )
-        return Finding(probe.node, probe.name, explanation)
+        return NodeFault(probe.node, probe.name, explanation)
     how = error.in_words
     if probe.severity > error.severity:
         how = max(error.small_parts, key=lambda part: part.rel_l2).in_words
@@ -50,7 +50,7 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     sentences = [f"This {probe.op_type}'s result {how}, where the tensors before it are {came}."]
     if incoming > probe.severity / 2:
         sentences.append("So the error has built up on the way, and first exceeds the tolerance here.")
-        return Finding(probe.node, probe.name, " ".join(sentences))
+        return NodeFault(probe.node, probe.name, " ".join(sentences))
     if probe.is_restored:
         sentences.append("It was compared after being quantised and restored.")
     elif change := _change(_node(before, probe.counterpart.node), _node(after, probe.node)):
@@ -58,18 +58,18 @@ def divergence(trace: Trace, probe: Probe, before: ir.Model, after: ir.Model) ->
     if unseen := blame.unseen_nodes(trace, probe):
         more = f" and {len(unseen) - 1:,} more before it" if unseen[1:] else ""
         sentences.append(f"The fault may also lie in {unseen[-1]}{more}, whose results the original lacks.")
-    return Finding(probe.node, probe.name, " ".join(sentences))
+    return NodeFault(probe.node, probe.name, " ".join(sentences))
 
 
-def entry(first: Contribution) -> Finding:
+def entry(first: ErrorGrowth) -> NodeFault:
     came = f"from {first.incoming:.1e}" if first.incoming > FLOAT32 else "from rounding alone"
     explanation = f"At this {first.op_type} the error grows {came} to {first.rel_l2:.1e}."
-    return Finding(first.node, first.tensor, explanation)
+    return NodeFault(first.node, first.tensor, explanation)
 
 
-def nonfinite(trace: Trace, probe: Probe, reaches_output: bool, model: ir.Model) -> Finding:
+def nonfinite(trace: Trace, probe: Probe, reaches_output: bool, model: ir.Model) -> NodeFault:
     if blame.is_overflow(trace, probe):
-        return Finding(probe.node, probe.name, _overflow(probe))
+        return NodeFault(probe.node, probe.name, _overflow(probe))
     held = probe.contents
     counts = {"NaN": held.nans, "Inf": held.plus_infs + held.minus_infs}
     what = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
@@ -77,7 +77,7 @@ def nonfinite(trace: Trace, probe: Probe, reaches_output: bool, model: ir.Model)
     if probe.counterpart and not probe.counterpart.contents.is_finite:
         sentences.append("So does the reference.")
     sentences.append("Those values reach an output." if reaches_output else "Those values reach no output.")
-    return Finding(probe.node, probe.name, " ".join(sentences))
+    return NodeFault(probe.node, probe.name, " ".join(sentences))
 
 
 def _overflow(probe: Probe) -> str:

@@ -18,7 +18,7 @@ from workbench.graph import walk
 from workbench.graph.reading import read_unchecked
 from workbench.measure.origins import origins
 from workbench.measure.probes import Run
-from workbench.measure.profiles import Kernel, Span
+from workbench.measure.profiles import Kernel, TraceSpan
 from workbench.progress import Progress
 from workbench.runtime import cupti, host, providers
 from workbench.runtime.sessions import Target
@@ -30,16 +30,16 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProfiledRuns:
     kernels: tuple[Kernel, ...]
-    spans: tuple[Span, ...]  # of the median run
+    spans: tuple[TraceSpan, ...]  # of the median run
     runs: int
     device_bytes: int | None
     no_device_times: str | None  # why, on a GPU, the times are only the host's
 
 
 @dataclass
-class _Call:
+class _NodeCall:
     """One execution of one node. Times are microseconds since the profile began."""
 
     name: str
@@ -47,7 +47,7 @@ class _Call:
     start: float
     end: float
     nested: float = 0.0  # spent in the nodes of its subgraphs
-    work: list[Span] = field(default_factory=list)
+    work: list[TraceSpan] = field(default_factory=list)
 
     @property
     def on_cpu(self) -> bool:
@@ -61,7 +61,7 @@ def plain_latency(progress: Progress, run: Run, seconds: float) -> float:
         return statistics.median(_take_turns(progress, [clock], seconds, MAX_RUNS)[0][WARM_UPS:])
 
 
-def profile(progress: Progress, runs: Sequence[Run], seconds: float) -> list[Reading]:
+def profile(progress: Progress, runs: Sequence[Run], seconds: float) -> list[ProfiledRuns]:
     """The models take turns, so that a drift in the machine's speed hits them alike."""
     progress.report("Opening the profiler")
     sessions = [_open(target, number) for number, (target, _) in enumerate(runs)]
@@ -75,7 +75,7 @@ def profile(progress: Progress, runs: Sequence[Run], seconds: float) -> list[Rea
         if runs[0][0].provider in ("cuda", "tensorrt"):
             try:
                 work, refusal = stack.enter_context(cupti.recording()), None
-            except cupti.Unavailable as error:
+            except cupti.CuptiUnavailable as error:
                 refusal = str(error)
         _take_turns(progress, clocks, seconds, min(MAX_RUNS, max(MIN_RUNS, MOST_EVENTS // max(1, nodes))))
     refusal = refusal or ("CUPTI recorded no kernel" if runs[0][0].provider != "cpu" and not work else None)
@@ -117,11 +117,11 @@ def _open(target: Target, number: int) -> ort.InferenceSession:
 
 def _read(
     session: ort.InferenceSession, target: Target, work: Sequence[cupti.Work], refusal: str | None
-) -> Reading:
+) -> ProfiledRuns:
     began = session.get_profiling_start_time_ns()
     events = json.loads(Path(session.end_profiling()).read_bytes().decode(errors="replace"), strict=False)
     calls = [
-        _Call(event["name"].removesuffix(_SUFFIX), event["args"], event["ts"], event["ts"] + event["dur"])
+        _NodeCall(event["name"].removesuffix(_SUFFIX), event["args"], event["ts"], event["ts"] + event["dur"])
         for event in events
         if event["cat"] == "Node" and event["name"].endswith(_SUFFIX)
     ]
@@ -138,13 +138,13 @@ def _read(
         place = bisect.bisect_right(starts, launched) - 1
         if place >= 0 and launched <= calls[place].end + 2:  # its start and length are both rounded down
             calls[place].work.append(
-                Span(one.name, "", (one.start - began) / 1e3, (one.end - one.start) / 1e3, True)
+                TraceSpan(one.name, "", (one.start - began) / 1e3, (one.end - one.start) / 1e3, True)
             )
     saved, model = _optimized_path(target), read_unchecked(target.path)
     sources = {} if saved is None else origins(model, _named(read_unchecked(saved), calls))
     peaks = [int(call.details.get("mem_in_use_peak", 0)) for call in calls if not call.on_cpu]
     middle = sorted(range(len(timed)), key=lambda run: timed[run][1] - timed[run][0])[len(timed) // 2 :]
-    return Reading(
+    return ProfiledRuns(
         kernels=_kernels(by_run, sources, has_device_times=refusal is None),
         spans=_spans(by_run[middle[0]], timed[middle[0]][0]) if middle else (),
         runs=len(timed),
@@ -153,7 +153,7 @@ def _read(
     )
 
 
-def _named(optimized: ir.Model, calls: Sequence[_Call]) -> ir.Model:
+def _named(optimized: ir.Model, calls: Sequence[_NodeCall]) -> ir.Model:
     """A function's body may have no names, and the profile makes some up. Nodes run in the saved order."""
     known = {node.name for node in walk.nodes(optimized.graph)}
     made_up = {call.name: call.details["op_name"] for call in calls if call.name not in known}
@@ -164,8 +164,8 @@ def _named(optimized: ir.Model, calls: Sequence[_Call]) -> ir.Model:
     return optimized
 
 
-def _subtract_nested(calls: Sequence[_Call]) -> None:
-    owners: list[_Call] = []
+def _subtract_nested(calls: Sequence[_NodeCall]) -> None:
+    owners: list[_NodeCall] = []
     for call in calls:
         while owners and call.start >= owners[-1].end:
             owners.pop()
@@ -176,14 +176,14 @@ def _subtract_nested(calls: Sequence[_Call]) -> None:
 
 
 def _kernels(
-    by_run: Sequence[Sequence[_Call]], sources: dict[str, str], has_device_times: bool
+    by_run: Sequence[Sequence[_NodeCall]], sources: dict[str, str], has_device_times: bool
 ) -> tuple[Kernel, ...]:
-    grouped: dict[str, list[list[_Call]]] = defaultdict(lambda: [[] for _ in by_run])
+    grouped: dict[str, list[list[_NodeCall]]] = defaultdict(lambda: [[] for _ in by_run])
     for run, calls in enumerate(by_run):
         for call in calls:
             grouped[call.name][run].append(call)
 
-    def kernel(name: str, runs: list[list[_Call]]) -> Kernel:
+    def kernel(name: str, runs: list[list[_NodeCall]]) -> Kernel:
         sample = max(runs, key=len)
         on_host = [sum(max(0, c.end - c.start - c.nested) for c in run) / 1e3 for run in runs]
         on_device = [sum(w.microseconds for c in run for w in c.work) / 1e3 for run in runs]
@@ -203,13 +203,13 @@ def _kernels(
     return tuple(kernel(name, runs) for name, runs in grouped.items())
 
 
-def _spans(calls: Sequence[_Call], origin: float) -> tuple[Span, ...]:
+def _spans(calls: Sequence[_NodeCall], origin: float) -> tuple[TraceSpan, ...]:
     spans = []
     for call in calls:
         spans.append(
-            Span(call.details["op_name"], call.name, call.start - origin, call.end - call.start, False)
+            TraceSpan(call.details["op_name"], call.name, call.start - origin, call.end - call.start, False)
         )
         spans += [
-            Span(w.label, call.name, round(w.start - origin, 3), w.microseconds, True) for w in call.work
+            TraceSpan(w.label, call.name, round(w.start - origin, 3), w.microseconds, True) for w in call.work
         ]
     return tuple(spans)

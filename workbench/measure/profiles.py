@@ -35,7 +35,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Span:
+class TraceSpan:
     """A stretch of one run, in microseconds from its start."""
 
     label: str
@@ -53,7 +53,7 @@ class ModelProfile:
     host_bytes: int  # the peak growth of the process, from loading and running the model
     device_bytes: int | None  # the peak of ONNX Runtime's allocator on the GPU
     on_gpu: bool
-    spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)  # not stored
+    spans: tuple[TraceSpan, ...] = field(default=(), compare=False, repr=False)  # not stored
 
     @property
     def total_ms(self) -> float:

@@ -14,7 +14,7 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)  # ASCII only, as th
 
 
 @dataclass(frozen=True)
-class Question:
+class SquadQuestion:
     text: str
     context: str
     answers: tuple[str, ...] | None  # empty where the context holds none; None where nobody has said
@@ -22,7 +22,7 @@ class Question:
 
 @dataclass(frozen=True)
 class QuestionSet:
-    questions: tuple[Question, ...]
+    questions: tuple[SquadQuestion, ...]
     may_abstain: bool  # as in v2.0
 
 
@@ -58,7 +58,7 @@ def question_set(content: Any, label: str) -> QuestionSet:
     return QuestionSet(questions, is_v2 or any(question.answers == () for question in questions))
 
 
-def _questions(content: Any, context: Any, label: str) -> Iterator[Question]:
+def _questions(content: Any, context: Any, label: str) -> Iterator[SquadQuestion]:
     if isinstance(content, list):
         for item in content:
             yield from _questions(item, context, label)
@@ -67,7 +67,7 @@ def _questions(content: Any, context: Any, label: str) -> Iterator[Question]:
         if inner := next((key for key in ("data", "paragraphs", "qas") if key in content), None):
             yield from _questions(content[inner], context, label)
         elif isinstance(text := content.get("question"), str) and isinstance(context, str):
-            yield Question(text.strip(), context, _answers(content, label))
+            yield SquadQuestion(text.strip(), context, _answers(content, label))
         else:
             lacking = "context" if isinstance(text, str) else "question"
             raise WorkbenchError(f"{label} is no SQuAD file: a record has no {lacking}: {content!s:.80}")

@@ -1,7 +1,7 @@
 """A diagnosis in words and as a table."""
 
 from workbench.measure.cut_out import CutOut
-from workbench.measure.diagnosis import Diagnosis, Finding, TensorError
+from workbench.measure.diagnosis import Diagnosis, NodeFault, TensorError
 from workbench.reports import sentences
 from workbench.reports.document import (
     Document,
@@ -39,7 +39,7 @@ def describe(diagnosis: Diagnosis) -> Document:
     return Document([*points, *filled, *notes(method, *diagnosis.notes)], "Errors along the graph")
 
 
-def _finding(words: str, finding: Finding) -> Line:
+def _finding(words: str, finding: NodeFault) -> Line:
     node = Span(finding.node, "strong", node=finding.node)
     return Line(Span(f"{words} ", "strong"), node, Span(".", "strong"), f" {finding.explanation}")
 

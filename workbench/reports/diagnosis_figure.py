@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from workbench.measure.accuracy import FLOAT16_MAX
-from workbench.measure.diagnosis import Diagnosis, Finding
+from workbench.measure.diagnosis import Diagnosis, NodeFault
 from workbench.reports import sentences
 from workbench.reports.theme import Theme, caption, legend, new_figure, tail, theme_named, wrapped
 
@@ -96,7 +96,7 @@ def _scatter(axes: Axes, points: Points, marker: str, colour: str, label: str | 
         )
 
 
-def _finish(axes: Axes, diagnosis: Diagnosis, marked: Finding | None, theme: Theme) -> None:
+def _finish(axes: Axes, diagnosis: Diagnosis, marked: NodeFault | None, theme: Theme) -> None:
     if marked:
         place = [tensor.name for tensor in diagnosis.tensors].index(marked.tensor)
         axes.axvline(place, color=theme.ink, linewidth=0.8, zorder=1)

@@ -56,7 +56,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Details:
+class Foldable:
     """A line with more below it. HTML folds that away, so it has room for the `longer` form."""
 
     summary: Line
@@ -64,7 +64,7 @@ class Details:
     longer: Sequence[Line | Table] = ()
 
 
-Block = Line | Heading | Command | Details | Table
+Block = Line | Heading | Command | Foldable | Table
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from workbench.jobs.inspection import Inspection
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
 from workbench.reports import sentences
-from workbench.reports.document import Block, Details, Document, Heading, Line, Span, point
+from workbench.reports.document import Block, Document, Foldable, Heading, Line, Span, point
 from workbench.reports.tables import Table
 
 MOST_PORTS, MOST_UNFOLDED = 8, 20
@@ -62,7 +62,7 @@ def describe_checkpoint_export(export: CheckpointExport) -> Document:
 def step_blocks(steps: Iterable[Step], most: int = 6) -> Iterator[Block]:
     for step in steps:
         summary = point(step.text, f" {sentences.step_sentence(step)}")
-        yield Details(summary, _changes(step, most), _changes(step, MOST_UNFOLDED))
+        yield Foldable(summary, _changes(step, most), _changes(step, MOST_UNFOLDED))
         yield from (Line(note, tone="warning", indent=1) for note in step.notes)
 
 

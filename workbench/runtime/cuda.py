@@ -37,7 +37,7 @@ def multiprocessors(device: int) -> int:
     return int(checked(driver.cuDeviceGetAttribute(count, checked(driver.cuDeviceGet(device)))))
 
 
-class Graph:
+class CudaGraph:
     """One run of a session on the shared stream, captured so that it can be replayed without the host.
 
     A run that waits for the device, as a node on the CPU makes it do, cannot be captured.
@@ -79,9 +79,9 @@ class EventTimer:
         binding = session.io_binding()
         binding.bind_cpu_input("x", np.ones(EVICTION_BYTES // 4, np.float32))
         binding.bind_output("y", "cuda", device)
-        self._eviction, self._evictions = Graph(session, binding, device), 1
+        self._eviction, self._evictions = CudaGraph(session, binding, device), 1
 
-    def milliseconds(self, graph: Graph) -> float:
+    def milliseconds(self, graph: CudaGraph) -> float:
         while True:
             for _ in range(self._evictions):
                 self._eviction.launch()

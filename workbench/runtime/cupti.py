@@ -39,7 +39,7 @@ class Work:
     end: int
 
 
-class Unavailable(Exception):
+class CuptiUnavailable(Exception):
     """Why kernels cannot be timed here."""
 
 
@@ -69,7 +69,7 @@ class _Recorder:
         try:
             self.library = ctypes.CDLL(next((str(file) for file in wheels if file.exists()), LIBRARY))
         except OSError as error:
-            raise Unavailable(
+            raise CuptiUnavailable(
                 "CUPTI 13 is missing; with driver 580 or later, `workbench doctor --fix` installs it"
             ) from error
         self._buffers: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
@@ -82,7 +82,7 @@ class _Recorder:
         if status := getattr(self.library, function)(*arguments):
             name = ctypes.c_char_p()
             self.library.cuptiGetResultString(status, ctypes.byref(name))
-            raise Unavailable(f"CUPTI reports {(name.value or b'an error').decode()}")
+            raise CuptiUnavailable(f"CUPTI reports {(name.value or b'an error').decode()}")
 
     def take(self, shift: int) -> list[Work]:
         calls, work, self._calls, self._work = self._calls, self._work, {}, []

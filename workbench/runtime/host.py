@@ -155,7 +155,7 @@ def _clock(target: Target, feed: Feed, events: bool) -> Callable[[], float]:
     from workbench.runtime import cuda
 
     binding = Binding(session, target, feed)
-    graph = cuda.Graph(session, binding.io, binding.device_id)
+    graph = cuda.CudaGraph(session, binding.io, binding.device_id)
     return functools.partial(cuda.timer(binding.device_id).milliseconds, graph)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from workbench.targets import atc_command, cann
-from workbench.targets.atc_log import Cause, Line, Setting
+from workbench.targets.atc_log import Cause, LogLine, Setting
 
 MANY_FAILURES = 3
 _ROOT_CAUSES = {Cause.MISSING_MODULE, Cause.NUMPY_TOO_NEW, Cause.LOW_MEMORY}
@@ -28,7 +28,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Evidence:
-    lines: Sequence[Line]
+    lines: Sequence[LogLine]
     setting: Setting
     operators: dict[str, str]  # for each failed name that has one, its operator in ONNX
     inputs: Sequence[str]  # of the model, if there is one
@@ -46,7 +46,7 @@ def advise(evidence: Evidence) -> list[Advice]:
     return advice or [_nothing_known(evidence.setting)]
 
 
-def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator[tuple[str, ...]]:
+def _advise(cause: Cause, lines: Sequence[LogLine], evidence: Evidence) -> Iterator[tuple[str, ...]]:
     """Each answer is a summary, then the steps."""
     names, types = _listed(line.name for line in lines), _listed(line.op_type for line in lines)
     subjects = _listed(line.subject for line in lines)
@@ -145,7 +145,7 @@ def _advise(cause: Cause, lines: Sequence[Line], evidence: Evidence) -> Iterator
             yield from _build_failed(lines, evidence)
 
 
-def _missing_module(lines: Sequence[Line], setting: Setting) -> tuple[str, ...]:
+def _missing_module(lines: Sequence[LogLine], setting: Setting) -> tuple[str, ...]:
     modules = list(dict.fromkeys(line.subject.lower() for line in lines if line.subject))
     if modules and not setting.mentions_cann and not {*_CANNS_NEEDS, *_CANNS_OWN_MODULES} & {*modules}:
         return (
@@ -162,7 +162,7 @@ def _missing_module(lines: Sequence[Line], setting: Setting) -> tuple[str, ...]:
     )
 
 
-def _unknown_name(lines: Sequence[Line], evidence: Evidence) -> tuple[str, ...]:
+def _unknown_name(lines: Sequence[LogLine], evidence: Evidence) -> tuple[str, ...]:
     option = lines[0].subject.lower()
     is_input = "input" in option
     nearest = difflib.get_close_matches(lines[0].name, evidence.inputs, n=1) if is_input else []
@@ -175,7 +175,7 @@ def _unknown_name(lines: Sequence[Line], evidence: Evidence) -> tuple[str, ...]:
     )
 
 
-def _no_parser(lines: Sequence[Line]) -> Iterator[tuple[str, ...]]:
+def _no_parser(lines: Sequence[LogLine]) -> Iterator[tuple[str, ...]]:
     lacking, by_opset = [], dict[int, list[str]]()
     for line in lines:
         domain, _, version = line.subject.lower().partition("::")
@@ -207,7 +207,7 @@ def _no_parser(lines: Sequence[Line]) -> Iterator[tuple[str, ...]]:
         )
 
 
-def _build_failed(lines: Sequence[Line], evidence: Evidence) -> Iterator[tuple[str, ...]]:
+def _build_failed(lines: Sequence[LogLine], evidence: Evidence) -> Iterator[tuple[str, ...]]:
     failed = dict.fromkeys(line.name for line in lines)
     if any(line.cause in _ROOT_CAUSES for line in evidence.lines):
         yield (f"No kernel could be built for {_nodes(failed)}, which likely follows from the above.",)

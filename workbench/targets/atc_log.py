@@ -33,7 +33,7 @@ class Cause(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     """One telling phrase. What it does not give is empty."""
 
     cause: Cause
@@ -123,7 +123,7 @@ def tidied(log: str) -> str:
     return "\n".join(" ".join(words) for line in plain.splitlines() if (words := line.split()))
 
 
-def read_lines(text: str) -> list[Line]:
+def read_lines(text: str) -> list[LogLine]:
     """The telling phrases of a tidied log, in its order, each once."""
     found = sorted(
         ((match, cause) for cause, form in _FORMS for match in form.finditer(text)),
@@ -131,7 +131,7 @@ def read_lines(text: str) -> list[Line]:
     )
     builds = [match.start() for match, cause in found if cause is Cause.BUILD_FAILED]
     next_build = dict(zip(builds, [*builds[1:], len(text)], strict=False))
-    lines: list[Line] = []
+    lines: list[LogLine] = []
     for match, cause in found:
         fields = {key: value or "" for key, value in match.groupdict().items()}
         if cause is Cause.BUILD_FAILED:
@@ -142,7 +142,7 @@ def read_lines(text: str) -> list[Line]:
             fields["detail"] = _clash(text[max(0, match.start() - 3000) : match.start()])
         elif cause is Cause.NO_PARSER:  # ai.onnx::11::Det
             fields["subject"], _, fields["op_type"] = fields["op_type"].rpartition("::")
-        lines.append(Line(cause, **fields | {"detail": _own_words(fields.get("detail", ""))}))
+        lines.append(LogLine(cause, **fields | {"detail": _own_words(fields.get("detail", ""))}))
     return list(dict.fromkeys(lines))
 
 
@@ -163,7 +163,7 @@ def read_setting(text: str) -> Setting:
     )
 
 
-def _build_failures(fields: dict[str, str], rest: str) -> Iterator[Line]:
+def _build_failures(fields: dict[str, str], rest: str) -> Iterator[LogLine]:
     """A fused kernel is named by its nodes, with a comma after each, and has the type of the first."""
     has_path = "(oppath" in rest[: len(fields["name"]) + 12]  # then a wrapped paste may have it lines later
     stack = _STACK.search(rest, 0, 1000) if has_path else _STACK.search(rest.partition("\n")[0])
@@ -172,7 +172,7 @@ def _build_failures(fields: dict[str, str], rest: str) -> Iterator[Line]:
     typed = _OP_TYPE.match(rest, end.start() + 3) if end else _OP_TYPE.search(rest.partition("\n")[0])
     op_type = fields.get("op_type") or (typed["op_type"] if typed else "")
     for position, name in enumerate(filter(None, map(str.strip, fields["name"].split(",")))):
-        yield Line(Cause.BUILD_FAILED, name, "" if position else op_type, detail=_last_words(message, end))
+        yield LogLine(Cause.BUILD_FAILED, name, "" if position else op_type, detail=_last_words(message, end))
 
 
 def _last_words(stack: str, end: re.Match[str] | None) -> str:

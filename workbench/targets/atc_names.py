@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"([a-z][a-z0-9]*_\d+)(?:[_/].*)?", re.IGNORECASE)
 _OPERATORS = {schema.name.lower(): schema.name for schema in onnx.defs.get_all_schemas()}
 
 
-class Origin(enum.Enum):
+class NameOrigin(enum.Enum):
     NODE = "node"
     PART = "part"  # ATC made it from the node
     COMPILER = "compiler"  # ATC inserted it
@@ -36,22 +36,22 @@ class Nodes:
         self._exact = {node.name or "": node for node in walk.nodes(model.graph)}
         self._folded = {name.lower(): node for name, node in reversed(self._exact.items())}
 
-    def trace(self, name: str) -> tuple[ir.Node | None, Origin]:
+    def trace(self, name: str) -> tuple[ir.Node | None, NameOrigin]:
         if node := self._named(name):
-            return node, Origin.NODE
+            return node, NameOrigin.NODE
         if _INSERTED.match(name):
-            return None, Origin.COMPILER
+            return None, NameOrigin.COMPILER
         node = next(filter(None, map(self._named, _stems(name))), None)
-        return node, Origin.PART if node else Origin.UNKNOWN
+        return node, NameOrigin.PART if node else NameOrigin.UNKNOWN
 
     def _named(self, name: str) -> ir.Node | None:
         return self._exact.get(name) or self._folded.get(name.lower())
 
 
-def guess(name: str) -> tuple[str | None, Origin]:
+def guess(name: str) -> tuple[str | None, NameOrigin]:
     """The node's name as far as ATC's own tells it, for when there is no model."""
     if _INSERTED.match(name):
-        return None, Origin.COMPILER
+        return None, NameOrigin.COMPILER
     stem = _BATCH.sub("", name)
     if split := _SPLIT.fullmatch(stem):
         stem = split[1].rpartition("_")[0] or split[1]
@@ -59,7 +59,7 @@ def guess(name: str) -> tuple[str | None, Origin]:
         stem = numbered[1]
     elif operator_in(parent := stem.rpartition("/")[0]):  # /layer/Pow/Square
         stem = parent
-    return stem, Origin.NODE if stem == name else Origin.PART
+    return stem, NameOrigin.NODE if stem == name else NameOrigin.PART
 
 
 def operator_in(node_name: str) -> str | None:

@@ -32,7 +32,7 @@ class Finding:
     source: str | None = None  # where the vendor says so, if more is known than the table's own source
 
 
-class Judge(Protocol):
+class TargetRules(Protocol):
     """One target's rules."""
 
     @property
@@ -50,7 +50,7 @@ class Judge(Protocol):
         """About the call of a local function itself. The nodes of its body are judged too."""
 
 
-def judge_model(judge: Judge, model: ir.Model) -> tuple[list[Finding], list[Finding]]:
+def judge_model(judge: TargetRules, model: ir.Model) -> tuple[list[Finding], list[Finding]]:
     """What the target does not take, and what it takes with a warning."""
     inlined = Inlined(model)
     found = [_finding(None, None, objection) for objection in judge.of_model(inlined)]

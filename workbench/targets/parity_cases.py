@@ -19,7 +19,7 @@ MASKED = -10_000.0  # as GPT-2 has it
 
 
 @dataclass(frozen=True)
-class Case:
+class ParityCase:
     operation: str
     form: str  # "unfused", or the operator that does it all
     dtype: str
@@ -37,11 +37,11 @@ class _Problem:
     forms: dict[str, str]  # the nodes of each, in ONNX text
 
 
-def cases() -> Iterator[Case]:
+def cases() -> Iterator[ParityCase]:
     for dtype in TOLERANCES:
         for problem in (*_gelus(dtype), *_norms(dtype), _attention(dtype, 5, 11), _attention(dtype, 1, 300)):
             for form, nodes in problem.forms.items():
-                yield Case(
+                yield ParityCase(
                     problem.name, form, dtype, _model(problem, nodes, dtype), problem.inputs, problem.expected
                 )
 

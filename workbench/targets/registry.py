@@ -24,7 +24,7 @@ OPEN_END = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Kernel:
+class RegisteredKernel:
     first: int
     last: int
     types: Mapping[str, frozenset[str]]  # by the schema's type parameter, or by an input's name
@@ -39,7 +39,9 @@ class Registry:
     version: str
     newest_opset: int
     newest_ir_version: int
-    kernels: Mapping[str, Mapping[str, list[Kernel]]]  # by provider, then by operator with its domain
+    kernels: Mapping[
+        str, Mapping[str, list[RegisteredKernel]]
+    ]  # by provider, then by operator with its domain
 
 
 @functools.cache
@@ -107,7 +109,9 @@ def _decoded(content: dict[str, Any]) -> Registry:
     kernels = {
         provider: {
             operator: [
-                Kernel(first, last or OPEN_END, {parameter: sets[at] for parameter, at in types.items()})
+                RegisteredKernel(
+                    first, last or OPEN_END, {parameter: sets[at] for parameter, at in types.items()}
+                )
                 for first, last, types in rows
             ]
             for operator, rows in content[provider].items()

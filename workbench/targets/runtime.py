@@ -18,7 +18,7 @@ from workbench.targets.inlined import Inlined
 from workbench.targets.limits import attribute
 
 
-class Binding(NamedTuple):
+class SchemaArgument(NamedTuple):
     """An input or an output of a node, as its schema names it."""
 
     parameter: str  # of its type, such as T
@@ -26,7 +26,7 @@ class Binding(NamedTuple):
     dtype: ir.DataType
     is_allowed: bool  # by the schema
 
-    def widened(self) -> "Binding":
+    def widened(self) -> "SchemaArgument":
         return self._replace(dtype=ir.DataType.FLOAT) if self.dtype == ir.DataType.FLOAT16 else self
 
 
@@ -54,7 +54,7 @@ _DROPPED = ("Identity", "Dropout")  # before nodes are placed, unless they give 
 
 
 @dataclass(frozen=True)
-class Runtime:
+class ProviderRules:
     provider: str
     _by_body: dict[object, Objection | None] = field(default_factory=dict)
 
@@ -128,7 +128,7 @@ class Runtime:
         )
 
     def _lack(
-        self, provider: str, operator: str, version: int, bindings: Sequence[Binding]
+        self, provider: str, operator: str, version: int, bindings: Sequence[SchemaArgument]
     ) -> Objection | None:
         who = "CUDA" if provider == "cuda" else "The CPU provider"
         kernels = self._registry.kernels[provider].get(operator, [])
@@ -173,18 +173,18 @@ def _unknown_attribute(node: ir.Node, schema: Any) -> Objection | None:
     return Objection("attribute", f"{node.op_type} has no attribute {strange[0]} at the model's opset.")
 
 
-def _bindings(schema: Any, node: ir.Node, model: Inlined) -> Iterator[Binding]:
+def _bindings(schema: Any, node: ir.Node, model: Inlined) -> Iterator[SchemaArgument]:
     for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
         for position, value in enumerate(values if formals else ()):
             formal = formals[min(position, len(formals) - 1)]
             is_checked = position < len(formals) or formal.isHomogeneous
             if is_checked and value is not None and value.name != "" and (dtype := model.dtype(value)):
-                yield Binding(
+                yield SchemaArgument(
                     formal.typeStr, formal.name, dtype, f"tensor({dtype.name.lower()})" in formal.types
                 )
 
 
-def _misfits(kernel: registry.Kernel, bindings: Sequence[Binding]) -> list[Binding]:
+def _misfits(kernel: registry.RegisteredKernel, bindings: Sequence[SchemaArgument]) -> list[SchemaArgument]:
     return [
         bound
         for bound in bindings

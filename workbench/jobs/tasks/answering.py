@@ -89,7 +89,7 @@ class Answering:
         pairs = zip(answers, self._questions, strict=True)
         return np.array([squad.exact_match_and_f1(a, q.answers or (), self._may_abstain) for a, q in pairs]).T
 
-    def _answer(self, subject: Subject, question: squad.Question) -> str:
+    def _answer(self, subject: Subject, question: squad.SquadQuestion) -> str:
         """No answer needs every window to prefer none, since only one of them may hold it."""
         best, answer, none = -math.inf, "", math.inf
         for window in self._windows(question):
@@ -104,7 +104,7 @@ class Answering:
                 best, answer = score, question.context[window.offsets[first][0] : window.offsets[last][1]]
         return "" if self._may_abstain and none > best else answer.strip()
 
-    def _windows(self, question: squad.Question) -> Iterator[Window]:
+    def _windows(self, question: squad.SquadQuestion) -> Iterator[Window]:
         pair = self._tokenizer.encode(question.text, question.context)
         ids, types, offsets, sides = pair.ids, pair.type_ids, pair.offsets, pair.sequence_ids
         asked, context = ([at for at, side in enumerate(sides) if side == wanted] for wanted in (0, 1))
@@ -131,5 +131,5 @@ def best_span(starts: Array, ends: Array) -> tuple[float, int, int]:
     return float(sums[first, further]), first, first + further
 
 
-def _expected(question: squad.Question) -> str | None:
+def _expected(question: squad.SquadQuestion) -> str | None:
     return None if question.answers is None else next(iter(question.answers), NO_ANSWER)

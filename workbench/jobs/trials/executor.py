@@ -55,7 +55,7 @@ TimingGroup = Sequence[CheckedTrial]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GroupResult:
     comparisons: tuple[Comparison, ...]  # one for each trial of the group
     is_sound: bool  # false where the machine failed, so that another try might end otherwise
 
@@ -91,7 +91,7 @@ class Executor(Protocol):
 
     def run(
         self, groups: Sequence[TimingGroup], progress: Progress
-    ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
+    ) -> Generator[tuple[int, GroupResult | WorkbenchError], None, None]:
         """Each group's position and its end, once, as they finish."""
 
     def close(self) -> None: ...

@@ -14,7 +14,7 @@ from workbench.jobs.reference import Reference
 from workbench.jobs.runner import Runner
 from workbench.jobs.timing import measure_latencies
 from workbench.jobs.trials import digests
-from workbench.jobs.trials.executor import CheckedTrial, Device, Outcome, TimingGroup
+from workbench.jobs.trials.executor import CheckedTrial, Device, GroupResult, TimingGroup
 from workbench.jobs.trials.rewriter import Rewriter, recipe_key
 from workbench.jobs.verifying import verify
 from workbench.measure import memory
@@ -98,19 +98,19 @@ class LocalExecutor:
 
     def run(
         self, groups: Sequence[TimingGroup], progress: Progress
-    ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
+    ) -> Generator[tuple[int, GroupResult | WorkbenchError], None, None]:
         for position, group in enumerate(groups):
             prefix = f"{position + 1} of {len(groups)}: " * (len(groups) > 1)
             stage = progress.part(position / len(groups), (position + 1) / len(groups), prefix)
             try:
-                outcome: Outcome | WorkbenchError = self.measure(group, stage)
+                outcome: GroupResult | WorkbenchError = self.measure(group, stage)
             except Cancelled:
                 raise
             except WorkbenchError as error:
                 outcome = error
             yield position, outcome
 
-    def measure(self, group: TimingGroup, progress: Progress) -> Outcome:
+    def measure(self, group: TimingGroup, progress: Progress) -> GroupResult:
         models = [self._rewritten(trial, progress.part(0, 0)) for trial in group]
         prepared = [
             self._prepare(trial, model, position == 0, progress.part(0.3 * (position > 0), 0.3))
@@ -147,7 +147,7 @@ class LocalExecutor:
         is_sound = runner.worker.machine_failures == machine_failures and all(
             ready.is_sound for ready in prepared
         )
-        return Outcome(tuple(comparisons), is_sound)
+        return GroupResult(tuple(comparisons), is_sound)
 
     def _started(self, progress: Progress) -> Runner:
         if not self._runner:

@@ -9,7 +9,7 @@ from typing import Self
 from workbench.errors import WorkbenchError
 from workbench.jobs.trials import digests
 from workbench.jobs.trials.cluster import Cluster
-from workbench.jobs.trials.executor import CheckedTrial, Device, Executor, Inputs, Outcome, unmeasured
+from workbench.jobs.trials.executor import CheckedTrial, Device, Executor, GroupResult, Inputs, unmeasured
 from workbench.jobs.trials.local import LocalExecutor
 from workbench.jobs.trials.request import Trial, TrialRequest
 from workbench.jobs.trials.rewriter import recipe_key
@@ -210,7 +210,7 @@ class Measurer:
         with contextlib.closing(self._executor.run([[trial] for trial in checked], progress)) as outcomes:
             for index, outcome in outcomes:
                 trial = checked[index]
-                if isinstance(outcome, Outcome):
+                if isinstance(outcome, GroupResult):
                     (comparison,) = outcome.comparisons
                     result = self._keep(trial, device, comparison) if outcome.is_sound else comparison
                 elif strict:

@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator
 
 from workbench.graph.arrays import Array
 from workbench.lessons.draw.canvas import THEME, bare, box, canvas, colour, write
-from workbench.lessons.gpu import Card
+from workbench.lessons.gpu import RecordedCard
 from workbench.measure.recorded import split_count
 from workbench.measure.results import Sweep
 from workbench.reports import sentences
@@ -18,7 +18,7 @@ from workbench.reports.theme import legend, time_axis
 _COLUMNS = 33
 
 
-def multiprocessors(card: Card, blocks: int) -> Figure:
+def multiprocessors(card: RecordedCard, blocks: int) -> Figure:
     """Thread blocks dealt out over the card's multiprocessors."""
     total = card.multiprocessors
     rows = math.ceil(total / _COLUMNS)

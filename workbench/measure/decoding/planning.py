@@ -27,7 +27,7 @@ _STEP_ROLES = (
 
 
 @dataclass(frozen=True)
-class Slot:
+class LoopInput:
     """An input that the loop fills."""
 
     name: str
@@ -38,8 +38,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Plan:
-    slots: tuple[Slot, ...]  # made anew in each step
-    caches: tuple[Slot, ...]
+    slots: tuple[LoopInput, ...]  # made anew in each step
+    caches: tuple[LoopInput, ...]
     present_of: dict[str, str]  # the output that becomes each cache input
     logits: str
     capacity: int | None  # of a static cache
@@ -89,10 +89,10 @@ def plan(
     for item in filled:
         shape = shapes[item.name]
         if item.role is not Role.CACHE:
-            slots.append(Slot(item.name, item.role, item.dtype, shape))
+            slots.append(LoopInput(item.name, item.role, item.dtype, shape))
         elif item.name in present_of and 0 in shape:
             empty = tuple(size or capacity or 0 for size in shape)
-            empty_caches.append(Slot(item.name, item.role, item.dtype, empty))
+            empty_caches.append(LoopInput(item.name, item.role, item.dtype, empty))
         else:
             raise WorkbenchError(f"{job} finds no output that extends the cache input {item.name!r}.")
     tokens = next(item for item in filled if item.role is Role.TOKENS)
@@ -107,7 +107,7 @@ def plan(
     )
 
 
-def _fill(slot: Slot, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
+def _fill(slot: LoopInput, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
     if slot.role in (Role.TOKENS, Role.TOKEN_TYPES):
         values = ids[:, past:] * (slot.role is Role.TOKENS)
     elif slot.role is Role.MASK:

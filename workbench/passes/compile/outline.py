@@ -16,7 +16,7 @@ from workbench.ops.region.program import Program
 from workbench.ops.region.schedule import is_contiguous
 from workbench.ops.region.signature import encode
 from workbench.passes.compile.expanding import note_names
-from workbench.passes.compile.partition import Region
+from workbench.passes.compile.partition import PlannedRegion
 from workbench.passes.compile.reading import Reading
 from workbench.passes.compile.sizes import Axes, InputSizes, SizeWriter
 
@@ -27,7 +27,7 @@ class Outliner:
         self._input_sizes = InputSizes(self._edit.model, self._facts)
         self._programs: dict[str, Program] = {}
 
-    def write(self, graph: ir.Graph, regions: list[Region]) -> None:
+    def write(self, graph: ir.Graph, regions: list[PlannedRegion]) -> None:
         ends, stored = {region.last: region for region in regions}, Axes()
         inside = {node for region in regions for node in region.nodes}
         stored.note(graph.inputs, self._facts)
@@ -62,8 +62,8 @@ class Outliner:
                 results[node.outputs[0]] = writer.vector(self._reading.sizes(node.outputs[0]) or ())
 
     def _call(
-        self, region: Region, stored: Axes, results: dict[ir.Value, ir.Value]
-    ) -> list[tuple[Region, ir.Node, str]]:
+        self, region: PlannedRegion, stored: Axes, results: dict[ir.Value, ir.Value]
+    ) -> list[tuple[PlannedRegion, ir.Node, str]]:
         reading, edit = self._reading, self._edit
         outputs = [value for value in region.outputs if not _is_view_of_stored(value, region)]
         nodes = _needed(region, outputs)
@@ -105,7 +105,7 @@ class Outliner:
         return [(region, call, f"One kernel for {listed}. {region.ending}")]
 
 
-def _is_view_of_stored(value: ir.Value, region: Region) -> bool:
+def _is_view_of_stored(value: ir.Value, region: PlannedRegion) -> bool:
     """Such a view stays outside, where it costs nothing."""
     while (node := value.producer()) in region.nodes and walk.is_op(node, *VIEWS):
         assert node is not None
@@ -115,7 +115,7 @@ def _is_view_of_stored(value: ir.Value, region: Region) -> bool:
     return False
 
 
-def _needed(region: Region, outputs: list[ir.Value]) -> list[ir.Node]:
+def _needed(region: PlannedRegion, outputs: list[ir.Value]) -> list[ir.Node]:
     wanted: set[ir.Value | None] = set(outputs)
     nodes = []
     for node in reversed(region.nodes):

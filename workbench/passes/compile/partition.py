@@ -27,14 +27,16 @@ _SIMPLE = POINTWISE | {("", op_type) for op_type in VIEWS}  # any number of thes
 
 
 @dataclass(eq=False)
-class Region:
+class PlannedRegion:
     last: ir.Node
     ending: str  # why it goes no further, as a sentence
     nodes: list[ir.Node] = field(default_factory=list)  # in the graph's order, once the partition is done
     outputs: list[ir.Value] = field(default_factory=list)
 
 
-Reader = Region | ir.Node | None  # a node is one that stays outside; None stands for the graph's outputs
+Reader = (
+    PlannedRegion | ir.Node | None
+)  # a node is one that stays outside; None stands for the graph's outputs
 
 
 class Partition:
@@ -48,10 +50,10 @@ class Partition:
             for value in dict.fromkeys((*pieces.reads(node), *inner)):
                 self._uses.setdefault(value, []).append(node)
         # Where each node runs, itself or as a copy.
-        self._homes: dict[ir.Node, dict[Region | ir.Node, None]] = {node: {} for node in graph}
-        self._owners: dict[ir.Node, Region] = {}  # the region that gives a node's results to others
+        self._homes: dict[ir.Node, dict[PlannedRegion | ir.Node, None]] = {node: {} for node in graph}
+        self._owners: dict[ir.Node, PlannedRegion] = {}  # the region that gives a node's results to others
 
-    def regions(self, products: Sequence[ir.Node]) -> list[Region]:
+    def regions(self, products: Sequence[ir.Node]) -> list[PlannedRegion]:
         for node in reversed(self._graph):
             self._place(node)
         for node in products:
@@ -66,7 +68,7 @@ class Partition:
         return (
             math.inf
             if reader is None
-            else self._positions[reader.last if isinstance(reader, Region) else reader]
+            else self._positions[reader.last if isinstance(reader, PlannedRegion) else reader]
         )
 
     def _readers(self, node: ir.Node, values: Iterable[ir.Value]) -> dict[Reader, None]:
@@ -78,11 +80,13 @@ class Partition:
             for reader in self._uses.get(value, ()):
                 homes = (home for home in self._homes[reader] if home not in self._homes[node])
                 found |= {
-                    h: None for h in homes if not (isinstance(h, Region) and self._reading.is_known(value))
+                    h: None
+                    for h in homes
+                    if not (isinstance(h, PlannedRegion) and self._reading.is_known(value))
                 }
         return found
 
-    def _outputs(self, regions: Sequence[Region]) -> Iterator[ir.Value]:
+    def _outputs(self, regions: Sequence[PlannedRegion]) -> Iterator[ir.Value]:
         for region in regions:
             for node in (node for node in region.nodes if self._owners.get(node) is region):
                 yield from (
@@ -91,7 +95,7 @@ class Partition:
 
     def _place(self, node: ir.Node) -> None:
         reading, readers = self._reading, self._readers(node, node.outputs)
-        regions = sorted((r for r in readers if isinstance(r, Region)), key=self._position)
+        regions = sorted((r for r in readers if isinstance(r, PlannedRegion)), key=self._position)
         if not readers or (
             walk.is_op(node, "Shape") and self._input_sizes.cover(node) and not reading.edit.skips(node)
         ):
@@ -121,7 +125,7 @@ class Partition:
                 self._add(node, self._merged(regions[:count]))
                 return
             ending = obstacle
-        self._add(node, Region(node, ending))
+        self._add(node, PlannedRegion(node, ending))
 
     def _may_join(self, node: ir.Node) -> bool:
         edit = self._reading.edit
@@ -136,7 +140,9 @@ class Partition:
             return f"The {reader.op_type} that reads it has a kernel of its own."
         return "It gives an output of the graph."
 
-    def _obstacle(self, regions: Sequence[Region], node: ir.Node | None, is_copy: bool = False) -> str | None:
+    def _obstacle(
+        self, regions: Sequence[PlannedRegion], node: ir.Node | None, is_copy: bool = False
+    ) -> str | None:
         """Why these regions and this node cannot be one region."""
         nodes = dict.fromkeys(
             [*(with_companion(node) if node else []), *(n for region in regions for n in region.nodes)]
@@ -187,7 +193,7 @@ class Partition:
                     return True
         return False
 
-    def _merged(self, regions: Sequence[Region]) -> Region:
+    def _merged(self, regions: Sequence[PlannedRegion]) -> PlannedRegion:
         *others, last = sorted(regions, key=self._position)
         for other in others:
             for node in other.nodes:
@@ -199,22 +205,22 @@ class Partition:
                     self._owners[node] = last
         return last
 
-    def _copy(self, node: ir.Node, region: Region) -> None:
+    def _copy(self, node: ir.Node, region: PlannedRegion) -> None:
         for member in with_companion(node):
             if region not in self._homes[member]:
                 self._homes[member][region] = None
                 region.nodes.append(member)
 
-    def _add(self, node: ir.Node, region: Region) -> None:
+    def _add(self, node: ir.Node, region: PlannedRegion) -> None:
         self._copy(node, region)
         self._owners[node] = region
 
     def _place_product(self, node: ir.Node) -> None:
         """It takes the region after it, and the one before it, where each fits and has no product yet."""
         first_reader = min(self._readers(node, node.outputs), key=self._position)
-        region, self._homes[node] = Region(node, self._ending(first_reader)), {}
+        region, self._homes[node] = PlannedRegion(node, self._ending(first_reader)), {}
         self._add(node, region)
-        if isinstance(first_reader, Region):
+        if isinstance(first_reader, PlannedRegion):
             if obstacle := self._obstacle([region, first_reader], None):
                 region.ending = obstacle
             else:

@@ -70,7 +70,7 @@ def permutation(node: ir.Node, rank: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Product:
+class LabelledProduct:
     """A product of two tensors, with a label for each axis as in Einsum."""
 
     operands: tuple[tuple[Hashable, ...], ...]
@@ -85,7 +85,7 @@ def is_product(node: ir.Node | None) -> bool:
     return (fused or walk.is_op(node, "MatMul", "Einsum", "Gemm")) and sum(map(bool, node.inputs)) == 2
 
 
-def read_product(node: ir.Node, facts: Facts) -> Product:
+def read_product(node: ir.Node, facts: Facts) -> LabelledProduct:
     ranks = [len(shape_of(walk.required_input(node, index), facts)) for index in (0, 1)]
     if node.op_type == "Einsum":
         return _read_einsum(node, ranks)
@@ -98,12 +98,12 @@ def read_product(node: ir.Node, facts: Facts) -> Product:
             labels.insert(0, labels.pop(-2))
         operands.append(tuple(labels))
     free = [name for name, labels in zip("ij", operands, strict=True) if name in labels]
-    return Product(
+    return LabelledProduct(
         tuple(operands), (*range(2 - max(ranks), 0), *free), node.attributes.get_float("alpha", 1.0)
     )
 
 
-def _read_einsum(node: ir.Node, ranks: list[int]) -> Product:
+def _read_einsum(node: ir.Node, ranks: list[int]) -> LabelledProduct:
     def labels(text: str, unnamed: int) -> tuple[Hashable, ...]:
         before, dots, after = text.partition("...")
         return (*before, *(range(-unnamed, 0) if dots else ()), *after)
@@ -115,4 +115,4 @@ def _read_einsum(node: ir.Node, ranks: list[int]) -> Product:
     plain = arrow and [len(set(operand)) for operand in operands] == ranks == list(map(len, operands))
     if not plain or not set(operands[0]) ^ set(operands[1]) <= set(result):
         raise Declined(f"The equation of {label(node)} is not a matrix product with its result spelled out.")
-    return Product(operands, result)
+    return LabelledProduct(operands, result)

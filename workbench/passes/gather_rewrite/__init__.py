@@ -14,7 +14,7 @@ from workbench.passes.gather_rewrite.counted import CountedView, counted_view
 from workbench.passes.gather_rewrite.emit import Writer, obstacle, write_steps
 from workbench.passes.gather_rewrite.lattice import Lattice, Pattern, analyse
 from workbench.passes.gather_rewrite.plan import MAX_SLICES, Bounds, Cut, Join, Operation, View, steps_for
-from workbench.passes.gather_rewrite.selection import GATHERS, Selection, reads_a_size, select
+from workbench.passes.gather_rewrite.selection import GATHERS, GatherSelection, reads_a_size, select
 
 _COPIES_TWICE = (
     "Slices and a Concat copy each element twice, and on CUDA that is often slower than the Gather was. "
@@ -25,7 +25,7 @@ _COPIES_TWICE = (
 @dataclass(frozen=True)
 class Match:
     node: ir.Node
-    selection: Selection
+    selection: GatherSelection
     pattern: Pattern | None  # None where there are no indices
     steps: list[Operation]
     dtype: ir.DataType | None
@@ -169,7 +169,7 @@ def _words(match: Match) -> str:
     return pattern.describe(noun)
 
 
-def _roll(selection: Selection, pattern: Pattern) -> int:
+def _roll(selection: GatherSelection, pattern: Pattern) -> int:
     """The first index, if the rest count up from it and round the whole axis."""
     if pattern.size != selection.length:
         return 0

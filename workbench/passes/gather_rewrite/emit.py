@@ -17,14 +17,14 @@ from workbench.passes.gather_rewrite.plan import (
     View,
     every_step,
 )
-from workbench.passes.gather_rewrite.selection import Selection, Sizes
+from workbench.passes.gather_rewrite.selection import GatherSelection, Sizes
 from workbench.passes.matching import extra_axes
 
 MAX_RANK = 8  # CUDA's kernels keep sizes and strides in arrays of eight
 
 
 def obstacle(
-    steps: Sequence[Operation], selection: Selection, dtype: ir.DataType | None, opset: int
+    steps: Sequence[Operation], selection: GatherSelection, dtype: ir.DataType | None, opset: int
 ) -> str | None:
     """Why ONNX Runtime could not run these steps, if it could not."""
     flat = list(every_step(steps))
@@ -52,7 +52,7 @@ def write_steps(
     build: Builder,
     data: ir.Value,
     steps: Sequence[Operation],
-    selection: Selection,
+    selection: GatherSelection,
     dtype: ir.DataType | None,
 ) -> ir.Value:
     if selection.crop:
@@ -67,13 +67,13 @@ def write_steps(
     return build.reshape(result, [size or 0 for size in sides])
 
 
-def _rank(steps: Sequence[Operation], selection: Selection) -> int:
+def _rank(steps: Sequence[Operation], selection: GatherSelection) -> int:
     """The highest rank at which anything is moved. A view moves nothing."""
     around = len(selection.before or ()) + len(selection.after or ())
     return max((around + len(s.shape) for s in every_step(steps) if not isinstance(s, View)), default=0)
 
 
-def _collapsed(selection: Selection) -> Selection:
+def _collapsed(selection: GatherSelection) -> GatherSelection:
     """With the axes on each side merged into one, if all their sizes are known."""
     before, after = selection.before, selection.after
     if before is None or after is None or not all((*selection.block, *after)):
@@ -86,7 +86,7 @@ def _collapsed(selection: Selection) -> Selection:
 
 
 class Writer:
-    def __init__(self, build: Builder, selection: Selection, dtype: ir.DataType | None) -> None:
+    def __init__(self, build: Builder, selection: GatherSelection, dtype: ir.DataType | None) -> None:
         self._build, self._axis = build, selection.axis
         self._dtype = None if selection.before is None else dtype
         self._before, self._after = selection.before or (), selection.after or ()

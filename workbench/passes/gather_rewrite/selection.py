@@ -17,7 +17,7 @@ Sizes = tuple[int | None, ...]  # None is a size that is not known
 
 
 @dataclass(frozen=True)
-class Selection:
+class GatherSelection:
     indices: npt.NDArray[Any]
     axis: int  # negative only where the rank is not known
     block: Sizes  # the axes that are indexed; GatherND may flatten several
@@ -37,7 +37,7 @@ def reads_a_size(node: ir.Node) -> bool:
     return walk.is_op(source, "Shape")
 
 
-def select(node: ir.Node, facts: Facts) -> Selection | str:
+def select(node: ir.Node, facts: Facts) -> GatherSelection | str:
     """What the node picks, or the reason why that cannot be known."""
     data, index_value = walk.required_input(node, 0), walk.required_input(node, 1)
     shape = facts.shape(data)
@@ -72,13 +72,13 @@ def select(node: ir.Node, facts: Facts) -> Selection | str:
     return _tuples(indices, node.attributes.get_int("batch_dims", 0), sizes)
 
 
-def _along(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None, width: int = 1) -> Selection:
+def _along(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None, width: int = 1) -> GatherSelection:
     if sizes is None:
-        return Selection(indices, axis, (None,), None, None)
-    return Selection(indices, axis, sizes[axis : axis + width], sizes[:axis], sizes[axis + width :])
+        return GatherSelection(indices, axis, (None,), None, None)
+    return GatherSelection(indices, axis, sizes[axis : axis + width], sizes[:axis], sizes[axis + width :])
 
 
-def _elements(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None) -> Selection | str:
+def _elements(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None) -> GatherSelection | str:
     sizes = (None,) * indices.ndim if sizes is None else sizes
     if len(sizes) != indices.ndim or not -indices.ndim <= axis < indices.ndim:
         return f"Its indices, of rank {indices.ndim}, do not suit its data and axis."
@@ -90,7 +90,7 @@ def _elements(indices: npt.NDArray[Any], axis: int, sizes: Sizes | None) -> Sele
     if line is None:
         return "Its indices differ from row to row, so it is not equal to a plain Gather."
     crop = tuple((other, indices.shape[other]) for other in others if sizes[other] != indices.shape[other])
-    return Selection(line, axis, (sizes[axis],), indices.shape[:axis], indices.shape[axis + 1 :], crop)
+    return GatherSelection(line, axis, (sizes[axis],), indices.shape[:axis], indices.shape[axis + 1 :], crop)
 
 
 def _expanded_line(node: ir.Node, axis: int, facts: Facts) -> npt.NDArray[Any] | None:
@@ -107,7 +107,7 @@ def _expanded_line(node: ir.Node, axis: int, facts: Facts) -> npt.NDArray[Any] |
     return line.reshape(-1) if fits else None
 
 
-def _tuples(indices: npt.NDArray[Any], batch: int, sizes: Sizes | None) -> Selection | str:
+def _tuples(indices: npt.NDArray[Any], batch: int, sizes: Sizes | None) -> GatherSelection | str:
     if not 0 <= batch < indices.ndim or (sizes is not None and batch + indices.shape[-1] > len(sizes)):
         return f"Its indices, of shape {list(indices.shape)}, do not suit its data and batch_dims."
     if sizes is not None and any(

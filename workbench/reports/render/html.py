@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from workbench.reports.document import Block, Command, Details, Document, Heading, Line, Span
+from workbench.reports.document import Block, Command, Document, Foldable, Heading, Line, Span
 from workbench.reports.markup import Markup, join, tag
 from workbench.reports.tables import Table
 
@@ -63,7 +63,7 @@ class Renderer:
             return self.element("div.heading", block.text)
         if isinstance(block, Command):
             return self.element("pre.command", block.text)
-        if isinstance(block, Details):
+        if isinstance(block, Foldable):
             if not block.blocks:
                 return self._line("div", block.summary)
             summary = self._line("summary", block.summary)

@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from workbench.reports.document import BOLD, Block, Command, Details, Document, Heading, Line
+from workbench.reports.document import BOLD, Block, Command, Document, Foldable, Heading, Line
 from workbench.reports.tables import Table, markdown_text
 
 # At the start of a line, the next character would begin a heading, a quotation, a list or a link's address.
@@ -13,7 +13,7 @@ _BLOCK_START = re.compile(r"^(?=[-+#>=\[])|^\d+(?=[.)](\s|$))")
 def render(document: Document) -> str:
     blocks: list[Block] = []
     for block in document.blocks:
-        blocks += (block.summary, *block.blocks) if isinstance(block, Details) else (block,)
+        blocks += (block.summary, *block.blocks) if isinstance(block, Foldable) else (block,)
     runs = (separator.join(map(_block, run)) for separator, run in groupby(blocks, _separator))
     return "\n\n".join(runs) + "\n"
 

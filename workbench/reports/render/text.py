@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from workbench.reports.document import Command, Details, Document, Heading, Line
+from workbench.reports.document import Command, Document, Foldable, Heading, Line
 from workbench.reports.tables import Table
 
 INDENT = "  "
@@ -20,7 +20,7 @@ def layout(document: Document) -> Iterator[Line | Table | Command]:
         is_apart = isinstance(block, Table | Command | Heading) or isinstance(previous, Table | Command)
         if is_apart and previous and not isinstance(previous, Heading):
             yield Line()
-        if isinstance(block, Details):
+        if isinstance(block, Foldable):
             yield from (block.summary, *block.blocks)
         else:
             yield Line(block.text, tone="strong") if isinstance(block, Heading) else block

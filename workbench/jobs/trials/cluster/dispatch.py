@@ -14,7 +14,7 @@ from workbench.jobs.trials.cluster.link import POLL_SECONDS, Link, SchedulerLost
 from workbench.jobs.trials.cluster.pool import WorkerPool
 from workbench.jobs.trials.cluster.remote import Provider, WorkerInfo
 from workbench.jobs.trials.cluster.transfer import ContentId, OutgoingFiles
-from workbench.jobs.trials.executor import CheckedTrial, Device, Inputs, Outcome, TimingGroup
+from workbench.jobs.trials.executor import CheckedTrial, Device, GroupResult, Inputs, TimingGroup
 from workbench.measure.tolerance import default_tolerance
 from workbench.model import Model
 from workbench.passes import BUILT_IN
@@ -61,11 +61,11 @@ class Cluster:
 
     def run(
         self, groups: Sequence[TimingGroup], progress: Progress
-    ) -> Generator[tuple[int, Outcome | WorkbenchError], None, None]:
+    ) -> Generator[tuple[int, GroupResult | WorkbenchError], None, None]:
         device, run = self.device(progress), _Run(self._link, self._outgoing, self._provider)
         self._runs.append(run)
         waiting, deaths = collections.deque(range(len(groups))), collections.Counter[int]()
-        ended: list[tuple[int, Outcome | WorkbenchError]] = []
+        ended: list[tuple[int, GroupResult | WorkbenchError]] = []
         try:
             self._pool.update()
             while True:
@@ -103,7 +103,7 @@ class _Run:
         self._link, self._outgoing, self._provider = link, outgoing, provider
         self._job, self._progress = secrets.token_hex(16), Progress()
         self._sending: dict[str, str] = {}
-        self.busy: dict[str, tuple[int, Future[Outcome | WorkbenchError]]] = {}
+        self.busy: dict[str, tuple[int, Future[GroupResult | WorkbenchError]]] = {}
 
     def stop(self) -> None:
         self._progress.cancel()
@@ -117,13 +117,13 @@ class _Run:
         words = next(iter(self._sending.copy().values()), f"Measuring on {where}")
         return f"{done} of {total} done: " * (total > 1) + words
 
-    def finished(self) -> list[tuple[str, int, Future[Outcome | WorkbenchError]]]:
+    def finished(self) -> list[tuple[str, int, Future[GroupResult | WorkbenchError]]]:
         """Waits a moment for one."""
         wait([work for _, work in self.busy.values()] or [Future()], POLL_SECONDS, FIRST_COMPLETED)
         addresses = [address for address, (_, work) in self.busy.items() if work.done()]
         return [(address, *self.busy.pop(address)) for address in addresses]
 
-    def measure(self, address: str, member: WorkerInfo, group: TimingGroup) -> Outcome | WorkbenchError:
+    def measure(self, address: str, member: WorkerInfo, group: TimingGroup) -> GroupResult | WorkbenchError:
         try:
             arguments = member.identity, self._job, self._provider, [*map(self._packed, group)]
             while isinstance(
@@ -189,8 +189,8 @@ def _travels(before: Model, passes: Sequence[Pass]) -> bool:
     return all(type(one) in BUILT_IN and not (one.skip and before.parent) for one in passes)
 
 
-def _given_up(group: TimingGroup, device: Device) -> Outcome:
+def _given_up(group: TimingGroup, device: Device) -> GroupResult:
     reason = (
         f"{MOST_ATTEMPTS} Dask workers died while they ran this trial, so it was given up. See their logs."
     )
-    return Outcome(tuple(trial.unmeasured(device.environment, reason) for trial in group), is_sound=False)
+    return GroupResult(tuple(trial.unmeasured(device.environment, reason) for trial in group), is_sound=False)

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.jobs.trials import digests
 from workbench.jobs.trials.cluster.link import POLL_SECONDS, WorkerReplaced
 from workbench.jobs.trials.cluster.transfer import ContentId, ReceivedFiles
-from workbench.jobs.trials.executor import CheckedTrial, Device, Outcome
+from workbench.jobs.trials.executor import CheckedTrial, Device, GroupResult
 from workbench.jobs.trials.local import LocalExecutor
 from workbench.progress import Progress
 
@@ -109,7 +109,7 @@ def accept(identity: str, delivery: str, content_id: ContentId, checksums: Mappi
 
 def measure(
     identity: str, job: str, provider: Provider, group: Sequence[Mapping[str, Any]]
-) -> Outcome | WorkbenchError | set[ContentId]:
+) -> GroupResult | WorkbenchError | set[ContentId]:
     """`group` holds the fields of trials, with ids for what is large. Gives the ids that it lacks."""
     _check(identity)
     progress, received = _state.jobs.setdefault(job, Progress()), _state.received
