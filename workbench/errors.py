@@ -17,6 +17,10 @@ class LoadError(RunError):
     """ONNX Runtime refused a model before running it."""
 
 
+class ProviderStartError(RunError):
+    """ONNX Runtime opened a session without the provider that was asked for. Another try may succeed."""
+
+
 class Crash(RunError):
     """The process that ran a model died, hung or ran out of memory. Another try may succeed."""
 

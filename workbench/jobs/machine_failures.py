@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from workbench.errors import Crash, RunError
+from workbench.errors import Crash, ProviderStartError, RunError
 from workbench.kernels import KernelUnavailable
 from workbench.progress import Progress
 from workbench.runtime.worker import Worker
@@ -13,7 +13,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 # ONNX Runtime gives these no class of their own. What cannot be captured as a graph never can.
 _OF_THE_DEVICE = re.compile(
-    r"(?!.*captur).*(out of memory|failed to allocate|bad_alloc|available memory|provider did not start"
+    r"(?!.*captur).*(out of memory|failed to allocate|bad_alloc|available memory"
     r"|(cuda|cublas|cudnn|hip) (failure|error))",
     re.IGNORECASE | re.DOTALL,
 )
@@ -37,7 +37,7 @@ class FailureCountingWorker(Worker):
             self.machine_failures += 1
             raise
         except RunError as error:
-            if isinstance(error, Crash) or _OF_THE_DEVICE.match(str(error)):
+            if isinstance(error, Crash | ProviderStartError) or _OF_THE_DEVICE.match(str(error)):
                 self.machine_failures += 1
                 self.stop()  # a CUDA error can spoil every later call of its process
             raise

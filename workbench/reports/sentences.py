@@ -94,8 +94,9 @@ def latency_sentence(latency: Latency) -> str:
     return f"{times}: {change(latency)} (speed-up between {low:.2f} and {high:.2f}).{stock}{graph}"
 
 
-def method_sentence(comparison: Comparison) -> str:
-    sentence = f"{where(comparison)}, at {dims(comparison.dims)}."
+def method_sentence(comparison: Comparison, sizes: str = "") -> str:
+    """`sizes` stands for the comparison's own, as in a sweep."""
+    sentence = f"{where(comparison)}, at {sizes or dims(comparison.dims)}."
     if latency := comparison.latency:
         sentence += f" Median of {latency.rounds} interleaved rounds; {latency.method}."
         if comparison.provider != "cpu":

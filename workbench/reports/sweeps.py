@@ -58,7 +58,7 @@ def _remarks(sweep: Sweep) -> list[Line]:
     """Why trials did not pass, how it was measured, and each note once."""
     reasons = dict.fromkeys(t.accuracy.reason for t in sweep.trials if t.accuracy.verdict != "pass")
     typical = max(sweep.trials, key=lambda trial: (not trial.stored, trial.latency is not None))
-    method = sentences.method_sentence(typical).replace(sentences.dims(typical.dims), all_dims(sweep))
+    method = sentences.method_sentence(typical, all_dims(sweep))
     others = dict.fromkeys(note for trial in sweep.trials for note in trial.notes)
     return [*notes(*reasons, tone="warning"), *notes(method, *others)]
 

@@ -14,7 +14,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench import kernels
-from workbench.errors import LoadError, RunError, WorkbenchError
+from workbench.errors import LoadError, ProviderStartError, RunError, WorkbenchError
 from workbench.graph.provider_options import recorded
 from workbench.graph.scratch import ScratchModels
 from workbench.kernels.images import Variant, kernel_variants
@@ -66,7 +66,7 @@ class Target:
         except Exception as error:  # its exceptions share no base class
             raise LoadError(f"ONNX Runtime cannot load it: {_refusal(error)}.") from error
         if providers.FULL_NAMES[provider] not in session.get_providers():
-            raise RunError(
+            raise ProviderStartError(
                 f"The {providers.LABELS[self.provider]} provider did not start with options {shared}."
             )
         return session
