@@ -28,7 +28,8 @@ class Inspection(Result):
     def suggested_recipe(self) -> str | None:
         """Not where the cache would have to be copied in each step, which is slower than before."""
         fits = any(
-            step.name == "static-cache" and step.rewritten and not step.declined for step in self.findings
+            step.name in ("add-mask", "static-cache") and step.rewritten and not step.declined
+            for step in self.findings
         )
         return "llm-decode" if fits else None
 

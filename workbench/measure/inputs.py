@@ -52,11 +52,10 @@ class InputSet:
             if (name := past.name or "") in given:
                 given[name] = _in_format(given[name], past, cache.has_quantized_rows)
         arrays = {name: cast(given[name], value.dtype) for name, value in inputs if name in given}
-        if (capacity := cache.static_length) and cache.mask:
+        if cache.presents and cache.mask and cache.mask.name not in arrays:  # `add-mask` has added it
             ones = np.ones((len(arrays[next(iter(cache.names))]), self.total), np.int64)
-            arrays.setdefault(
-                cache.mask.name or "", cast(ones, cache.mask.dtype)
-            )  # if `static-cache` added it
+            arrays[cache.mask.name or ""] = cast(ones, cache.mask.dtype)
+        if (capacity := cache.static_length) and cache.mask:
             axes = {
                 name: 1 if value is cache.mask else LENGTH_AXIS
                 for name, value in inputs
@@ -202,7 +201,7 @@ class InputMaker:
         """The sizes that the second model has fixed, as `fix-dims` does."""
         known = {value.name for value in self._model.ir.graph.inputs}
         inputs = after.interface.growing_inputs
-        if after.interface.cache.static_length and not self._model.interface.cache.mask:
+        if after.interface.is_decoder and not self._model.interface.cache.mask:
             inputs = tuple(item for item in inputs if item.value is not after.interface.cache.mask)
         if extra := [item.name for item in inputs if item.name not in known]:
             raise WorkbenchError(

@@ -12,6 +12,7 @@ from workbench.passes.int8 import Int8 as Int8
 from workbench.passes.lower import Lower as Lower
 from workbench.passes.provider_options import ProviderOptions as ProviderOptions
 from workbench.passes.quantize import Quantize as Quantize
+from workbench.passes.static_cache import AddMask as AddMask
 from workbench.passes.static_cache import StaticCache as StaticCache
 from workbench.passes.zero_point import ZeroPoint as ZeroPoint
 
@@ -20,6 +21,7 @@ PASSES: list[type[Pass]] = [
     FlashDecoding,
     GatherRewrite,
     ZeroPoint,
+    AddMask,
     StaticCache,
     Cleanup,
     FixDims,

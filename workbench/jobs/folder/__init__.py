@@ -18,7 +18,7 @@ from workbench.jobs.folder.separating import separated
 from workbench.jobs.folder.trying import Outcome, try_in
 from workbench.model import ModelSource, load
 from workbench.model_folder import SUMMARY
-from workbench.passes import StaticCache
+from workbench.passes import AddMask, StaticCache
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline, names_a_graph
 from workbench.progress import Progress
@@ -105,11 +105,8 @@ def _optimize_folder(
             raise WorkbenchError(f"{runtime.title} cannot load {pipeline.name}. {obstacle}")
         notes += [f"{one.name} is left out: {why}" for one in chosen if (why := left_out(one, runtime))]
         chosen = [one for one in chosen if not left_out(one, runtime)]
-    if (
-        not tuned
-        and any(isinstance(one, StaticCache) for one in chosen)
-        and (apart := separated(pipeline, progress))
-    ):
+    needs = {StaticCache} if pipeline.interface.cache.mask else {AddMask, StaticCache}
+    if not tuned and needs <= set(map(type, chosen)) and (apart := separated(pipeline, progress)):
         notes.append("For the static cache, the merged decoder's first step moved into the encoder.")
         pipeline = apart
     result = None

@@ -9,7 +9,7 @@ from workbench.interface import LENGTH_AXIS, Kind, Role
 from workbench.jobs.folder import merging
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Text
-from workbench.passes import FixDims, StaticCache
+from workbench.passes import AddMask, FixDims, StaticCache
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline
 
@@ -88,6 +88,8 @@ def left_out(applied: Pass, runtime: Runtime) -> str | None:
     """Why the runtime cannot take the result of this pass."""
     if isinstance(applied, StaticCache):
         return f"{runtime.title} feeds a cache and a mask that grow, and cannot feed ones of a fixed length."
+    if isinstance(applied, AddMask):
+        return "It serves only the static cache."
     if isinstance(applied, FixDims):
         return f"{runtime.title} chooses the sizes of the inputs itself."
     return None

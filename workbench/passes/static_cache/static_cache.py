@@ -14,16 +14,16 @@ from workbench.ops.flash_decode.quantized import TRAILER
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding import FlashDecoding, fused
+from workbench.passes.flash_decoding import FlashDecoding
 from workbench.passes.flash_decoding.flash_decoding import KEEP_IN_PLACE
 from workbench.passes.options import option
 from workbench.passes.static_cache import copying, in_place, quantizing, simplifying
 from workbench.passes.static_cache.lengths import Lengths, assuming_contract
+from workbench.passes.static_cache.obstacles import obstacle, writers_of
 from workbench.passes.static_cache.proof import Unproven, prove
 
 DEFAULT_LENGTH = 4096
 QUANTIZED_LOSS = 0.1
-OLDEST_OPSET = 11  # ScatterElements, CumSum, Range
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,11 @@ class StaticCache(Pass):
     def run(self, edit: Edit) -> None:
         if not ModelInterface(edit.model).is_decoder:
             return
-        cache = ModelInterface(edit.model).cache
-        writers = [node for present in cache.presents.values() if (node := present.producer())]
-        if reason := self._obstacle(cache, writers, edit):
+        writers = writers_of(ModelInterface(edit.model).cache)
+        if reason := obstacle(edit, self.keep_in_place):
             for node in dict.fromkeys(writers):
                 edit.decline(node, reason)
             return
-        if cache.mask is None:
-            edit.note(f"The input {_add_mask(edit, cache)} is new. Its last one marks the end of the cache.")
         self._prepare(edit)
         work = edit.fresh()
         cache, length = ModelInterface(work.model).cache, self._length(work)
@@ -80,31 +77,6 @@ class StaticCache(Pass):
             f"{cache.mask and cache.mask.name} is [batch, {length}], the old mask with zeros after it. "
             "Bind each past and its present to one buffer."
         )
-
-    def _obstacle(self, cache: Cache, writers: list[ir.Node], edit: Edit) -> str | None:
-        inputs = ModelInterface(edit.model).inputs
-        pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
-        if cache.static_length:
-            return f"The cache is static already, at {cache.static_length}. Resize it from the original."
-        scatters = any(walk.is_op(node, "ScatterElements", "ScatterND", "TensorScatter") for node in writers)
-        if self.keep_in_place and (scatters or any(map(fused.writes_in_place, walk.nodes(edit.model.graph)))):
-            return "It already writes the cache in place, so the model keeps its contract."
-        if any(map(edit.skips, writers)):
-            return "A cache is listed in skip, and all must have one length."
-        roles = {(item.role, item.is_encoder_side) for item in inputs}
-        if {(Role.CACHE, True), (Role.USE_CACHE, False)} <= roles and cache.mask is None:
-            return "The first step of this merged decoder must move into its encoder. Optimize their folder."
-        if cache.mask is None and ((Role.MASK, False) in roles or (Role.CACHE, True) not in roles):
-            return "The model has no attention_mask of [batch, length], which is what marks the cache's end."
-        if len(writers) < len(pasts) or any(len(item.axes or ()) != 4 for item in pasts):
-            return "Each past must be [batch, heads, length, head size], and have a present of its own."
-        if any(isinstance((item.axes or ())[LENGTH_AXIS], int) for item in pasts):
-            return "The past's length is fixed. Start from an export in which it is open."
-        if not any(item.role in (Role.TOKENS, Role.EMBEDDINGS) for item in inputs):
-            return "No input holds the new tokens, as input_ids or inputs_embeds would."
-        if edit.opset < OLDEST_OPSET:
-            return f"The model has opset {edit.opset}. Convert it to {OLDEST_OPSET} or later first."
-        return None
 
     def _prepare(self, edit: Edit) -> None:
         """Leave one branch of a merged decoder, attention as calls, and no needless shape arithmetic."""
@@ -130,9 +102,9 @@ class StaticCache(Pass):
         simplifying.under_contract(work)
         try:
             changes = prove(work, cache, lengths)
-        except Unproven as obstacle:
+        except Unproven as unproven:
             edit.decline(
-                obstacle.node, f"{obstacle} So the cache is copied in each step, not written in place."
+                unproven.node, f"{unproven} So the cache is copied in each step, not written in place."
             )
             copying.rewrite(work, cache, lengths)
             return "copied in each step"
@@ -154,15 +126,6 @@ def _quantize(edit: Edit) -> bool:
         "of each token. Check the model on its task, with `evaluate`."
     )
     return True
-
-
-def _add_mask(edit: Edit, cache: Cache) -> str:
-    """The decoder of a pair is never padded, so it is exported with no mask."""
-    batch, *_ = list(next(iter(cache.presents)).shape or ())
-    name = edit.names.fresh("attention_mask")
-    shape = ir.Shape([batch, "total_sequence_length"])
-    edit.model.graph.inputs.append(ir.Value(name=name, type=ir.TensorType(ir.DataType.INT64), shape=shape))
-    return name
 
 
 def _declare(model: ir.Model, cache: Cache, length: int) -> None:
