@@ -9,7 +9,6 @@ from typing import Any, Self
 import ipywidgets
 
 from workbench.files import PathLike
-from workbench.graph.writing import weight_bytes
 from workbench.jobs.history import History
 from workbench.measure.results import Comparison
 from workbench.model import Model, ModelSource
@@ -17,6 +16,7 @@ from workbench.notebooks import MODEL_VARIABLE
 from workbench.ops.region import region_functions
 from workbench.passes import Quantize
 from workbench.passes.base import Pass
+from workbench.pipeline import total_weight_bytes
 from workbench.recipes import Recipe
 from workbench.reports.export_folder import Export
 from workbench.reports.markup import tag
@@ -173,7 +173,10 @@ class Workbench(Panel):
         self._runs.cancel()
 
     def export(self, path: PathLike) -> Export:
-        """Save the model as the controls have it now, and beside it a folder that documents it."""
+        """Save the model as the controls have it now, and beside it a folder that documents it.
+
+        A model that was opened as a folder or a repository is saved as a folder.
+        """
         return self.exporter.export(path)
 
     def report(self, title: str | None = None) -> Report:
@@ -310,6 +313,6 @@ class Workbench(Panel):
         self._drawn_passes = state.pass_list
         if step and step.rewritten:
             self.graph.reveal(item.node for item in step.rewritten)
-        weights = [weight_bytes(model.ir) for model in (source, state.tuned or source)]
+        weights = [total_weight_bytes(model) for model in (source, state.tuned or source)]
         about = f"{' → '.join(dict.fromkeys(map(size, weights)))} of weights · " if weights[0] > 1000 else ""
         self._about.value = tag("span", about, source.origin.source, title=source.origin.source)

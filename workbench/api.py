@@ -9,6 +9,7 @@ from workbench.jobs.compare import compare
 from workbench.jobs.diagnose import diagnose
 from workbench.jobs.explain_log import explain_log
 from workbench.jobs.folder import optimize
+from workbench.jobs.folder.tuning import tune
 from workbench.jobs.generate import generate
 from workbench.jobs.inspection import inspect
 from workbench.jobs.parity import parity
@@ -17,7 +18,7 @@ from workbench.jobs.regions import generated_code, summarize_regions
 from workbench.jobs.suite import suite
 from workbench.jobs.sweep import sweep
 from workbench.jobs.tasks import evaluate
-from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.tune import Tuning
 from workbench.jobs.warm import unload
 from workbench.jobs.waterfall import waterfall
 from workbench.measure.diagnosis import Diagnosis

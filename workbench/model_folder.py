@@ -48,6 +48,12 @@ def is_named(source: str) -> bool:
     return not PurePosixPath(hub.parse(source).path_in_repo).suffix
 
 
+def holds_a_whole_model(folder: Path) -> bool:
+    """Whether it looks like one model's own folder, and not like a place where models are kept."""
+    marks = ("config.json", "genai_config.json", MANIFEST, ENCODER)
+    return any(os.path.isfile(folder / name) for name in marks)  # noqa: PTH113  (it never raises)
+
+
 def find(source: str, progress: Progress | None = None) -> tuple[ModelFolder, str, str]:
     """The folder, its name and its address. A checkpoint is exported."""
     if is_remote(source):

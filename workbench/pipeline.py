@@ -6,25 +6,30 @@ import functools
 import json
 import posixpath
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, user_path
 from workbench.files.staging import check_replaceable, staged_folder
+from workbench.graph import walk
+from workbench.graph.writing import weight_bytes
 from workbench.interface import Kind
+from workbench.interface.corrections import Corrections
 from workbench.model import Model, load
 from workbench.model_folder import ENCODER, MANIFEST, RECIPE, ModelFolder, read_json
 from workbench.passes.base import Pass
 from workbench.passes.fix_dims import FixDims
+from workbench.passes.record import Step
 from workbench.passes.skipping import SkipList
 from workbench.progress import Progress
-from workbench.recipes import Recipe, flatten
+from workbench.recipes import Recipe, flatten, parse_pass
 
 MANIFEST_VERSION = 1
+T = TypeVar("T")
 
 
 class Pipeline(Model):
@@ -35,6 +40,7 @@ class Pipeline(Model):
     """
 
     _asked: Pass | None = None  # the last step's pass as it was given, with the names of every graph
+    _is_alone = False  # whether passes leave the other graphs as they are
 
     @property
     def folder(self) -> ModelFolder:
@@ -47,14 +53,27 @@ class Pipeline(Model):
         main, *others = self.folder.graphs
         if not isinstance(self.parent, Pipeline):
             return {main: self} | {name: load(self.folder.root / name) for name in others}
-        asked, before = self._asked or self.steps[-1].applied, self.parent.graphs
-        return {main: self} | {name: before[name].apply(self.share_of(asked, name)) for name in others}
+        asked, before = self.recipe.passes[-1], self.parent.graphs
+        reached = [] if self._is_alone else [name for name in others if name not in asked.skip]
+        rewritten = {name: before[name].apply(self.share_of(asked, name)) for name in reached}
+        return before | {main: self} | rewritten
+
+    @property
+    def recipe(self) -> Recipe:
+        """The passes applied since loading, as they were given. `steps` has the main graph's share."""
+        if not isinstance(self.parent, Pipeline):
+            return super().recipe
+        return Recipe([self.parent.recipe, self._asked or self.steps[-1].applied])
 
     @property
     def encoder(self) -> Model | None:
         """The graph whose results the main one reads, where that is the decoder of a pair."""
+        return self.graphs[self._encoder_name] if self._encoder_name else None
+
+    @property
+    def _encoder_name(self) -> str | None:
         found = (name for name in self.folder.graphs[1:] if posixpath.basename(name).startswith(ENCODER[:-5]))
-        return next((self.graphs[name] for name in found), None)
+        return next(found, None)
 
     def companion(self, name: str) -> Path | None:
         """A file such as tokenizer.json, beside the main graph or at the top of the folder."""
@@ -62,12 +81,29 @@ class Pipeline(Model):
         return next((self.folder.root / place for place in places if place in self.folder.companions), None)
 
     def apply(self, *passes: Pass | str | Recipe, progress: Progress | None = None) -> Self:
-        pipeline, chosen = self, flatten(passes)
+        """A pass leaves a whole graph alone if its `skip` has that graph's file name."""
+        pipeline, chosen, main = self, flatten(passes), self.folder.graphs[0]
         for position, one in enumerate(chosen):
             stage = progress and progress.part(position / len(chosen), (position + 1) / len(chosen))
-            pipeline = Model.apply(pipeline, self.share_of(one, self.folder.graphs[0]), progress=stage)
-            pipeline._asked = one
+            if main in one.skip:
+                pipeline = type(self)(pipeline.ir, self.origin, pipeline, _skipped(one, main, pipeline.ir))
+            else:
+                pipeline = Model.apply(pipeline, self.share_of(one, main), progress=stage)
+            pipeline._asked, pipeline._is_alone = one, self._is_alone
         return pipeline
+
+    def alone(self) -> "Pipeline":
+        """The same model, in which passes reach only the main graph."""
+        twin = Pipeline(self.ir, self.origin, self.parent, *self.steps[-1:])
+        twin._asked, twin._is_alone = self._asked, True
+        twin.graphs = self.graphs | {self.folder.graphs[0]: twin}
+        return twin
+
+    def _with_corrections(self, corrections: Corrections) -> Model:
+        twin = super()._with_corrections(corrections)
+        assert isinstance(twin, Pipeline)
+        twin._asked = self._asked
+        return twin
 
     def with_graphs(self, graphs: Mapping[str, ir.Model]) -> "Pipeline":
         """The same model divided into other graphs, the main one first. It has no steps."""
@@ -78,27 +114,51 @@ class Pipeline(Model):
         result = Pipeline(graphs[main], origin)
         alone = dataclasses.replace(self.origin, folder=None, dims={})
         result.graphs = {main: result} | {name: Model(graphs[name], alone) for name in others}
+        result.origin = dataclasses.replace(origin, dims=_encoder_length(result))
         return result
 
     def share_of(self, applied: Pass, graph: str) -> Pass:
-        """The pass without the nodes and dimensions that only the other graphs have."""
-        if len(self.folder.graphs) == 1 or not (applied.skip or isinstance(applied, FixDims)):
+        """The pass without the names of graphs, and without nodes and dimensions that only others have."""
+        if not (applied.skip or isinstance(applied, FixDims)):
             return applied
-        original = self.original
-        assert isinstance(original, Pipeline)
 
         def is_foreign(name: str) -> bool:
             having = {
-                file
-                for file, model in original.graphs.items()
-                if name in model.interface.dimensions.kinds or not SkipList([name]).unmatched(model.ir)
+                file for file, model in self._loaded.items() if not SkipList([name]).unmatched(model.ir)
             }
-            return graph not in having and (bool(having) or graph != self.folder.graphs[0])
+            return graph not in having and (bool(having) or graph != self._first_reached(applied))
 
+        skip = [name for name in applied.skip if name not in self.folder.graphs and not is_foreign(name)]
         settings = applied.settings()
-        if isinstance(applied, FixDims):
-            settings = {name: size for name, size in settings.items() if not is_foreign(name)}
-        return applied.from_settings(settings, [name for name in applied.skip if not is_foreign(name)])
+        return applied.from_settings(
+            self.sizes_for(graph, settings) if isinstance(applied, FixDims) else settings, skip
+        )
+
+    def sizes_for(self, graph: str, dims: Mapping[str, T]) -> Mapping[str, T]:
+        """Of sizes for the whole model, those of one graph. The main one gets those that none knows."""
+        if not isinstance(dims, Mapping):
+            return dims  # for the job to refuse
+        kinds = {name: model.interface.dimensions.kinds for name, model in self._loaded.items()}
+        main = self.folder.graphs[0]
+        if graph == main:
+            foreign = {label for known in kinds.values() for label in known} - kinds[main].keys()
+            return {label: size for label, size in dims.items() if label not in foreign}
+        own = {label: size for label, size in dims.items() if label in kinds[graph]}
+        if graph != self._encoder_name:
+            return own
+        # Both may have a sequence_length, but the decoder's counts new tokens.
+        own = {label: size for label, size in own.items() if kinds[main].get(label, Kind.BATCH) is Kind.BATCH}
+        encoded = [size for label, size in dims.items() if kinds[main].get(label) is Kind.ENCODED]
+        length = str(_length_of(self._loaded[graph]))
+        return {length: encoded[0]} | own if encoded and length in kinds[graph] else own
+
+    @property
+    def _loaded(self) -> dict[str, Model]:
+        original = self.original
+        return original.graphs if isinstance(original, Pipeline) else {self.folder.graphs[0]: original}
+
+    def _first_reached(self, applied: Pass) -> str | None:
+        return next((name for name in self.folder.graphs if name not in applied.skip), None)
 
     def save(self, path: PathLike, *, external_data: bool | None = None) -> Path:
         """Write the whole model to a folder, at once. To an .onnx file, write the main graph alone."""
@@ -150,20 +210,66 @@ def _encoder_length(pipeline: Pipeline) -> dict[str, int]:
     """Whisper's encoder always gives 1,500 positions, so its decoder is measured at that length."""
     if (encoder := pipeline.encoder) is None:
         return {}
-    length = [*(encoder.ir.graph.outputs[0].shape or ()), None, None][1]
+    length = _length_of(encoder)
     kinds = pipeline.interface.dimensions.kinds
     return {
         label: length for label, kind in kinds.items() if kind is Kind.ENCODED and isinstance(length, int)
     }
 
 
+def _length_of(encoder: Model) -> int | ir.SymbolicDim | None:
+    return [*(encoder.ir.graph.outputs[0].shape or ()), None, None][1]
+
+
+def _skipped(applied: Pass, graph: str, model: ir.Model) -> Step:
+    """Its text skips every node, so it means the same where the graph is a file by itself."""
+    nodes = sum(1 for _ in walk.nodes(model.graph))
+    nowhere = applied.from_settings(applied.settings(), ["*"])
+    return Step(nowhere, (), (), (f"{graph} is listed in skip.",), False, nodes, nodes)
+
+
+def graphs_of(model: Model) -> dict[str, Model]:
+    """Each graph by its file name, the main one first. A model that is only a graph has no such name."""
+    return model.graphs if isinstance(model, Pipeline) else {"": model}
+
+
+def total_weight_bytes(model: Model) -> int:
+    return sum(weight_bytes(graph.ir) for graph in graphs_of(model).values())
+
+
+def one_recipe(by_graph: Mapping[str, Sequence[str]]) -> Recipe:
+    """Each graph's own passes as a recipe for the whole model. Those that they share are listed once."""
+    merged: list[tuple[str, set[str]]] = []
+    for graph, texts in by_graph.items():
+        at = 0
+        for text in texts:
+            at = next((i for i in range(at, len(merged)) if merged[i][0] == text), at)
+            if at == len(merged) or merged[at][0] != text:
+                merged.insert(at, (text, set()))
+            merged[at][1].add(graph)
+            at += 1
+    passes = [
+        (parse_pass(text), [name for name in by_graph if name not in graphs]) for text, graphs in merged
+    ]
+    return Recipe(one.from_settings(one.settings(), [*one.skip, *left_out]) for one, left_out in passes)
+
+
 def names_a_graph(path: PathLike) -> bool:
     return user_path(path).suffix.lower() == ".onnx"
 
 
+def is_whole_at(model: Model, path: PathLike) -> bool:
+    """Whether saving the model there makes a folder."""
+    return isinstance(model, Pipeline) and not names_a_graph(path)
+
+
+def is_a_result(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
 def _written_to(folder: Path) -> list[str]:
     """The files that an earlier run wrote there."""
-    if not (folder / MANIFEST).is_file():
+    if not is_a_result(folder):
         return []
     files = read_json(folder / MANIFEST).get("files")
     return [MANIFEST, *map(str, files if isinstance(files, list) else ())]

@@ -23,7 +23,11 @@ METADATA_KEY = "workbench.recipe"
 PRESETS = {
     "default": ("flash-decoding", "gather-rewrite", "zero-point"),
     "llm-decode": (
-        *("flash-decoding:keep_in_place=true", "add-mask:keep_in_place=true", "static-cache:keep_in_place=true"),
+        *(
+            "flash-decoding:keep_in_place=true",
+            "add-mask:keep_in_place=true",
+            "static-cache:keep_in_place=true",
+        ),
         *("gather-rewrite", "zero-point", "cleanup", "fuse", "compile"),
     ),
     "llm-4bit": ("flash-decoding:keep_in_place=true", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),

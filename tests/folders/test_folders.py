@@ -140,5 +140,8 @@ def test_what_a_runtime_cannot_take_is_refused_at_once(two_graphs, tmp_path):
 
 
 def test_tune_writes_the_whole_folder(two_graphs, tmp_path):
-    result = wb.tune(two_graphs, f"{tmp_path / 'out'}/", time_budget=5, provider="cpu")
+    result = wb.tune(two_graphs, f"{tmp_path / 'out'}/", time_budget=15, provider="cpu")
     assert listed(result.saved) == sorted([*WRITTEN, "summary.txt"])
+    assert list(result.other_graphs) == ["onnx/vocoder.onnx"]
+    assert "onnx/vocoder.onnx, by itself" in repr(result)
+    assert wb.Recipe.load(result.saved / "recipe.toml") == result.recipe

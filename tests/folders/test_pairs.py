@@ -6,64 +6,19 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.folders.folders import words, write_json, write_tokenizer
-from tests.helpers import parse, run
+from tests.folders.folders import words
+from tests.folders.pairs import SOURCE, encoder, pair_folder
+from tests.helpers import run
+from workbench.cli import main
 from workbench.jobs.tasks import transcribing
+from workbench.pipeline import one_recipe
 
-WORDS, SOURCE = 40, [5, 9, 21, 7, 30]
-CROSS, OWN = (
-    "float[batch_size, 1, encoder_sequence_length, 8]",
-    "float[batch_size, 1, past_sequence_length, 8]",
-)
-ENCODER = f"""g (int64[batch_size, sequence_length] input_ids)
-    => (float[batch_size, sequence_length, 8] last_hidden_state,
-    {CROSS} "present.0.encoder.key", {CROSS} "present.0.encoder.value") {{
-    last_hidden_state = Gather(table, input_ids)  heads = Unsqueeze(last_hidden_state, one)
-    "present.0.encoder.key" = MatMul(heads, wk)  "present.0.encoder.value" = MatMul(heads, wv) }}"""
-# Its positions are looked up as Whisper's are, and its bias by distance comes from a short table, as in T5.
-DECODER = f"""g (int64[batch_size, sequence_length] input_ids,
-    {OWN} "past_key_values.0.decoder.key", {OWN} "past_key_values.0.decoder.value",
-    {CROSS} "past_key_values.0.encoder.key", {CROSS} "past_key_values.0.encoder.value")
-    => (float[batch_size, sequence_length, {WORDS}] logits,
-    float[batch_size, 1, ?, 8] "present.0.decoder.key",
-    float[batch_size, 1, ?, 8] "present.0.decoder.value") {{
-    p = Shape<start=2, end=3>("past_key_values.0.decoder.key")  past = Squeeze(p)
-    n = Shape<start=1, end=2>(input_ids)  new = Squeeze(n)  total = Add(past, new)
-    places = Range(past, total, step)  column = Unsqueeze(places, one)  keys = Range(zero, total, step)
-    where = GatherND(positions, column)  what = Gather(table, input_ids)  sum = Add(what, where)
-    x = Unsqueeze(sum, one)  k = MatMul(x, wk)  v = MatMul(x, wv)
-    "present.0.decoder.key" = Concat<axis=2>("past_key_values.0.decoder.key", k)
-    "present.0.decoder.value" = Concat<axis=2>("past_key_values.0.decoder.value", v)
-    distance = Sub(column, keys)  near = Min(distance, far)  bias = Gather(biases, near)
-    seen = LessOrEqual(keys, column)  mask = Where(seen, bias, lowest)
-    kt = Transpose<perm=[0,1,3,2]>("present.0.decoder.key")  s = MatMul(x, kt)  masked = Add(s, mask)
-    w = Softmax(masked)  own = MatMul(w, "present.0.decoder.value")  y = Add(x, own)
-    ct = Transpose<perm=[0,1,3,2]>("past_key_values.0.encoder.key")  cs = MatMul(y, ct)  cw = Softmax(cs)
-    cross = MatMul(cw, "past_key_values.0.encoder.value")  z = Add(y, cross)
-    flat = Squeeze(z, one)  logits = MatMul(flat, head) }}"""
-
-
-def weights(**shapes):
-    random = np.random.default_rng(len(shapes))
-    return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-
-
-def encoder(scale=1):
-    stored = weights(table=(WORDS, 8), wk=(8, 8), wv=(8, 8))
-    stored["wv"] *= scale
-    return parse(ENCODER, one=np.array([1]), **stored)
+SHORT = {"past_sequence_length": 9}
 
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pair")
-    encoder().save(folder / "encoder_model.onnx")
-    stored = weights(table=(WORDS, 8), positions=(24, 8), wk=(8, 8), wv=(8, 8), head=(8, WORDS), biases=16)
-    numbers = {"zero": np.int64(0), "step": np.int64(1), "far": np.int64(15), "lowest": np.float32(-1e30)}
-    parse(DECODER, one=np.array([1]), **stored, **numbers).save(folder / "model.onnx")
-    write_tokenizer(folder, WORDS)
-    write_json(folder / "config.json", decoder_start_token_id=3, max_target_positions=24)
-    return wb.load(folder)
+    return wb.load(pair_folder(tmp_path_factory.mktemp("pair")))
 
 
 @pytest.fixture(scope="module")
@@ -95,11 +50,85 @@ def test_llm_decode_writes_the_cache_in_place_and_changes_no_token(pair, expecte
     assert wb.compare(pair, tuned, provider="cpu", dims=dims, seconds=0).accuracy.verdict == "pass"
 
 
+def test_only_add_mask_adds_an_input(pair):
+    def names(model):
+        return [item.name for item in model.interface.inputs]
+
+    bare, masked = pair.apply("static-cache"), pair.apply("add-mask")
+    assert bare.ir is pair.ir
+    assert "Apply add-mask first" in bare.steps[0].declined[0].reason
+    assert names(masked) == [*names(pair), "attention_mask"] == names(masked.apply("static-cache"))
+    assert [item.node for item in masked.steps[0].rewritten] == ["attention_mask"]
+    assert masked.encoder.ir is pair.encoder.ir
+    assert masked.apply("add-mask").ir is masked.ir
+    assert wb.compare(pair, masked, provider="cpu", dims=SHORT, seconds=0).accuracy.verdict == "pass"
+    assert wb.inspect(pair).suggested_recipe == "llm-decode"
+
+
+def test_no_mask_is_added_where_the_cache_cannot_be_static(pair):
+    tuned = pair.apply("fix-dims:past_sequence_length=4", "add-mask")
+    assert not tuned.steps[-1].rewritten
+    assert "length is fixed" in tuned.steps[-1].declined[0].reason
+
+
+def test_the_encoder_gets_the_length_that_the_decoder_reads(pair):
+    fixed = pair.apply("fix-dims:batch_size=2,sequence_length=1,encoder_sequence_length=7")
+    assert [list(graph.ir.graph.inputs[0].shape) for graph in fixed.graphs.values()] == [[2, 1], [2, 7]]
+
+
+def test_a_recipe_can_leave_a_graph_out(pair, tmp_path):
+    recipe = one_recipe(
+        {"model.onnx": ["gather-rewrite", "cleanup"], "encoder_model.onnx": ["fp16", "cleanup"]}
+    )
+    assert [(one.name, one.skip) for one in recipe.passes] == [
+        ("fp16", ("model.onnx",)),
+        ("gather-rewrite", ("encoder_model.onnx",)),
+        ("cleanup", ()),
+    ]
+    tuned = pair.apply(recipe)
+    assert not tuned.steps[0].rewritten
+    assert [step.name for step in tuned.encoder.steps] == ["fp16", "cleanup"]
+    assert tuned.encoder.steps[0].rewritten
+    assert wb.Recipe.load(tuned.save(tmp_path / "out") / "recipe.toml") == recipe
+    with pytest.raises(wb.WorkbenchError, match=r"Unknown node 'encoder\.onnx'"):
+        pair.apply("cleanup:skip=encoder.onnx")
+
+
+def test_profile_covers_both_graphs(pair):
+    dims = {**SHORT, "sequence_length": 2, "encoder_sequence_length": 7}
+    result = wb.profile(pair, provider="cpu", dims=dims, seconds=0.01)
+    assert result.other_graphs["encoder_model.onnx"].dims == {"batch_size": 1, "sequence_length": 7}
+    assert "Gather" in repr(result).rpartition("encoder_model.onnx")[2]
+    assert "encoder_model.onnx" in json.dumps(result.chrome_trace())
+    assert wb.Profile.from_dict(json.loads(json.dumps(result.to_dict()))) == result
+
+
+def test_tune_shares_the_room_between_the_graphs(pair):
+    with pytest.raises(wb.WorkbenchError, match=r"no room for model\.onnx"):
+        wb.tune(pair, data=[{"text": "w5", "label": "w6"}], max_size=0.001)
+    with pytest.raises(wb.WorkbenchError, match="several graphs"):
+        wb.tune(pair, "out.onnx")
+
+
+def test_the_export_folder_makes_the_folder_again(pair, tmp_path):
+    out, flags = (
+        tmp_path / "v1.5",
+        ["--pass", "cleanup", "--for", "optimum", "--no-verify", "--export-folder"],
+    )
+    assert main(["optimize", str(pair.folder.root), "-o", str(out), *flags]) == 0
+    assert "--for optimum" in (tmp_path / "v1.5-export/reproduce.sh").read_text()
+    script = (tmp_path / "v1.5-export/reproduce.py").read_text()
+    first = out.rename(tmp_path / "first")
+    exec(script.replace("passes, ", "passes, verify=False, "))
+    merged = "decoder_model_merged.onnx"
+    assert (out / merged).read_bytes() == (first / merged).read_bytes()
+
+
 def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pair, tmp_path):
     pair.encoder.apply("fix-dims:sequence_length=300").save(
         pair.save(tmp_path / "out") / "encoder_model.onnx"
     )
-    tuned = wb.load(tmp_path / "out").apply("static-cache:max_length=24")
+    tuned = wb.load(tmp_path / "out").apply("add-mask", "static-cache:max_length=24")
     assert wb.open_dimensions(tuned)["encoder_sequence_length"] == 300
 
 
@@ -120,6 +149,10 @@ def test_optimums_layout_gives_the_same_tokens_and_can_be_turned_back(pair, expe
         24,
     )
     assert wb.generate(static.saved, SOURCE, 10, provider="cpu").tokens.tolist() == [expected]
+    for before, after in ((pair, merged), (merged, static.saved)):
+        run = wb.compare(before, after, provider="cpu", dims=SHORT, seconds=0)
+        assert (run.accuracy.verdict, list(run.other_graphs)) == ("pass", ["encoder_model.onnx"]), run
+        assert wb.Comparison.from_dict(json.loads(json.dumps(run.to_dict()))).other_graphs == run.other_graphs
 
 
 def test_a_wrong_encoder_shows_in_compare_and_in_the_word_error_rate(pair, expected, tmp_path):

@@ -1,6 +1,8 @@
 """What each pass rewrote and declined. A row leads to its node in the graph, or leaves the node out."""
 
 from workbench.passes.record import Decline, Rewrite, Step
+from workbench.pipeline import graphs_of
+from workbench.reports import sentences
 from workbench.reports.markup import Markup, join, tag
 from workbench.widgets.graph.view import GraphView
 from workbench.widgets.state.shared import State
@@ -35,7 +37,25 @@ class ChangesPanel(Panel):
             set_class(self, "pending", self._state.rewriting)
             if not self._state.rewriting:
                 groups = join(*(self._group(key, step) for key, step in self._state.steps().items()))
-                self.table.value = groups or tag("p.empty", "No pass is applied.")
+                self.table.value = join(*self._other_graphs(), groups) or tag(
+                    "p.empty", "No pass is applied."
+                )
+
+    def _other_graphs(self) -> list[Markup]:
+        """The rows and the drawing are of the main graph, so each other one is summed up."""
+        if not (tuned := self._state.tuned):
+            return []
+        main, *others = graphs = graphs_of(tuned)
+        sections = []
+        for name in others:
+            said = [
+                f"{one.name}: {sentences.step_sentence(one)}." for one in graphs[name].steps if one.rewritten
+            ]
+            words = " ".join(
+                [*(said or ["It is unchanged."]), f"The drawing and the rows below are of {main}."]
+            )
+            sections.append(tag("section.group", tag("header", tag("b", name)), tag("p.note", words)))
+        return sections
 
     def _group(self, key: str, step: Step) -> Markup:
         items: list[Decline | Rewrite] = [*step.declined, *step.rewritten]

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, is_remote, output_path, protecting_inputs, user_path
-from workbench.graph.writing import weight_bytes
+from workbench.jobs.folder.loading import goes_to_a_folder
+from workbench.model_folder import holds_a_whole_model
+from workbench.pipeline import Pipeline, total_weight_bytes
 from workbench.progress import Progress
 from workbench.reports.export_folder import Export, ExportDraft
 from workbench.reports.markup import Markup, join, tag
@@ -71,7 +73,8 @@ class ExportPanel(Panel):
         runs.observe(lambda _: self._changed(), "results")
 
     def export(self, path: PathLike) -> Export:
-        export = self._write(self._drafter()(Progress()), self._file_in(os.fspath(path)))
+        draft = self._drafter()(Progress())  # which waits for the model, whose kind decides the name
+        export = self._write(draft, self._file_in(os.fspath(path)))
         self._saved(export)
         return export
 
@@ -86,7 +89,7 @@ class ExportPanel(Panel):
 
     def _send_report(self) -> None:
         def send(progress: Progress) -> str:
-            name = f"{self._target().stem}-report.html"
+            name = f"{self._target().name.removesuffix('.onnx')}-report.html"
             self.page.download(name, [self.report().html.encode()])
             return name
 
@@ -107,13 +110,19 @@ class ExportPanel(Panel):
         return self._file_in(place)
 
     def _file_in(self, place: str) -> Path:
-        """A folder stands for a file of the usual name in it."""
-        is_folder = place.endswith(("/", os.sep)) or os.path.isdir(user_path(place))  # noqa: PTH112
-        return (user_path(place) / self._usual_name() if is_folder else user_path(place)).absolute()
+        """A folder stands for the usual name in it, unless a whole model is to replace one there."""
+        path = user_path(place)
+        is_inside = os.path.isdir(path)  # noqa: PTH112
+        if isinstance(self._state.source, Pipeline):
+            is_inside = is_inside and not holds_a_whole_model(path)
+        else:
+            is_inside |= place.endswith(("/", os.sep))
+        return (path / self._usual_name() if is_inside else path).absolute()
 
     def _usual_name(self) -> str:
         source = self._state.source
-        return re.sub(r"[^\w.-]+", "_", source.name) + "-tuned.onnx" if source else "tuned.onnx"
+        suffix = "" if isinstance(source, Pipeline) else ".onnx"
+        return re.sub(r"[^\w.-]+", "_", source.name) + f"-tuned{suffix}" if source else "tuned.onnx"
 
     def _suggest_name(self) -> None:
         if self._state.source:
@@ -137,7 +146,11 @@ class ExportPanel(Panel):
     def _save(self, replacing: Path | None = None) -> None:
         """It asks before it replaces a file, with a button of its own that a second click cannot reach."""
         try:
-            path, drafter, source = output_path(self._target()), self._drafter(), self._state.source
+            path, drafter, source = self._target(), self._drafter(), self._state.source
+            if isinstance(source, Pipeline) and goes_to_a_folder(source, path):
+                source.check_target(path)
+            else:
+                path = output_path(path)
             if source and source.origin.path and path.resolve() == source.origin.path.resolve():
                 raise WorkbenchError(f"{path} is the open model. Choose another name, so that it is kept.")
             if path.exists() and path != replacing:
@@ -164,7 +177,7 @@ class ExportPanel(Panel):
 
         def send(progress: Progress) -> str:
             draft = drafter(progress)
-            if weight_bytes(draft.tuned.ir) > DOWNLOAD_LIMIT:
+            if total_weight_bytes(draft.tuned) > DOWNLOAD_LIMIT:
                 raise WorkbenchError(
                     "The model is too large to send through the page (1 GB). Save it instead."
                 )

@@ -1,9 +1,10 @@
-"""Choosing a model: a sample, a file on the kernel's machine, or a model on the hub."""
+"""Choosing a model: a sample, a file or a folder on the kernel's machine, or a model on the hub."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 
+from workbench.model_folder import holds_a_whole_model
 from workbench.reports.markup import Markup, join, tag
 from workbench.sample_models import SAMPLES
 from workbench.widgets.toolkit.fields import Field
@@ -11,7 +12,7 @@ from workbench.widgets.toolkit.panel import Panel, action, button, on_enter, row
 from workbench.widgets.toolkit.paths import FileBrowser, located
 
 HUB_MODELS = {
-    "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx": ("all-MiniLM-L6-v2", "A sentence encoder, 90 MB")
+    "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx": ("all-MiniLM-L6-v2", "A sentence encoder, 90 MB"),
 }
 
 
@@ -21,7 +22,7 @@ class ModelPicker(Panel):
         self._chosen = chosen
         self.address = Field(
             description="Path or address",
-            placeholder="A path, a link to huggingface.co, or hf://OWNER/REPO/FILE",
+            placeholder="A file, a model's folder, hf://OWNER/REPO, or a link to huggingface.co",
         )
         self.browser = FileBrowser([".onnx"], chosen, takes_folder=True)
         self.actions["open"] = chosen
@@ -45,7 +46,7 @@ class ModelPicker(Panel):
 
     def _typed(self) -> None:
         place = located(self.address.value, self.browser.folder)
-        if os.path.isdir(place):  # noqa: PTH112  (it never raises)
+        if os.path.isdir(place) and not holds_a_whole_model(Path(place)):  # noqa: PTH112  (it never raises)
             self.browse(Path(place).resolve())
         elif place:
             self._chosen(place)

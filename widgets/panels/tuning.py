@@ -7,10 +7,10 @@ from concurrent.futures import Future
 
 import ipywidgets
 
-from workbench.jobs.tune import Tuning, tune
+from workbench.jobs.folder.tuning import tune
+from workbench.jobs.tune import Tuning
 from workbench.jobs.tune.result import Candidate
 from workbench.progress import Progress
-from workbench.recipes import Recipe
 from workbench.reports import sentences, tuning
 from workbench.reports.markup import Markup, image, tag
 from workbench.reports.tables import Table
@@ -48,9 +48,7 @@ class TuningPanel(JobPanel[Tuning]):
         self.ask({"allowed error": self.tolerance, "time": self.time_budget, "kernel": self.stock})
         self.ask({"allowed drop": self.max_drop, "allowed size": self.max_size})
         self._picture = functools.lru_cache(maxsize=2)(_picture)
-        self.actions["use"] = lambda passes, place: state.edit(
-            state.pass_list.with_only(Recipe(passes).passes)
-        )
+        self.actions["use"] = lambda passes, place: self._use(passes)
         state.observe(lambda _: self.redraw(), "tuned")
         asking = row(
             "asking", self.tolerance, self.max_drop, self.max_size, self.time_budget, self.stock, self.go
@@ -86,8 +84,13 @@ class TuningPanel(JobPanel[Tuning]):
 
         return self.start(work)
 
+    def _use(self, passes: Sequence[str]) -> None:
+        if result := self.result:
+            self._state.edit(self._state.pass_list.with_only(result.recipe_with(passes).passes))
+
     def render(self, result: Tuning, theme: str) -> Markup:
-        in_use = tuple(step.text for step in tuned.steps) if (tuned := self._state.tuned) else None
+        recipe = tuned.recipe if (tuned := self._state.tuned) else None
+        in_use = next((one.passes for one in result.trials if result.recipe_with(one.passes) == recipe), None)
         picture, spots = self._picture(result, theme)
         points = (
             action(

@@ -11,6 +11,7 @@ from workbench.files import user_path
 from workbench.interface import Kind
 from workbench.model import Model
 from workbench.passes.base import Pass
+from workbench.pipeline import graphs_of
 from workbench.progress import Progress
 from workbench.reports import sentences
 from workbench.widgets.state.pass_list import PassEntry, PassList
@@ -143,6 +144,9 @@ class Request:
                 if isinstance(error, Cancelled) or entry not in self.inherited:
                     raise
                 unfit[entry.key] = str(error)
+        graphs_of(
+            tuned
+        )  # the other graphs are rewritten on first use, which must not be in the page's thread
         return tuned, unfit
 
     def tuned(self, progress: Progress | None = None) -> Model:
@@ -152,7 +156,8 @@ class Request:
     def models(self, progress: Progress) -> tuple[Model, Model | None]:
         """The original, and the tuned model if the passes have changed anything."""
         tuned = self.tuned(progress.part(0, 0))
-        return tuned.original, tuned if any(step.rewritten for step in tuned.steps) else None
+        steps = (step for graph in graphs_of(tuned).values() for step in graph.steps)
+        return tuned.original, tuned if any(step.rewritten for step in steps) else None
 
     def _with_examples(self, parts: Collection[str]) -> list[str]:
         """Passes that are calibrated depend on the examples."""

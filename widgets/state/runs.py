@@ -15,6 +15,7 @@ from workbench.jobs.split_curve import missing_counts, time_splits, wants_curve,
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
 from workbench.passes import BUILT_IN
+from workbench.pipeline import graphs_of
 from workbench.progress import Progress
 from workbench.reports.export_folder import ExportDraft
 from workbench.widgets.state.request import RUN_PARTS, Dependency, Request, RunSetup
@@ -31,15 +32,33 @@ class RunResult:
     own_passes: tuple[type, ...] = ()  # a user's pass can be redefined, and keep its text form
     inputs_file: Dependency | None = None
     restored: bool = False  # from the history: it is shown, but it verifies no export
+    other_passes: tuple[tuple[str, ...], ...] = ()  # of a whole model's other graphs
+
+    @classmethod
+    def of(
+        cls, tuned: Model, setup: RunSetup, comparison: Comparison, curve: Sweep | None, inputs: Dependency
+    ) -> "RunResult":
+        return cls(
+            tuned.original, setup, comparison, curve, own_passes(tuned), inputs, False, other_passes(tuned)
+        )
 
     def is_of(self, tuned: Model) -> bool:
         """Passes are deterministic, so one loaded model and one recipe make one result."""
         made = tuned.original, tuple(step.text for step in tuned.steps), own_passes(tuned)
-        return (self.source, self.comparison.passes, self.own_passes) == made
+        return (
+            self.source,
+            self.comparison.passes,
+            self.own_passes,
+        ) == made and self.other_passes == other_passes(tuned)
 
 
 def own_passes(tuned: Model) -> tuple[type, ...]:
     return tuple(type(step.applied) for step in tuned.steps if type(step.applied) not in BUILT_IN)
+
+
+def other_passes(tuned: Model) -> tuple[tuple[str, ...], ...]:
+    _, *others = graphs_of(tuned).values()
+    return tuple(tuple(step.text for step in graph.steps) for graph in others)
 
 
 def export_draft(tuned: Model, setup: RunSetup, results: Sequence[RunResult]) -> ExportDraft:
@@ -90,7 +109,7 @@ class Runs(traitlets.HasTraits):
     def take_restored(self, tuned: Model, comparison: Comparison, curve: Sweep | None) -> None:
         """Show a run from the history, for the controls as they are now. A live run of them goes first."""
         setup, inputs = self._state.setup, self._state.request().inputs_file
-        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned), inputs, restored=True)
+        result = replace(RunResult.of(tuned, setup, comparison, curve, inputs), restored=True)
         self.has_failed = False
         self.results = (
             *(r for r in self.results if r.restored),
@@ -117,7 +136,7 @@ class Runs(traitlets.HasTraits):
         passes = [step.text for step in tuned.steps]
         share = 0.35 if wants_curve(tuned, setup.curve) and missing_counts(passes, curve) else 1.0
         comparison = compare(tuned.original, tuned, **setup.arguments(), progress=progress.part(0.02, share))
-        result = RunResult(tuned.original, setup, comparison, curve, own_passes(tuned), request.inputs_file)
+        result = RunResult.of(tuned, setup, comparison, curve, request.inputs_file)
         self._keep(result, progress)
         entry = self._store(tuned, result, request)
         if share < 1 and comparison.latency:

@@ -66,8 +66,9 @@ def optimize(
             **settings,
             **judging,
         )
-    is_folder = isinstance(result, FolderOptimization)  # which has its own summary
-    if export_folder and result.saved and not is_folder:
+    is_folder = isinstance(result, FolderOptimization)
+    if export_folder and result.saved:
+        settings |= {"target": target} if is_folder and target else {}
         wb.export_folder(result.model, result.saved, result.verification, with_model=False, **settings)
     terminal.put_out(result, as_json)
     if not (result.saved or as_json):

@@ -35,7 +35,7 @@ def load_pair(
     if after is not None and chosen:
         raise WorkbenchError("Give a second model or the passes that make it, not both.")
     progress.report("Loading")
-    first = load(before)
+    first = load(before, progress=progress.part(0, 0))
     if chosen:
         return first, calibrate(first, chosen, progress=progress.part(0, 0)).model
-    return first, None if after is None else load(after)
+    return first, None if after is None else load(after, progress=progress.part(0, 0))

@@ -104,6 +104,6 @@ def _advise(result: "Tuning", output: str | None, stock: bool) -> None:
             terminal.show(Line(advice))
     elif output is not None:
         terminal.show(point("Nothing was saved."))
-    elif result.best.passes:
-        recipe = sentences.as_flags(result.best.passes)
+    elif result.recipe.passes:
+        recipe = sentences.as_flags(list(map(str, result.recipe.passes)))
         terminal.show(Line(f"Nothing was saved, as there was no -o. The recipe: {recipe}"))

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.jobs.parts import on_each_graph
 from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.results import Comparison
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
-from workbench.pipeline import Pipeline
 from workbench.progress import Progress
 
 DEFAULT_SECONDS = 2.0
@@ -34,39 +33,30 @@ def compare(
     `tolerance` bounds each output's relative L2 error; by default it follows the types and the passes.
     `seconds` is the time to spend on timing, and 0 skips that.
     `scheduler` is the address of a Dask scheduler, one of whose workers then runs both.
+    Of two whole models every graph is compared, and the result's `other_graphs` has all but the main one.
     """
     request = TrialRequest(
         provider=provider,
         provider_options=provider_options,
         scheduler=scheduler,
-        dims=dims,
-        inputs=inputs,
         tolerance=tolerance,
         seconds=seconds,
     )
-    original, tuned = load(before), load(after)
-    comparison = compare_with(request, original, tuned, progress)
-    if isinstance(original, Pipeline) and isinstance(tuned, Pipeline):
-        return _with_other_graphs(comparison, request, original, tuned, progress)
-    return comparison
+
+    def one_graph(before: Model, after: Model, progress: Progress | None, **own: Any) -> Comparison:
+        return compare_with(replace(request, **own), before, after, progress)
+
+    models = load(before), load(after)
+    return _judged_whole(on_each_graph(one_graph, models, dims=dims, inputs=inputs, progress=progress))
 
 
-def _with_other_graphs(
-    main: Comparison, request: TrialRequest, before: Pipeline, after: Pipeline, progress: Progress | None
-) -> Comparison:
+def _judged_whole(main: Comparison) -> Comparison:
     """Every graph must be accurate. The latency stays that of the main graph, and notes give the others'."""
-    for name in before.folder.graphs[1:]:
-        if name not in after.graphs:
-            raise WorkbenchError(f"The models cannot be compared: only the first has the graph {name}.")
-        other = compare_with(
-            replace(request, dims=None, inputs=None), before.graphs[name], after.graphs[name], progress
-        )
+    for name, other in main.other_graphs.items():
         accuracy, latency = other.accuracy, other.latency
-        note = (
-            f"The figures above are of {before.folder.graphs[0]}. For {name}: {accuracy.qualified_verdict}."
-        )
+        note = f"The figures above are of the main graph. For {name}: {accuracy.qualified_verdict}."
         if latency and latency.before_ms:
-            note += f" It went from {latency.before_ms:.3g} ms to {latency.after_ms:.3g} ms."
+            note += f" It went from {latency.before_ms:,.4g} ms to {latency.after_ms:,.4g} ms."
         main = replace(main, notes=(*main.notes, note))
         if main.accuracy.verdict == "pass" != accuracy.verdict:
             main = replace(

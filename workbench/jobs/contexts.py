@@ -28,10 +28,11 @@ def time_contexts(before: Model, after: Model, provider: str, progress: Progress
         limits = (dimensions.position_table.safe, dimensions.capacity, after.interface.cache.static_length)
         longest = min(filter(None, (*limits, LONGEST_ON_CPU if runner.provider == "cpu" else LENGTHS[-1])))
         lengths = [*(length for length in LENGTHS if length < longest), longest]
+        usual = dimensions.kinds_of(before.origin.dims)  # an encoder's length
         rate, points = memory_rate(runner, progress.part(0, 0.1, "Memory: ")), []
         for position, length in enumerate(lengths):
             start, end = (0.1 + 0.9 * done / len(lengths) for done in (position, position + 1))
-            sizes = dimensions.solve({}, {Kind.BATCH: 1, Kind.NEW: 1, Kind.PAST: length - 1})
+            sizes = dimensions.solve({}, usual | {Kind.BATCH: 1, Kind.NEW: 1, Kind.PAST: length - 1})
             stage = progress.part(start, end, f"{length:,} tokens: ")
             latency, notes = measure_latency(
                 runner, before, after, maker.generate(sizes, Draw()), SECONDS, stage

@@ -9,11 +9,11 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
-from workbench.graph.writing import weight_bytes
 from workbench.jobs import records
 from workbench.measure.results import Comparison
 from workbench.measure.stats import unpaired
 from workbench.model import Model
+from workbench.pipeline import total_weight_bytes
 
 HISTORY_VERSION = 1
 
@@ -41,7 +41,7 @@ class History:
             id=f"{now:%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}",
             when=now,
             source=address(tuned),
-            weight_bytes=(weight_bytes(tuned.original.ir), weight_bytes(tuned.ir)),
+            weight_bytes=(total_weight_bytes(tuned.original), total_weight_bytes(tuned)),
             comparison=comparison,
             settings=settings,
         )

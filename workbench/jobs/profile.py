@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import psutil
 
 from workbench.errors import RunError, check_amount
 from workbench.jobs.diff import Diff
+from workbench.jobs.parts import on_each_graph
 from workbench.jobs.runner import Runner
 from workbench.measure import profiler
 from workbench.measure.inputs import InputMaker, InputSet
@@ -38,10 +39,30 @@ def profile(
     """The time of each node and the peak memory, with the fused kernel where it applies.
 
     `seconds` is the time to spend on profiled runs. The other arguments are `compare`'s.
+    Of a whole model every graph is profiled, and the result's `other_graphs` has all but the main one.
     """
-    progress = progress or Progress()
     check_amount("time to spend", seconds, may_be_zero=False)
-    models = [load(source) for source in (before, after) if source is not None]
+    return on_each_graph(
+        _profile_graph,
+        [load(source) for source in (before, after) if source is not None],
+        provider=provider,
+        dims=dims,
+        inputs=inputs,
+        provider_options=provider_options,
+        seconds=seconds,
+        progress=progress or Progress(),
+    )
+
+
+def _profile_graph(
+    *models: Model,
+    provider: str,
+    dims: Mapping[str, int] | None,
+    inputs: UserInputs | None = None,
+    provider_options: Mapping[str, Any] | None,
+    seconds: float,
+    progress: Progress,
+) -> Profile:
     maker = InputMaker(models[0])
     chosen = maker.sets(models[-1], dims or {}, inputs)[0]
     with Runner(provider, provider_options, progress) as runner:
@@ -77,7 +98,7 @@ def profile(
 
 
 def _each_alone(
-    runner: Runner, models: list[Model], inputs: InputSet, seconds: float, progress: Progress
+    runner: Runner, models: Sequence[Model], inputs: InputSet, seconds: float, progress: Progress
 ) -> tuple[list[Run], list[tuple[float, int]]]:
     """Each model's wall time and peak memory, in a process of its own and without the profiler's records."""
     runs: list[Run] = []

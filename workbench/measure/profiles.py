@@ -109,6 +109,7 @@ class Profile(PlottedResult):
     recorded: bool = False  # shipped with a notebook, rather than measured here
     # For a node that a rewrite removed or added, the original's node under which its time is listed.
     listed_under: dict[str, str] = field(default_factory=dict)
+    other_graphs: dict[str, "Profile"] = field(default_factory=dict)  # of a whole model, by file name
 
     @property
     def provider(self) -> str:
@@ -155,9 +156,13 @@ class Profile(PlottedResult):
         if not any(side.spans for side in self.sides.values()):
             raise WorkbenchError("A stored profile holds no trace. Profile the model again.")
         events: list[dict[str, Any]] = []
-        for process, (name, side) in enumerate(self.sides.items(), 1):
+        runs = [(name if self.after else self.model, side) for name, side in self.sides.items()]
+        for graph, other in self.other_graphs.items():
+            runs += [
+                (f"{graph}, {name}" if self.after else graph, side) for name, side in other.sides.items()
+            ]
+        for process, (title, side) in enumerate(runs, 1):
             nodes = {kernel.name: kernel.node for kernel in side.kernels}
-            title = name if self.after else self.model
             events.append({"ph": "M", "pid": process, "name": "process_name", "args": {"name": title}})
             for on_device in Counter(span.on_device for span in side.spans):
                 lane = {"name": "device" if on_device else "host"}
@@ -192,6 +197,7 @@ class Profile(PlottedResult):
                 "fallbacks": [kernel.name for kernel in side.fallbacks],
                 "copies": [kernel.name for kernel in side.copies],
             }
+        fields["other_graphs"] = {name: one.to_dict() for name, one in self.other_graphs.items()}
         slowdowns = [dataclasses.asdict(one) for one in self.slowdowns]
         return {"version": FORMAT_VERSION, "provider": self.provider, **fields, "slowdowns": slowdowns}
 
@@ -204,6 +210,9 @@ class Profile(PlottedResult):
             )
             for name in ("before", "after")
             if (side := stored[name])
+        }
+        parts["other_graphs"] = {
+            name: cls.from_dict(one) for name, one in stored.get("other_graphs", {}).items()
         }
         profile: Profile = from_fields(
             cls, {**stored, **parts, "environment": from_fields(Environment, stored["environment"])}

@@ -30,6 +30,7 @@ class Comparison(PlottedResult):
     notes: tuple[str, ...] = ()
     recorded: bool = False  # shipped with a sample, rather than measured here
     stored: bool = False  # measured earlier, and read from the store of trials
+    other_graphs: dict[str, "Comparison"] = dataclasses.field(default_factory=dict)  # of a whole model
 
     @property
     def provider(self) -> str:
@@ -44,6 +45,7 @@ class Comparison(PlottedResult):
         fields = plain(dataclasses.asdict(self))
         if self.latency:
             del fields["latency"]["rounds_ms"]
+        fields["other_graphs"] = {name: one.to_dict() for name, one in self.other_graphs.items()}
         return {"version": FORMAT_VERSION, "provider": self.provider, **fields}
 
     @classmethod
@@ -53,6 +55,9 @@ class Comparison(PlottedResult):
             "environment": from_fields(Environment, stored["environment"]),
             "accuracy": accuracy_from_dict(stored["accuracy"]),
             "latency": stored["latency"] and from_fields(Latency, stored["latency"]),
+            "other_graphs": {
+                name: cls.from_dict(one) for name, one in stored.get("other_graphs", {}).items()
+            },
         }
         comparison: Comparison = from_fields(cls, {**stored, **parts})
         return comparison

@@ -12,9 +12,12 @@ from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, output_path, staged, user_path
 from workbench.graph import provider_options
+from workbench.jobs.folder import save_whole
+from workbench.jobs.folder.loading import goes_to_a_folder, whole
 from workbench.jobs.history import address
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
+from workbench.pipeline import is_whole_at
 from workbench.reports import scripts, sentences
 from workbench.reports.deployed import deployed
 from workbench.reports.document import (
@@ -110,13 +113,14 @@ class ExportDraft:
         return scripts.python_script(self.tuned, self._source(path), self.settings, path)
 
     def shell(self, path: Path) -> str:
-        recipe = folder_of(path) / "recipe.toml"
+        recipe = self._beside(path) / "recipe.toml"
         return scripts.shell_script(self.tuned, self._source(path), self.settings, path, recipe)
 
     def write(self, path: Path, known_as: Path | None = None, with_model: bool = True) -> Export:
         """`known_as` is the path that the scripts name, where the files are written only to be sent on."""
-        check_writable(path)
-        folder, notes, named = folder_of(path), (self.verification(), self.speeds()), known_as or path
+        is_folder = goes_to_a_folder(self.tuned, path)
+        whole(self.tuned).check_target(path) if is_folder else check_writable(path)
+        folder, notes, named = self._beside(path), (self.verification(), self.speeds()), known_as or path
         contents = self._measurements() | {
             "recipe.toml": self.tuned.recipe.to_text().encode(),
             "reproduce.py": (scripts.PYTHON_PREAMBLE * bool(known_as) + self.python(named)).encode(),
@@ -128,7 +132,9 @@ class ExportDraft:
                 summary.with_name(name).write_bytes(content)
             if self._needs_original(path):
                 self.tuned.original.save(summary.with_name(ORIGINAL))
-            if with_model:
+            if with_model and is_folder:
+                save_whole(self.tuned, path, self.run, self.run.other_graphs if self.run else {})
+            elif with_model:
                 self.tuned.save(path)
             for name in MEASUREMENTS:
                 (folder / name).unlink(missing_ok=True)
@@ -138,7 +144,7 @@ class ExportDraft:
 
     def archive(self, name: str, scratch: Path) -> Path:
         """The whole export as one zip file in `scratch`."""
-        contents, archive = scratch / "contents", scratch / f"{Path(name).stem}.zip"
+        contents, archive = scratch / "contents", scratch / f"{self._stem(Path(name))}.zip"
         self.write(contents / name, known_as=Path(name))
         with zipfile.ZipFile(archive, "w") as zipped:
             for file in sorted(contents.rglob("*")):
@@ -163,11 +169,13 @@ class ExportDraft:
         return path.is_absolute() and origin.path.resolve() == path.resolve()
 
     def _source(self, path: Path) -> str:
-        return str(folder_of(path) / ORIGINAL) if self._needs_original(path) else address(self.tuned)
+        return str(self._beside(path) / ORIGINAL) if self._needs_original(path) else address(self.tuned)
 
+    def _stem(self, path: Path) -> str:
+        return path.name if is_whole_at(self.tuned, path) else path.stem
 
-def folder_of(path: Path) -> Path:
-    return path.with_name(f"{path.stem}-export")
+    def _beside(self, path: Path) -> Path:
+        return path.with_name(f"{self._stem(path)}-export")
 
 
 def export_folder(
@@ -190,4 +198,5 @@ def export_folder(
         if not isinstance(inputs, str | os.PathLike):
             raise WorkbenchError("The scripts take inputs as an .npz file. Save them with numpy.savez.")
         settings["inputs"] = str(user_path(inputs).absolute())
-    return ExportDraft(tuned, settings, comparison).write(output_path(path).absolute(), with_model=with_model)
+    target = user_path(path) if is_whole_at(tuned, path) else output_path(path)
+    return ExportDraft(tuned, settings, comparison).write(target.absolute(), with_model=with_model)

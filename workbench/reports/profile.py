@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from workbench.measure.profiles import Kernel, ModelProfile, Profile, Slowdown
 from workbench.reports import sentences
 from workbench.reports.document import (
+    Block,
     Document,
+    Heading,
     Span,
     notes,
     point,
@@ -48,8 +51,30 @@ def describe(profile: Profile, most: int = ROWS) -> Document:
         f"{sentences.measured_on(profile.environment, profile.recorded)}, at {sentences.dims(profile.dims)}. "
         f"Median of {profile.before.runs} profiled runs; {profile.method}."
     )
-    tables = operators_table(profile, most), nodes_table(profile, most)
-    return Document([*points, *tables, *notes(method, *profile.notes)], "Where the time goes")
+    blocks: list[Block] = [
+        operators_table(profile, most),
+        nodes_table(profile, most),
+        *notes(method, *profile.notes),
+    ]
+    for name, other in profile.other_graphs.items():
+        times = " to ".join(duration(side.wall_ms) for side in other.sides.values())
+        points.append(
+            point(f"{name}:", f"{times} for a whole run, beside the main graph. Its nodes are below.")
+        )
+        part = describe(
+            replace(other, model=name, notes=tuple(n for n in other.notes if n not in profile.notes)), most
+        )
+        blocks += [Heading(name), *map(_unlinked, part.blocks)]
+    return Document([*points, *blocks], "Where the time goes")
+
+
+def _unlinked(block: Block) -> Block:
+    """The widget draws only the main graph, where another node may have the same name."""
+    return (
+        replace(block, rows=[list(map(str, row)) for row in block.rows])
+        if isinstance(block, Table)
+        else block
+    )
 
 
 def longest(times: Sequence[Mapping[str, float]]) -> list[str]:

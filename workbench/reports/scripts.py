@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.model import Model
+from workbench.pipeline import is_whole_at
 
 # A script file starts in the folder that holds the model, since a downloaded export names relative paths.
 PYTHON_PREAMBLE = "import os\n\nos.chdir(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))\n\n"
@@ -26,7 +27,9 @@ def given_roles(model: Model) -> dict[str, str]:
 
 def python_script(tuned: Model, source: str, settings: Mapping[str, Any], path: Path) -> str:
     given = {key: value for key, value in settings.items() if value not in (None, {}, "auto")}
-    passes = "".join(f"    {step.text!r},\n" for step in tuned.steps)
+    passes = "".join(f"    {str(one)!r},\n" for one in tuned.recipe.passes)
+    if is_folder := is_whole_at(tuned, path):  # only `optimize` lays a folder out for a runtime
+        given.pop("scheduler", None)
     keywords = "".join(f", {key}={value!r}" for key, value in given.items())
     corrected = f".with_roles({roles!r})" if (roles := given_roles(tuned)) else ""
     lines = (
@@ -36,6 +39,14 @@ def python_script(tuned: Model, source: str, settings: Mapping[str, Any], path: 
         f"print(wb.compare(model, tuned{keywords}))",
         f"tuned.save({str(path)!r})\n",
     )
+    if is_folder:
+        return "\n".join(
+            [
+                *lines[:2],
+                f"passes = [\n{passes}]",
+                f"print(wb.optimize(model, {str(path)!r}, passes{keywords}))\n",
+            ]
+        )
     return "\n".join(lines)
 
 
@@ -47,7 +58,8 @@ def shell_script(tuned: Model, source: str, settings: Mapping[str, Any], path: P
 
     options = [
         ("-o", path),
-        *([("--pass", step.text) for step in tuned.steps] or [("--recipe", str(recipe))]),
+        *([("--pass", str(one)) for one in tuned.recipe.passes] or [("--recipe", str(recipe))]),
+        ("--for", settings.get("target")),
         *(("--role", f"{name}={role}") for name, role in given_roles(tuned).items()),
         ("--provider", None if settings.get("provider") == "auto" else settings.get("provider")),
         *pairs("--provider-option", "provider_options"),

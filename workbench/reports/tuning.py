@@ -30,12 +30,25 @@ def describe(tuning: Tuning, table_of: Callable[[Sequence[Candidate]], Table] | 
         "The layers that quantising hurts most": _sensitivity_table(tuning),
     }
     blocks: list[Block] = [point(headline(tuning)), *(_findings(tuning) if tuning.finished else ())]
+    for name, other in tuning.other_graphs.items():
+        blocks += [
+            point(f"{name}, by itself:", headline(other)),
+            *(Line(*one.parts, indent=1) for one in _findings(other)),
+        ]
     for title, table in tables.items():
         if isinstance(table, Table) and table.rows:
             blocks += [Heading(title), table]
     blocks += notes(*method(tuning))
+    blocks += notes(
+        *(
+            f"{name}: {note}"
+            for name, one in tuning.other_graphs.items()
+            for note in one.notes
+            if note not in tuning.notes
+        )
+    )
     if tuning.saved:
-        blocks.append(point(f"Saved {tuning.saved}{'.' if tuning.best.passes else ', unchanged.'}"))
+        blocks.append(point(f"Saved {tuning.saved}{'.' if tuning.recipe.passes else ', unchanged.'}"))
     return Document(blocks, "Tuning")
 
 

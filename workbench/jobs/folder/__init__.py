@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,20 @@ from workbench.files import PathLike, user_path
 from workbench.jobs import optimize as one_graph
 from workbench.jobs.check import check
 from workbench.jobs.destinations import open_sizes
-from workbench.jobs.folder.loading import whole, whole_is_named
+from workbench.jobs.folder.loading import goes_to_a_folder, whole, whole_is_named
 from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES, Runtime, left_out
-from workbench.jobs.folder.separating import separated
 from workbench.jobs.folder.trying import Outcome, try_in
-from workbench.model import ModelSource, load
+from workbench.jobs.parts import parts
+from workbench.jobs.parts.separating import separated
+from workbench.measure.results import Comparison
+from workbench.model import Model, ModelSource, load
 from workbench.model_folder import SUMMARY
 from workbench.passes import AddMask, StaticCache
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline, names_a_graph
 from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten
-
-_ABOUT_THE_MAIN_GRAPH = ("inputs", "data", "max_drop", "task", "tokenizer", "limit")
 
 
 class _NotVerified(Exception):
@@ -58,15 +58,11 @@ def optimize(
     if not (runtime or whole_is_named(model)):
         return one_graph.optimize(model, output, passes, **options)
     pipeline = whole(load(model, progress=progress.part(0, 0.2)))
-    if not names_a_graph(output):
+    if goes_to_a_folder(pipeline, output):
         usual = "default" if runtime or options.get("target") is None else []
         chosen = flatten(usual if passes is None else passes)
         options |= {"progress": progress.part(0.2, 1), **({"target": None} if runtime else {})}
         return _optimize_folder(pipeline, output, list(chosen), runtime, options)
-    if len(pipeline.folder.graphs) > 1:
-        raise WorkbenchError(
-            f"{pipeline.name} has several graphs. Name a folder as the output, or one graph as the model."
-        )
     return one_graph.optimize(pipeline, output, passes, **options)
 
 
@@ -74,17 +70,21 @@ optimize.__doc__ = f"{inspect.getdoc(one_graph.optimize)}\n\n{inspect.getdoc(opt
 vars(optimize)["__signature__"] = inspect.signature(one_graph.optimize)
 
 
-def save_tuned(
-    original: Pipeline, tuned: one_graph.Optimization, output: PathLike, progress: Progress, **options: Any
+def save_whole(
+    model: Model, output: PathLike, run: Comparison | None, others: Mapping[str, Comparison]
 ) -> Path:
-    """Write a folder around a main graph that is verified already. The others get its exact passes."""
-    exact = [step.applied for step in tuned.model.steps[len(original.steps) :] if not step.lossy]
-    result = _optimize_folder(original, output, exact, None, {**options, "progress": progress}, tuned)
-    if result.saved is None:
-        raise WorkbenchError(
-            f"Nothing was saved: {list(result.graphs)[-1]} does not verify with these passes."
-        )
-    return result.saved
+    """Write the folder of a model that is rewritten already, with what verified its main and other graphs."""
+    tuned = whole(model)
+    runs = {tuned.folder.graphs[0]: run, **others}
+
+    def save_graphs(draft: Path) -> dict[str, one_graph.Optimization]:
+        return {
+            name: one_graph.Optimization(graph, runs.get(name), Model.save(graph, draft / name))
+            for name, graph in tuned.graphs.items()
+        }
+
+    _write(tuned, output, tuned.recipe, save_graphs, _left_behind(tuned), None, False, Progress())
+    return user_path(output)
 
 
 def _optimize_folder(
@@ -93,12 +93,8 @@ def _optimize_folder(
     chosen: list[Pass],
     runtime: Runtime | None,
     options: dict[str, Any],
-    tuned: one_graph.Optimization | None = None,
 ) -> FolderOptimization:
-    progress, notes = options["progress"], []
-    if variants := pipeline.folder.variants:
-        notes.append(f"Other precisions of the same graphs are left out: {', '.join(variants)}.")
-    recipe = pipeline.recipe.passes
+    progress, notes, recipe = options["progress"], _left_behind(pipeline), pipeline.recipe.passes
     if runtime:
         pipeline = runtime.arranged(pipeline)
         if obstacle := runtime.obstacle(pipeline):
@@ -106,27 +102,20 @@ def _optimize_folder(
         notes += [f"{one.name} is left out: {why}" for one in chosen if (why := left_out(one, runtime))]
         chosen = [one for one in chosen if not left_out(one, runtime)]
     needs = {StaticCache} if pipeline.interface.cache.mask else {AddMask, StaticCache}
-    if not tuned and needs <= set(map(type, chosen)) and (apart := separated(pipeline, progress)):
+    if needs <= set(map(type, chosen)) and (apart := separated(pipeline, progress)):
         notes.append("For the static cache, the merged decoder's first step moved into the encoder.")
         pipeline = apart
-    result = None
-    try:
-        with pipeline.writing(
-            output, tuned.model.recipe if tuned else Recipe([*recipe, *chosen]), flat=bool(runtime)
-        ) as draft:
-            graphs = _optimize_graphs(pipeline, draft, chosen, bool(runtime), options, tuned)
-            result = FolderOptimization.of(graphs, notes)
-            if not all(one.saved for one in graphs.values()):
-                raise _NotVerified
-            outcomes = _for_runtimes(draft, runtime, options.get("verify", True), progress.part(0.8, 1))
-            result = dataclasses.replace(result, runtimes=outcomes)
-            if any(outcome.verdict == "fail" for outcome in outcomes):
-                raise _NotVerified
-            result = result.saved_to(user_path(output))
-            (draft / SUMMARY).write_text(result.summary(), encoding="utf-8")
-    except _NotVerified:
-        assert result
-        return result.saved_to(None)
+    each = options | {"progress": progress.part(0, 0.8)}
+    result = _write(
+        pipeline,
+        output,
+        Recipe([*recipe, *chosen]),
+        lambda draft: _optimize_graphs(pipeline, draft, chosen, bool(runtime), each),
+        notes,
+        runtime,
+        options.get("verify", True),
+        progress.part(0.8, 1),
+    )
     for name, graph in result.graphs.items():
         if graph.saved and graph.check and graph.check.command:  # which must name the file in its new place
             sizes = open_sizes(graph.model, options.get("dims") or {})
@@ -137,32 +126,49 @@ def _optimize_folder(
     return dataclasses.replace(result, check=next(iter(result.graphs.values())).check)
 
 
-def _optimize_graphs(
+def _left_behind(pipeline: Pipeline) -> list[str]:
+    variants = ", ".join(pipeline.folder.variants)
+    return [f"Other precisions of the same graphs are left out: {variants}."] if variants else []
+
+
+def _write(
     pipeline: Pipeline,
-    draft: Path,
-    chosen: list[Pass],
-    flat: bool,
-    options: dict[str, Any],
-    tuned: one_graph.Optimization | None,
+    output: PathLike,
+    recipe: Recipe,
+    write_graphs: Callable[[Path], dict[str, one_graph.Optimization]],
+    notes: list[str],
+    runtime: Runtime | None,
+    verify: bool,
+    progress: Progress,
+) -> FolderOptimization:
+    result = None
+    try:
+        with pipeline.writing(output, recipe, flat=bool(runtime)) as draft:
+            result = FolderOptimization.of(graphs := write_graphs(draft), notes)
+            if not all(one.saved for one in graphs.values()):
+                raise _NotVerified
+            outcomes = _for_runtimes(draft, runtime, verify, progress)
+            result = dataclasses.replace(result, runtimes=outcomes)
+            if any(outcome.verdict == "fail" for outcome in outcomes):
+                raise _NotVerified
+            result = result.saved_to(user_path(output))
+            (draft / SUMMARY).write_text(result.summary(), encoding="utf-8")
+    except _NotVerified:
+        assert result
+        return result.saved_to(None)
+    return result
+
+
+def _optimize_graphs(
+    pipeline: Pipeline, draft: Path, chosen: list[Pass], flat: bool, options: dict[str, Any]
 ) -> dict[str, one_graph.Optimization]:
     """It stops at the first graph that fails."""
-    results, count = {}, len(pipeline.graphs)
-    dims = options.get("dims") or {}
-    known = {label for graph in pipeline.graphs.values() for label in graph.interface.dimensions.kinds}
-    for index, (name, graph) in enumerate(pipeline.graphs.items()):
-        own = {key: value for key, value in options.items() if not (index and key in _ABOUT_THE_MAIN_GRAPH)}
-        others = known - graph.interface.dimensions.kinds.keys()
-        own["dims"] = {label: size for label, size in dims.items() if label not in others}
-        own["progress"] = options["progress"].part(
-            0.8 * index / count, 0.8 * (index + 1) / count, f"{name}: "
-        )
-        file = pipeline.place_of(name, flat)
-        if tuned and not index:
-            results[file] = dataclasses.replace(tuned, saved=tuned.model.save(draft / file))
-            continue
-        results[file] = one_graph.optimize(
-            graph, draft / file, [pipeline.share_of(p, name) for p in chosen], **own
-        )
+    results = {}
+    for part in parts([pipeline], options):
+        (graph,), file = part.models, pipeline.place_of(part.name, flat)
+        shares = (pipeline.share_of(one, part.name) for one in chosen if part.name not in one.skip)
+        passes = chosen if graph is pipeline else list(shares)  # a task is scored on the whole model
+        results[file] = one_graph.optimize(graph, draft / file, passes, **part.settings)
         if not results[file].saved:
             break
     return results

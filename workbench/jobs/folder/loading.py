@@ -5,15 +5,25 @@ import os
 
 from workbench import model_folder
 from workbench.errors import WorkbenchError
+from workbench.files import PathLike
 from workbench.jobs.prompts import companion
 from workbench.model import Model, ModelSource
-from workbench.pipeline import Pipeline
+from workbench.pipeline import Pipeline, is_whole_at, names_a_graph
 
 
 def whole_is_named(source: ModelSource) -> bool:
     if isinstance(source, str | os.PathLike):
         return model_folder.is_named(os.fspath(source))
     return isinstance(source, Pipeline)
+
+
+def goes_to_a_folder(model: Model, output: PathLike) -> bool:
+    """A whole model does, unless it has one graph and the output names one."""
+    if isinstance(model, Pipeline) and names_a_graph(output) and len(model.folder.graphs) > 1:
+        raise WorkbenchError(
+            f"{model.name} has several graphs. Name a folder as the output, or one graph as the model."
+        )
+    return is_whole_at(model, output)
 
 
 def whole(model: Model) -> Pipeline:

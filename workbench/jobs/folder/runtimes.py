@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from workbench.interface import LENGTH_AXIS, Kind, Role
-from workbench.jobs.folder import merging
+from workbench.jobs.parts import merging
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Text
 from workbench.passes import AddMask, FixDims, StaticCache

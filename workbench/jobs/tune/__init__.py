@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,6 @@ from workbench.errors import WorkbenchError, check_amount
 from workbench.files import PathLike, output_path, protecting_inputs
 from workbench.graph.summary import summarize
 from workbench.jobs.calibrate.examples import completed
-from workbench.jobs.folder import save_tuned
-from workbench.jobs.optimize import Optimization
 from workbench.jobs.tasks.judge import DEFAULT_MAX_DROP, Judge, UserData
 from workbench.jobs.tasks.own import Metric
 from workbench.jobs.tasks.own_text import writes_text
@@ -30,7 +28,6 @@ from workbench.measure.scores import NO_LIMIT
 from workbench.measure.user_inputs import UserInputs
 from workbench.model import Model, ModelSource, load
 from workbench.passes.base import Pass
-from workbench.pipeline import Pipeline, names_a_graph
 from workbench.progress import Progress
 
 __all__ = ["Tuning", "tune"]
@@ -75,8 +72,7 @@ def tune(
     `stock` tunes for ONNX Runtime without the fused kernel. `watcher` is shown the result so far.
     The other arguments are `evaluate`'s and `compare`'s.
     """
-    if time_budget is not None and not 0 < time_budget < math.inf:
-        raise WorkbenchError(f"The time budget must be more than 0 seconds, not {time_budget}.")
+    check_time_budget(time_budget)
     budget, progress = Budget(time_budget or math.inf), progress or Progress()
     settings = TrialRequest(
         provider=provider,
@@ -92,9 +88,8 @@ def tune(
     space, sizes = Space(passes, without, is_lossy), _sizes(dims, shapes)
     progress.report("Loading")
     original = load(model)
-    whole = original if isinstance(original, Pipeline) and output and not names_a_graph(output) else None
     if output is not None:
-        whole.check_target(output) if whole else output_path(output)
+        output_path(output)
     allowed = time_budget or default_time_budget(original) * math.sqrt(len(sizes))
     saving = summarize(original.ir).weight_bytes / SAVED_BYTES_PER_SECOND * (output is not None)
     budget.seconds = max(allowed - 0.3 - saving, 0.8 * allowed)
@@ -107,18 +102,28 @@ def tune(
         tuning = run_search(runner, watcher)
     if output is not None and tuning.verified:
         progress.report("Saving", 1.0)
-        try:
-            if whole:
-                found_best = Optimization(tuning.model, next(iter(tuning.comparisons), None), None)
-                place = {"provider": provider, "provider_options": provider_options}
-                saved = save_tuned(whole, found_best, output, progress.part(1, 1), **place)
-            else:
-                saved = tuning.model.save(output)
-            tuning = replace(tuning, saved=saved)
-        except WorkbenchError as error:  # the search must not be lost with the file
-            found = " ".join(tuning.best.passes) or "empty"
-            raise WorkbenchError(f"{error} The best recipe is {found}") from error
+        with naming_the_recipe(tuning):
+            tuning = replace(tuning, saved=tuning.model.save(output))
     return replace(tuning, seconds=budget.spent, time_budget=allowed)
+
+
+def check_time_budget(seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise WorkbenchError(f"The time budget must be more than 0 seconds, not {seconds}.")
+
+
+def in_bytes(megabytes: float | None) -> int | None:
+    return None if megabytes is None else math.ceil(megabytes * 1e6)
+
+
+@contextlib.contextmanager
+def naming_the_recipe(tuning: Tuning) -> Iterator[None]:
+    """The search must not be lost with the file."""
+    try:
+        yield
+    except WorkbenchError as error:
+        found = " ".join(map(str, tuning.recipe.passes)) or "empty"
+        raise WorkbenchError(f"{error} The best recipe is {found}") from error
 
 
 def run_search(runner: SearchRunner, watcher: Callable[[Tuning], object] | None = None) -> Tuning:
@@ -141,7 +146,7 @@ def _goal(
     model: Model, request: TrialRequest, user: UserData | None, max_drop: float | None, max_size: float | None
 ) -> Goal:
     check_max_drop(max_drop, model, has_data=user is not None)
-    max_bytes = None if max_size is None else math.ceil(max_size * 1e6)
+    max_bytes = in_bytes(max_size)
     if not user and max_drop is None and max_size is None:
         return Goal(request.tolerance)
     if max_drop is None:

@@ -1,6 +1,7 @@
 """What a search found."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from workbench.measure.accuracy import Accuracy
 from workbench.measure.results import FORMAT_VERSION, Comparison
 from workbench.measure.scores import Evaluation
 from workbench.model import Model
+from workbench.pipeline import Pipeline, one_recipe
 from workbench.recipes import Recipe
 from workbench.runtime.environment import Environment
 
@@ -78,6 +80,8 @@ class Tuning(PlottedResult):
     max_bytes: int | None = None
     task: str | None = None  # on which lossy recipes were scored
     evaluation: Evaluation | None = None  # of the best, if it is lossy
+    # Of a whole model, by file name. `best` and `trials` are the main graph's, and `recipe` is for all.
+    other_graphs: dict[str, "Tuning"] = dataclasses.field(default_factory=dict)
 
     @property
     def error_measure(self) -> str:
@@ -86,11 +90,20 @@ class Tuning(PlottedResult):
 
     @property
     def fits(self) -> bool:
-        return self.max_bytes is None or self.best.file_bytes <= self.max_bytes
+        size = sum(one.best.file_bytes for one in (self, *self.other_graphs.values()))
+        return self.max_bytes is None or size <= self.max_bytes
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.best.passes)
+        return self.recipe_with(self.best.passes)
+
+    def recipe_with(self, passes: Sequence[str]) -> Recipe:
+        """With a trial's passes for the main graph, and its own best ones for each other graph."""
+        if not isinstance(self.model, Pipeline):
+            return Recipe(passes)
+        main, *others = self.model.folder.graphs
+        best = {name: one.best.passes for name, one in self.other_graphs.items()}
+        return one_recipe({main: passes, **dict.fromkeys(others, ()), **best})
 
     @property
     def front(self) -> tuple[Candidate, ...]:
@@ -99,6 +112,8 @@ class Tuning(PlottedResult):
 
     @property
     def verified(self) -> bool:
+        if any(one.best.passes and not one.verified for one in self.other_graphs.values()):
+            return False
         return bool(self.best.accuracy and self.best.accuracy.verdict == "pass" and self.fits)
 
     def to_dict(self) -> dict[str, Any]:
@@ -118,4 +133,6 @@ class Tuning(PlottedResult):
             "contributions": list(map(dataclasses.asdict, self.contributions)),
             "sensitivities": list(map(dataclasses.asdict, self.sensitivities)),
             "notes": list(self.notes),
+            "recipe": list(map(str, self.recipe.passes)),
+            "other_graphs": {name: one.to_dict() for name, one in self.other_graphs.items()},
         }
