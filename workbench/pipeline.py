@@ -22,6 +22,7 @@ from workbench.interface.corrections import Corrections
 from workbench.model import Model, load
 from workbench.model_folder import ENCODER, MANIFEST, RECIPE, ModelFolder, read_json
 from workbench.passes.base import Pass
+from workbench.passes.calibration import CalibratedPass
 from workbench.passes.fix_dims import FixDims
 from workbench.passes.record import Step
 from workbench.passes.skipping import SkipList
@@ -29,6 +30,7 @@ from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten, parse_pass
 
 MANIFEST_VERSION = 1
+_BETWEEN_CALIBRATIONS = "|"
 T = TypeVar("T")
 
 
@@ -118,7 +120,11 @@ class Pipeline(Model):
         return result
 
     def share_of(self, applied: Pass, graph: str) -> Pass:
-        """The pass without the names of graphs, and without nodes and dimensions that only others have."""
+        """The pass without the names of graphs, and without the nodes, sizes and calibrations of others."""
+        if isinstance(applied, CalibratedPass) and len(self.folder.graphs) > 1:
+            named = str(applied.settings()["calibration"]).split(_BETWEEN_CALIBRATIONS)
+            own = dict(zip(self.folder.graphs, named, strict=False)).get(graph, "")
+            applied = applied.from_settings(applied.settings() | {"calibration": own}, applied.skip)
         if not (applied.skip or isinstance(applied, FixDims)):
             return applied
 
@@ -235,6 +241,13 @@ def graphs_of(model: Model) -> dict[str, Model]:
 
 def total_weight_bytes(model: Model) -> int:
     return sum(weight_bytes(graph.ir) for graph in graphs_of(model).values())
+
+
+def with_calibrations(by_graph: Sequence[Pass]) -> Pass:
+    """One pass that names the calibration of each graph, in the order of `Pipeline.graphs`."""
+    main, named = by_graph[0], [str(one.settings()["calibration"]) for one in by_graph]
+    joined = _BETWEEN_CALIBRATIONS.join(named).rstrip(_BETWEEN_CALIBRATIONS)
+    return main.from_settings(main.settings() | {"calibration": joined}, main.skip)
 
 
 def one_recipe(by_graph: Mapping[str, Sequence[str]]) -> Recipe:

@@ -29,7 +29,7 @@ DECODER = f"""g (int64[batch_size, sequence_length] input_ids,
     x = Unsqueeze(sum, one)  k = MatMul(x, wk)  v = MatMul(x, wv)
     "present.0.decoder.key" = Concat<axis=2>("past_key_values.0.decoder.key", k)
     "present.0.decoder.value" = Concat<axis=2>("past_key_values.0.decoder.value", v)
-    distance = Sub(column, keys)  near = Min(distance, far)  bias = Gather(biases, near)
+    distance = Sub(column, keys)  back = Abs(distance)  near = Min(back, far)  bias = Gather(biases, near)
     seen = LessOrEqual(keys, column)  mask = Where(seen, bias, lowest)
     kt = Transpose<perm=[0,1,3,2]>("present.0.decoder.key")  s = MatMul(x, kt)  masked = Add(s, mask)
     w = Softmax(masked)  own = MatMul(w, "present.0.decoder.value")  y = Add(x, own)

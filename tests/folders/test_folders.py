@@ -143,5 +143,5 @@ def test_tune_writes_the_whole_folder(two_graphs, tmp_path):
     result = wb.tune(two_graphs, f"{tmp_path / 'out'}/", time_budget=15, provider="cpu")
     assert listed(result.saved) == sorted([*WRITTEN, "summary.txt"])
     assert list(result.other_graphs) == ["onnx/vocoder.onnx"]
-    assert "onnx/vocoder.onnx, by itself" in repr(result)
+    assert "onnx/vocoder.onnx: " in repr(result)
     assert wb.Recipe.load(result.saved / "recipe.toml") == result.recipe

@@ -61,7 +61,11 @@ def test_only_add_mask_adds_an_input(pair):
     assert [item.node for item in masked.steps[0].rewritten] == ["attention_mask"]
     assert masked.encoder.ir is pair.encoder.ir
     assert masked.apply("add-mask").ir is masked.ir
-    assert wb.compare(pair, masked, provider="cpu", dims=SHORT, seconds=0).accuracy.verdict == "pass"
+    run = wb.compare(pair, masked, provider="cpu", dims=SHORT, seconds=0)
+    assert run.accuracy.verdict == "pass"
+    assert (
+        run.other_graphs["encoder_model.onnx"].dims["sequence_length"] == run.dims["encoder_sequence_length"]
+    )
     assert wb.inspect(pair).suggested_recipe == "llm-decode"
 
 
@@ -101,6 +105,16 @@ def test_profile_covers_both_graphs(pair):
     assert "Gather" in repr(result).rpartition("encoder_model.onnx")[2]
     assert "encoder_model.onnx" in json.dumps(result.chrome_trace())
     assert wb.Profile.from_dict(json.loads(json.dumps(result.to_dict()))) == result
+
+
+def test_each_graph_is_calibrated_on_the_encoders_texts(pair, tmp_path):
+    texts = [{"text": words(np.roll(SOURCE, shift))} for shift in range(2)]
+    made = wb.calibrate(pair, "int8:mode=static", texts)
+    assert len(set(made.files)) == 2
+    for graph in pair.apply(made.recipe).graphs.values():
+        assert any(node.op_type == "QuantizeLinear" for node in graph.ir.graph)
+    with pytest.raises(wb.WorkbenchError, match="calibration of one graph"):
+        wb.calibrate(pair, "int8:mode=static", texts, output=tmp_path / "one.npz")
 
 
 def test_tune_shares_the_room_between_the_graphs(pair):

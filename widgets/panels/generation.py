@@ -61,9 +61,7 @@ class GenerationPanel(JobPanel[SideBySide]):
                 if not audio:
                     raise WorkbenchError(f"{tuned.name} transcribes speech. Name an audio file.")
                 shown, given["audio"] = f"{Path(audio).name} →", on_this_machine(audio)
-            elif any(
-                item.is_encoder_side for item in tuned.interface.inputs
-            ):  # it answers, up to its end token
+            elif tuned.interface.has_encoder:  # it answers, up to its end token
                 given["prompt"] = prompt or vocabulary.decode(vocabulary.encode(prompt))
                 shown = f"{given['prompt']} →"
             else:

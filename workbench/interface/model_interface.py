@@ -78,6 +78,11 @@ class ModelInterface:
         """Whether it has a cache. A model whose inputs cannot even be described has none."""
         return all(value.dtype for value in self.plain.graph.inputs) and bool(self.cache.presents)
 
+    @property
+    def has_encoder(self) -> bool:
+        """Whether it reads an encoder's results."""
+        return any(item.is_encoder_side for item in self.inputs)
+
     @functools.cached_property
     def growing_inputs(self) -> tuple[Input, ...]:
         """`inputs`, with a static cache's lengths open again: a step is sized by the used part."""

@@ -29,10 +29,13 @@ def describe(tuning: Tuning, table_of: Callable[[Sequence[Candidate]], Table] | 
         "Tried and lost": table_of(lost) if table_of else trials_table(lost, MOST_LOSERS),
         "The layers that quantising hurts most": _sensitivity_table(tuning),
     }
-    blocks: list[Block] = [point(headline(tuning)), *(_findings(tuning) if tuning.finished else ())]
+    blocks: list[Block] = [
+        point("The main graph: " * bool(tuning.other_graphs) + headline(tuning)),
+        *(_findings(tuning) if tuning.finished else ()),
+    ]
     for name, other in tuning.other_graphs.items():
         blocks += [
-            point(f"{name}, by itself:", headline(other)),
+            point(f"{name}: {headline(other)}"),
             *(Line(*one.parts, indent=1) for one in _findings(other)),
         ]
     for title, table in tables.items():

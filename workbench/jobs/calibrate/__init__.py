@@ -22,6 +22,7 @@ from workbench.passes.base import Pass
 from workbench.passes.calibration import CalibratedPass, Measurements
 from workbench.passes.edit import Edit
 from workbench.passes.quantize.layers import Layer, matches
+from workbench.pipeline import Pipeline, with_calibrations
 from workbench.progress import Progress
 from workbench.recipes import Recipe, flatten
 from workbench.runtime.sessions import Target
@@ -78,16 +79,35 @@ def apply_calibrated(
     result = Calibration(model)
     for at, one in enumerate(passes):
         stage = progress.part(sum(costs[:at]) / sum(costs), sum(costs[: at + 1]) / sum(costs))
-        before, measured = result.model, None
+        before, measured, whole = result.model, None, one
         if needs_calibration(one) and isinstance(one, Quantize | Int8):
+            others = _of_other_graphs(before, one, samples, stage.part(0, 0), path)
             one, file, measured = calibrated(before, one, samples, stage, path, sensitivities)
-            result = replace(result, files=(*result.files, *filter(None, [file])))
+            whole = with_calibrations([one, *(applied for applied, _, _ in others)])
+            files = filter(None, [file, *(other for _, other, _ in others)])
+            result = replace(result, files=(*result.files, *files))
         if sensitivities and isinstance(one, Quantize):
             measured = _with_sensitivities(before, one, samples, stage)
-        result = replace(result, model=before.apply(one, progress=stage.part(1, 1)))
+        result = replace(result, model=before.apply(whole, progress=stage.part(1, 1)))
         if measured and isinstance(one, Quantize) and measured.made_for.get("sensitivities"):
             result = replace(result, sensitivities=layer_sensitivities(result.model, one, measured))
     return result
+
+
+def _of_other_graphs(
+    model: Model, applied: Quantize | Int8, samples: Samples | None, progress: Progress, path: Path | None
+) -> list[tuple[Pass, Path | None, Measurements | None]]:
+    """Each graph of a whole model has a calibration of its own. The samples of a pair are its encoder's."""
+    if not isinstance(model, Pipeline) or len(model.graphs) == 1:
+        return []
+    if path is not None:
+        raise WorkbenchError(f"One file holds the calibration of one graph, and {model.name} has several.")
+    return [
+        (applied, None, None)
+        if name in applied.skip
+        else calibrated(graph, applied, samples if graph is model.encoder else None, progress)
+        for name, graph in list(model.graphs.items())[1:]
+    ]
 
 
 def calibrated(

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.graph.writing import weight_bytes
+from workbench.jobs.calibrate.pairs import decoder_feeds
 from workbench.jobs.runner import Runner
 from workbench.jobs.tasks.data import Arrays
 from workbench.jobs.tasks.language import CALIBRATION_LENGTH, CALIBRATION_TOKENS
@@ -35,6 +36,9 @@ def gather(
 ) -> Examples:
     """A decoder's own text makes up for what the user's lacks."""
     ports = Ports(model)
+    if given and model.interface.has_encoder:
+        feeds = decoder_feeds(runner, model, given.inputs, progress)
+        return Examples(feeds, _spread(feeds), given.source, None)
     inputs, sources = (list(given.inputs), [given.source]) if given else ([], [])
     if not (writes_text(ports) and ports.tokens):
         if not inputs and needs_real_inputs:

@@ -171,6 +171,8 @@ def _optimize_graphs(
         results[file] = one_graph.optimize(graph, draft / file, passes, **part.settings)
         if not results[file].saved:
             break
+        if graph is pipeline:  # which has named every graph's calibration
+            chosen = list(results[file].model.recipe.passes[len(pipeline.steps) :][: len(chosen)])
     return results
 
 

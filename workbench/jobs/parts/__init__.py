@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.interface import Role
+from workbench.interface import Kind, Role
 from workbench.jobs.parts import merging
 from workbench.jobs.parts.separating import separated
+from workbench.measure.inputs import open_dimensions
 from workbench.model import Model
 from workbench.pipeline import Pipeline
 from workbench.progress import Progress
@@ -33,14 +34,17 @@ def parts(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Part]:
     names, found = first.folder.graphs, []
     for index, name in enumerate(names):
         own = {key: value for key, value in settings.items() if not (index and key in _ABOUT_THE_MAIN_GRAPH)}
+        graphs = tuple(_graph(whole, name) if index else whole for whole in wholes)
         if dims := own.get("dims"):
             own["dims"] = first.sizes_for(name, dims)
+        if index and isinstance(given := own.get("dims") or {}, Mapping):
+            own["dims"] = {**_usual_length(wholes[-1], name, graphs[-1]), **given}
         if shapes := own.get("shapes"):
             own["shapes"] = [first.sizes_for(name, sizes) for sizes in shapes]
         own["progress"] = progress.part(
             index / len(names), (index + 1) / len(names), f"{name}: " * bool(index)
         )
-        found.append(Part(name, tuple(_graph(whole, name) if index else whole for whole in wholes), own))
+        found.append(Part(name, graphs, own))
     return found
 
 
@@ -52,6 +56,15 @@ def on_each_graph(job: Callable[..., R], models: Sequence[Model], **settings: An
     by_name = {part.name: job(*part.models, **part.settings) for part in others}
     whole: R = replace(result, other_graphs=by_name, notes=(*result.notes, *notes))
     return whole
+
+
+def _usual_length(whole: Pipeline, name: str, graph: Model) -> dict[str, int]:
+    """An encoder whose length is open runs at the one at which its decoder is measured."""
+    if graph is not whole.encoder or name not in whole.graphs:
+        return {}
+    kinds, still_open = whole.interface.dimensions.kinds, graph.interface.dimensions.kinds
+    usual = {label: size for label, size in open_dimensions(whole).items() if kinds[label] is Kind.ENCODED}
+    return {label: size for label, size in whole.sizes_for(name, usual).items() if label in still_open}
 
 
 def _graph(whole: Pipeline, name: str) -> Model:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from workbench.jobs.real_input.text import Text
 from workbench.jobs.tasks.data import read_data
 from workbench.jobs.tasks.media import is_media, read_clips
 from workbench.jobs.tasks.subject import Subject
-from workbench.jobs.tasks.task import Findings, Samples, Settings
+from workbench.jobs.tasks.task import MOST_SAMPLES, Findings, Samples, Settings, parted
 from workbench.measure.scores import Change, Paired, Score
 
 
@@ -38,18 +39,20 @@ def word_errors(got: Sequence[str], expected: Sequence[str]) -> int:
 class Transcribing:
     def __init__(self, source: Any, settings: Settings) -> None:
         model = settings.before.model
-        if pairs.encoder_of(model) is None:
+        if (encoder := pairs.encoder_of(model)) is None:
             raise WorkbenchError(
                 f"The task wer needs an encoder and a decoder, and {model.name} does not have both."
             )
+        self._encoder = encoder
         self._text, self._preprocessor = Text(model), SoundPreprocessor(model) if is_media(source) else None
         references: Sequence[Any]
         if self._preprocessor:
-            self._clips = read_clips(source, settings.limit)
-            self._names, references = [c.name for c in self._clips], [c.transcript for c in self._clips]
+            clips = read_clips(source, settings.limit)
+            self._names, references = [c.name for c in clips], [c.transcript for c in clips]
+            self._rows: Sequence[str | Path] = [clip.path for clip in clips]
         else:
             texts, labels = read_data(source).texts()
-            self._names = texts[: settings.limit]
+            self._rows = self._names = texts[: settings.limit]
             references = (labels or [None] * len(texts))[: settings.limit]
         absent = [name for name, one in zip(self._names, references, strict=True) if one is None]
         if 0 < len(absent) < len(references):
@@ -57,23 +60,28 @@ class Transcribing:
         self._references = None if absent else list(map(str, references))
 
     def set_aside(self, hold_out: bool) -> Samples:
-        raise WorkbenchError(
-            "An encoder and a decoder cannot be calibrated yet. Use passes that need no data."
-        )
+        """The encoder's inputs. The decoder's follow from them."""
+        chosen, judged = parted(len(self._names), MOST_SAMPLES, hold_out)
+        inputs = [self._source(self._rows[at]) for at in chosen]
+        self._rows = [self._rows[at] for at in judged]
+        self._references = self._references and [self._references[at] for at in judged]
+        self._names = [self._names[at] for at in judged]
+        return Samples(inputs, f"{len(chosen)} of your {'clips' if self._preprocessor else 'texts'}")
+
+    def _source(self, row: str | Path) -> pairs.Arrays:
+        if self._preprocessor:
+            taken = {item.name for item in self._encoder.interface.inputs}
+            return {name: x for name, x in self._preprocessor.features(row).items() if name in taken}
+        ids = np.array([self._text.encode(str(row))], np.int64)
+        return pairs.token_inputs(self._encoder, ids, np.ones_like(ids))
 
     def predict(self, subject: Subject) -> list[str]:
         model = subject.ports.model
         # A copy, since what is remembered of a model that generates must not outlive the subject's files.
         decoder, encoder, written = copy.copy(model), pairs.encoder_of(model), []
-        for at in subject.through(range(len(self._names)), "Writing"):
+        for at in subject.through(range(len(self._rows)), "Writing"):
             generator = Generator(subject.runner, decoder, encoder, subject.step)
-            if self._preprocessor:
-                result = generator.write(
-                    self._text, None, features=self._preprocessor.features(self._clips[at].path)
-                )
-            else:
-                ids = np.array([self._text.encode(self._names[at])], np.int64)
-                result = generator.write(self._text, (ids, np.ones_like(ids)))
+            result = generator.write(self._text, None, features=self._source(self._rows[at]))
             written.append((result.text or "").strip())
         return written
 

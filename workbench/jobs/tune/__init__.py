@@ -95,7 +95,12 @@ def tune(
     budget.seconds = max(allowed - 0.3 - saving, 0.8 * allowed)
     user = None if data is None else UserData(data, task, tokenizer, limit=limit, is_for_a_recipe=True)
     goal = _goal(original, settings, user, max_drop, max_size)
-    if goal.samples and not goal.writes_text and inputs is None and sizes == [{}]:
+    if (
+        goal.samples
+        and not (goal.writes_text or original.interface.has_encoder)
+        and inputs is None
+        and sizes == [{}]
+    ):
         settings = replace(settings, inputs=_usual_example(original, goal.samples))
     with Measurer(settings) as measurer, goal.judge or contextlib.nullcontext():
         runner = SearchRunner(measurer, settings, original, space, sizes, stock, budget, progress, goal)
