@@ -217,7 +217,7 @@ def test_the_attention_operator_is_written_in_place(opset):
         **TENSORS,
     )
     static = model.apply(f"llm-decode:max_length={CAPACITY}")
-    assert static.steps[1].declined == ()
+    assert [step.declined for step in static.steps if step.name == "static-cache"] == [()]
     assert_same_steps(model, static, [4, 1, 1, 3])
 
 
@@ -235,5 +235,6 @@ def test_llm_decode_leaves_attention_that_already_writes_in_place():
     tuned = model.apply("llm-decode")
     assert [step.name for step in tuned.steps if step.rewritten] == ["compile"]
     assert "GroupQueryAttention" in op_types(tuned)
-    assert all("in place" in step.declined[0].reason for step in tuned.steps[:2])
+    steps = {step.name: step for step in tuned.steps}
+    assert all("in place" in steps[name].declined[0].reason for name in ("flash-decoding", "static-cache"))
     assert "FlashDecode" in op_types(model.apply("llm-decode:keep_in_place=false"))
