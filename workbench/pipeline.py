@@ -65,7 +65,7 @@ class Pipeline(Model):
         """The passes applied since loading, as they were given. `steps` has the main graph's share."""
         if not isinstance(self.parent, Pipeline):
             return super().recipe
-        return Recipe([self.parent.recipe, self._asked or self.steps[-1].applied])
+        return Recipe([*self.parent.recipe.passes, self._asked or self.steps[-1].applied])
 
     @property
     def encoder(self) -> Model | None:
