@@ -118,8 +118,10 @@ class Machine:
         return Accuracy("pass" if output.passed else "fail", f"Off by {error}.", (output,))
 
     def _result(self, trial, accuracy, latency):
-        notes = () if latency or not trial.seconds else ("The second model has no latency. It was refused.",)
-        return wb.Comparison("g", "", trial.passes, trial.dims, self.where, accuracy, latency, notes)
+        why = None if latency or not trial.seconds else "It was refused."
+        return wb.Comparison(
+            "g", "", trial.passes, trial.dims, self.where, accuracy, latency, why_untimed=why
+        )
 
 
 def _latency(before, after):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.interface import Entry
+from workbench.interface import RoleEntry
 from workbench.interface.corrections import AUTO
 from workbench.model import Model
 from workbench.reports.markup import Markup, cells, join, table, tag
@@ -69,7 +69,7 @@ def _table(source: Model) -> Markup:
     return table("table", ["name", "kind", "role"], rows)
 
 
-def _control(entry: Entry) -> Markup:
+def _control(entry: RoleEntry) -> Markup:
     choices = dict.fromkeys((*entry.choices, entry.role))
     back = entry.is_corrected and action(".link", ("correct", entry.name, AUTO), "Guess again")
     return join(

@@ -2,7 +2,7 @@
 
 from workbench.interface.axes import Kind
 from workbench.interface.cache import LENGTH_AXIS, Cache
-from workbench.interface.model_interface import Entry, ModelInterface
+from workbench.interface.model_interface import ModelInterface, RoleEntry
 from workbench.interface.roles import Input, Role
 
-__all__ = ["LENGTH_AXIS", "Cache", "Entry", "Input", "Kind", "ModelInterface", "Role"]
+__all__ = ["LENGTH_AXIS", "Cache", "Input", "Kind", "ModelInterface", "Role", "RoleEntry"]

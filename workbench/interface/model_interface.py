@@ -30,7 +30,7 @@ _FOR_INTEGERS = (Role.TOKENS, Role.TOKEN_TYPES)
 
 
 @dataclass(frozen=True)
-class Entry:
+class RoleEntry:
     """One input, output or open dimension, as it is shown to a user who may correct it."""
 
     name: str
@@ -127,15 +127,15 @@ class ModelInterface:
         )
 
     @functools.cached_property
-    def entries(self) -> tuple[Entry, ...]:
+    def entries(self) -> tuple[RoleEntry, ...]:
         """The inputs, the open dimensions and the outputs, each with its role and the roles it can have."""
         given = self.corrections
         inputs = [
-            Entry(item.name, "input", _word(item), item.name in given.inputs, _input_choices(item))
+            RoleEntry(item.name, "input", _word(item), item.name in given.inputs, _input_choices(item))
             for item in self.inputs
         ]
         dimensions = [
-            Entry(
+            RoleEntry(
                 label,
                 "dimension",
                 kind.value if kind else OTHER,
@@ -159,7 +159,7 @@ class ModelInterface:
                 if name in self.scores
                 else DATA
             )
-            outputs.append(Entry(name, "output", word, name in given.outputs, choices))
+            outputs.append(RoleEntry(name, "output", word, name in given.outputs, choices))
         return (*inputs, *dimensions, *outputs)
 
     def corrected(self, wishes: Mapping[str, str]) -> Corrections:
@@ -179,7 +179,7 @@ class ModelInterface:
                     del parts[entry.part][entry.name]
         return result
 
-    def _meant(self, pattern: str, word: str) -> list[Entry]:
+    def _meant(self, pattern: str, word: str) -> list[RoleEntry]:
         """The entries that have this name, or else match this pattern, and can have this role."""
         named = [entry for entry in self.entries if entry.name == pattern] or [
             entry for entry in self.entries if fnmatch.fnmatchcase(entry.name, pattern)

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.graph.summary import Summary, summarize
-from workbench.interface import Entry
+from workbench.interface import RoleEntry
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import ModelSource, load
@@ -22,7 +22,7 @@ class Inspection(Result):
     dims: dict[str, int]  # the open dimensions, with the sizes that a measurement would give them
     findings: list[Step]  # each pass by itself, with its default options
     refusals: dict[str, str]  # by pass
-    roles: tuple[Entry, ...] = ()
+    roles: tuple[RoleEntry, ...] = ()
 
     @property
     def suggested_recipe(self) -> str | None:

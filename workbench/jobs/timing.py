@@ -15,7 +15,6 @@ from workbench.runtime.host import Timing
 from workbench.runtime.sessions import Target
 from workbench.runtime.stored import Stored
 
-UNTIMED = "The second model has no latency. "  # how the note that gives the reason begins
 SINGLE_LAYER_NODES = 24  # up to here a model is taken for part of a larger one, whose launches would overlap
 
 
@@ -50,7 +49,7 @@ def measure_latencies(
     modes: TimingModes,
     progress: Progress,
 ) -> list[tuple[Latency | None, list[str]]]:
-    """All take turns with the original."""
+    """All take turns with the original. Each gets its latency and notes, or None and the reason."""
     if not seconds:
         return [(None, []) for _ in afters]
     sides = [(modes.of(runner.stage(one, progress)), runner.feed(inputs, one)) for one in (before, *afters)]
@@ -91,7 +90,7 @@ def measure_latencies(
             _with_graphs(latency, baseline, replay, notes)
             for latency, replay in zip(latencies, replays, strict=True)
         ]
-    return [(None, [f"{UNTIMED}{refusal}"]) for _ in afters]
+    return [(None, [str(refusal)]) for _ in afters]
 
 
 def _replays(

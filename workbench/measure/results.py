@@ -31,6 +31,7 @@ class Comparison(PlottedResult):
     recorded: bool = False  # shipped with a sample, rather than measured here
     stored: bool = False  # measured earlier, and read from the store of trials
     other_graphs: dict[str, "Comparison"] = dataclasses.field(default_factory=dict)  # of a whole model
+    why_untimed: str | None = None  # where timing was asked for, and failed
 
     @property
     def provider(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from workbench.checkpoints.result import CheckpointExport
 from workbench.graph.summary import Port, Summary, summarize
-from workbench.interface import Entry
+from workbench.interface import RoleEntry
 from workbench.jobs.inspection import Inspection
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
@@ -89,11 +89,11 @@ def _totals(summary: Summary) -> str:
     return f"{sentences.count(summary.nodes, 'node')}, {sentences.size(summary.weight_bytes)} of weights"
 
 
-def _ports(summary: Summary, roles: Sequence[Entry] = ()) -> list[Table]:
+def _ports(summary: Summary, roles: Sequence[RoleEntry] = ()) -> list[Table]:
     return [_ports_table("input", summary.inputs, roles), _ports_table("output", summary.outputs, roles)]
 
 
-def _ports_table(side: str, ports: Sequence[Port], roles: Iterable[Entry]) -> Table:
+def _ports_table(side: str, ports: Sequence[Port], roles: Iterable[RoleEntry]) -> Table:
     role_of = {entry.name: entry.role for entry in roles if entry.part == side}
     shown = ports if len(ports) <= MOST_PORTS + 1 else ports[:MOST_PORTS]
     more = [[f"and {len(ports) - len(shown)} more", "", ""]] if len(shown) < len(ports) else []

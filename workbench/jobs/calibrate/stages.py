@@ -20,7 +20,7 @@ State = dict[ir.Value, Any]  # the tensors of one example
 
 
 @dataclass(frozen=True)
-class Stage:
+class LayerGroup:
     nodes: list[ir.Node]
     inputs: list[ir.Value]
     outputs: list[ir.Value]
@@ -51,7 +51,7 @@ class Stage:
 
 def cut(
     graph: ir.Graph, ends: Collection[ir.Node], shown: Collection[ir.Value], kept: Collection[ir.Value] = ()
-) -> list[Stage]:
+) -> list[LayerGroup]:
     """What computes the `shown` and `kept` tensors, cut after each of `ends`. The kept last to the end."""
     needed = pieces.ancestors([*shown, *kept], lambda value: False)
     groups: list[list[ir.Node]] = [[]]
@@ -63,7 +63,7 @@ def cut(
     for nodes in reversed(list(filter(None, groups))):
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         read = dict.fromkeys(v for node in nodes for v in pieces.computed_reads(node) if v not in made)
-        stages.append(Stage(nodes, list(read), [v for v in made if v in later or v in visible], later))
+        stages.append(LayerGroup(nodes, list(read), [v for v in made if v in later or v in visible], later))
         later = later.difference(made).union(read)
     return stages[::-1]
 

@@ -29,7 +29,7 @@ _NO_BETTER_THAN_CHANCE = (
 )
 
 
-class Examples:
+class TaskExamples:
     """Texts or rows of arrays. A text runs alone, so that no other's length moves its result."""
 
     def __init__(self, data: Data, settings: Settings, takes_labels: bool = False) -> None:
@@ -94,7 +94,7 @@ class Examples:
 class Classifying:
     def __init__(self, data: Data, settings: Settings) -> None:
         self._output = settings.output_like("logit|prob|score")
-        self._examples = Examples(data, settings, takes_labels=True)
+        self._examples = TaskExamples(data, settings, takes_labels=True)
         self._classes = class_names(settings.before.model)
         self._class_count: int | None = None
         self._source = data.label
@@ -185,7 +185,7 @@ class Classifying:
 class Embedding:
     def __init__(self, data: Data, settings: Settings) -> None:
         self._output = settings.output_like("sentence_emb", "^(?!token).*embed", "last_hidden")
-        self._examples, self._pooled = Examples(data, settings), False
+        self._examples, self._pooled = TaskExamples(data, settings), False
 
     def set_aside(self, hold_out: bool) -> Samples:
         return self._examples.set_aside(hold_out)
@@ -223,7 +223,7 @@ class Closeness:
         self._outputs = (
             [settings.output_like()] if settings.output else list(floats) or [settings.output_like()]
         )
-        self._examples = Examples(data, settings)
+        self._examples = TaskExamples(data, settings)
 
     def set_aside(self, hold_out: bool) -> Samples:
         return self._examples.set_aside(hold_out)

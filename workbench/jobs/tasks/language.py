@@ -24,7 +24,7 @@ _LARGEST_LOSS = 700  # whose exponential still is a float
 
 
 @dataclass(frozen=True)
-class Reading:
+class TokenScores:
     losses: Array  # of each token but a document's first
     likeliest: Array  # what the model expected there
     continuations: list[Array]  # of the prompts
@@ -98,7 +98,7 @@ class Language:
         ]
         self._prompts = self._choose_prompts(self._sides)
 
-    def predict(self, subject: Subject) -> Reading:
+    def predict(self, subject: Subject) -> TokenScores:
         plan = self._plan(subject, subject.ports.fixed_batch or 1)
         if subject.ports is self._original and not plan.present_of:
             subject.call(decoding.require_causal, plan, self._spans[0][0])
@@ -109,9 +109,9 @@ class Language:
         losses, likeliest = map(np.concatenate, zip(*parts, strict=True))
         if not np.isfinite(losses).all():
             raise RunError(f"Its output {self._output!r} holds NaN or Inf.")
-        return Reading(losses, likeliest, self._continue(subject))
+        return TokenScores(losses, likeliest, self._continue(subject))
 
-    def judge(self, before: Reading, after: Reading) -> Findings:
+    def judge(self, before: TokenScores, after: TokenScores) -> Findings:
         losses = Paired(before.losses, after.losses)
         scores = [
             _perplexity(losses.mean("perplexity")),

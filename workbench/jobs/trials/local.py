@@ -129,6 +129,9 @@ class LocalExecutor:
             group, models, prepared, judged, latencies, strict=True
         ):
             changes = interface_changes(trial.before.ir, model.ir)
+            why_untimed = None if latency else " ".join(how) or None
+            if why_untimed:
+                how = [f"The second model has no latency. {why_untimed}"]
             comparisons.append(
                 Comparison(
                     model=trial.before.name,
@@ -141,6 +144,7 @@ class LocalExecutor:
                     notes=tuple(
                         dict.fromkeys((*runner.notes, *ready.notes, *why, *timing_notes, *how, *changes))
                     ),
+                    why_untimed=why_untimed,
                 )
             )
         self._close_idle(runner, progress)

@@ -13,7 +13,6 @@ from workbench.graph.writing import weight_bytes, without_weights
 from workbench.jobs.calibrate import calibrated, needs_calibration
 from workbench.jobs.tasks.judge import Judge
 from workbench.jobs.tasks.verdict import judged
-from workbench.jobs.timing import UNTIMED
 from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.jobs.tune.budget import Budget
 from workbench.jobs.tune.entry import Entry, largest_error, worst_within
@@ -212,8 +211,7 @@ class SearchRunner:
     def _record(self, entry: Entry, runs: list[Comparison]) -> None:
         entry.timings += 1
         if failed := next((run for run in runs if not run.latency), None):
-            reasons = (note.partition(UNTIMED)[2] for note in failed.notes)
-            entry.runs, entry.failure = [], next(filter(None, reasons), failed.accuracy.reason)
+            entry.runs, entry.failure = [], failed.why_untimed or failed.accuracy.reason
             return
         entry.runs, entry.failure = runs, None
         if entry.gain:

@@ -37,7 +37,7 @@ INT64 = ir.DataType.INT64
 
 
 @dataclass(frozen=True)
-class Signature:
+class AppendSignature:
     """All that a body depends on."""
 
     query_heads: int
@@ -65,7 +65,7 @@ class AppendHeads(WrittenOp):
     joins_regions = True
     most_bodies = 8
 
-    def body(self, name: str, signature: Signature, opset: int) -> ir.Function:
+    def body(self, name: str, signature: AppendSignature, opset: int) -> ir.Function:
         rotates = ", rotates Q and K," if signature.tables else ""
         summary = f"Cuts QKV into heads{rotates} and writes K and V into the cache."
         body = Body(name, [slot.name for slot in self.inputs[: 4 + signature.tables]], opset, summary)
@@ -98,7 +98,7 @@ class AppendHeads(WrittenOp):
         qkv, keys, values, cos, sin = (random.standard_normal(s).astype(dtype.numpy()) for s in shapes)
         places = np.broadcast_to(np.array([[6], [0], [-3]], np.int64), (2, 1, 3, 6)).copy()
         inputs = [qkv, keys, values, places, cos, sin, random.integers(0, 9, (2, 3))]
-        return Example(inputs, Signature(3, 1, 6, "com.microsoft", 0, 3), {"interleaved": 0})
+        return Example(inputs, AppendSignature(3, 1, 6, "com.microsoft", 0, 3), {"interleaved": 0})
 
 
 APPEND_HEADS = AppendHeads()

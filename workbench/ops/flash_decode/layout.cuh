@@ -45,11 +45,12 @@ DEVICE int output_column(int piece) {
 // A lane's place in a tile whose rows are WIDTH bytes. The same column of eight rows must fall in different banks:
 // padded rows see to that by themselves, and the others have their chunks permuted by the row's number.
 template <int WIDTH>
-struct Place {
+struct TilePosition {
   static constexpr int PITCH = ROW_PITCH(WIDTH);
   int row_start, column;
 
-  DEVICE Place(int row, int byte) : row_start(row * PITCH), column(PITCH == WIDTH ? byte ^ (row & 7) * CHUNK : byte) {}
+  DEVICE TilePosition(int row, int byte)
+      : row_start(row * PITCH), column(PITCH == WIDTH ? byte ^ (row & 7) * CHUNK : byte) {}
 
   // Moved by a multiple of 8 rows and, from the first 32 bytes, by a multiple of 32 bytes.
   DEVICE int offset(int rows = 0, int bytes = 0) const {

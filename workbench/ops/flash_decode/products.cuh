@@ -53,7 +53,7 @@ struct Queries {
   static constexpr int UNROLLED = PRECISE ? 4 : STEPS;
   static constexpr bool HELD = !LONE_WARPS && !PRECISE && STEPS <= 8;
   const char *tile;
-  Place<KEY_BYTES> place;
+  TilePosition<KEY_BYTES> place;
   Operand<4> held[HELD ? STEPS : 1];
 
   DEVICE Queries(char *tile) : tile(tile), place(warp_row() + lane() % 16, lane() / 16 * 16) {
@@ -72,7 +72,7 @@ struct Queries {
   // scores = Q Kᵀ
   DEVICE void multiply(Scores &scores, const char *keys) const {
     each_score(scores, [](float &score, int, int) { score = 0; });
-    const Place<KEY_BYTES> key(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 16);
+    const TilePosition<KEY_BYTES> key(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 16);
 #pragma unroll UNROLLED
     for (int step = 0; step < STEPS; step++) {
       Operand<4> q, k;
@@ -95,7 +95,8 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
   if constexpr (IS_FLOAT) {
     // A lane holds the weights of keys 2i and 2i + 1, where the instruction expects i and i + 4.
     // The sum does not care, so long as V is read in the same order.
-    const Place<VALUE_BYTES> places[2] = {{first_column(), lane() / 4 * 4}, {first_column() + 1, lane() / 4 * 4}};
+    const TilePosition<VALUE_BYTES> places[2] = {{first_column(), lane() / 4 * 4},
+                                                 {first_column() + 1, lane() / 4 * 4}};
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 8; step++) {
 #pragma unroll
@@ -109,7 +110,7 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
       }
     }
   } else {
-    const Place<VALUE_BYTES> place(lane() % 16, lane() / 16 * 16);
+    const TilePosition<VALUE_BYTES> place(lane() % 16, lane() / 16 * 16);
 #pragma unroll
     for (int step = 0; step < TILE_KEYS / 16; step++) {
 #pragma unroll

@@ -11,7 +11,7 @@ DEVICE void copy_ragged(char *to, const char *from, int rows, int bytes, int thr
 #pragma unroll 1
   for (unsigned i = thread; i < ROWS * CHUNKS; i += threads) {
     int row = i / CHUNKS, column = i % CHUNKS * CHUNK;
-    char *target = to + Place<WIDTH>(row, column).offset();
+    char *target = to + TilePosition<WIDTH>(row, column).offset();
     const char *source = from + (min(row, rows - 1) * bytes + column);
     int left = REPEAT || row < rows ? bytes - column : 0;
     if (aligned) {
@@ -33,7 +33,7 @@ DEVICE void copy_regular(char *to, const char *from, int rows) {
 #pragma unroll
   for (int first = 0; first < COUNT; first += TEAM_THREADS) {
     unsigned i = first % (8 * CHUNKS) + thread;
-    int offset = Place<WIDTH>(i / CHUNKS, i % CHUNKS * CHUNK).offset(first / (8 * CHUNKS) * 8);
+    int offset = TilePosition<WIDTH>(i / CHUNKS, i % CHUNKS * CHUNK).offset(first / (8 * CHUNKS) * 8);
     if (first + TEAM_THREADS <= COUNT || first + thread < COUNT)
       copy_chunk(to + offset, from + first * CHUNK, first < left);
   }

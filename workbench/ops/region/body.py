@@ -12,7 +12,7 @@ from workbench.ops.region.signature import Typed, bound_by, decode
 from workbench.ops.region.tensors import Lowering, Tensor
 
 
-class Symbols(dict[str, Dim]):
+class NumberedSymbols(dict[str, Dim]):
     """Gives each symbol of a model's sizes a number in the lowering, so that its name is left behind."""
 
     def __init__(self, low: Lowering) -> None:
@@ -32,7 +32,7 @@ class Symbols(dict[str, Dim]):
 
 def read_body(function: ir.Function, signature: Sequence[int], opset: int) -> Program:
     low, declared = Lowering(), decode(signature)
-    symbols = Symbols(low)
+    symbols = NumberedSymbols(low)
     inputs = [symbols.stored(slot, typed) for slot, typed in enumerate(declared)]
     sizes = [size for x in declared for size in x.shape]
     bound = {found[0] for size in sizes if (found := bound_by(size))}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.graph.facts import Dim
-from workbench.ops.region.expressions import FLOAT_BITS, Element, Expression, Kind, Level
+from workbench.ops.region.expressions import FLOAT_BITS, Element, Expression, Level, Scalar
 from workbench.ops.region.program import Program
-from workbench.ops.region.schedule import BLOCK_THREADS, Part, Store, needed_by, roots
+from workbench.ops.region.schedule import BLOCK_THREADS, OutputWrite, Part, needed_by, roots
 from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, REDUCTIONS, STORAGE, Lowering, Product, Tensor
 from workbench.ops.region.tiles import HALF_TILE
 
@@ -63,7 +63,7 @@ def _function(program: Program, name: str, parts: Sequence[Part]) -> list[str]:
     return ["template <class Index, bool ALIGNED>", *_block(head, body)]
 
 
-def _preamble(program: Program, elements: list[Element], stores: Sequence[Store]) -> list[str]:
+def _preamble(program: Program, elements: list[Element], stores: Sequence[OutputWrite]) -> list[str]:
     """The sizes, and the tensors that are read or written."""
     low, tensors = program.low, _slots(program)
     loads = (e.operands[0] for e in needed_by(low, elements) if e.template in (LOAD, LOAD_VECTOR))
@@ -90,7 +90,7 @@ def _slots(program: Program) -> list[Tensor]:
 
 
 def _is_size(expression: Expression) -> bool:
-    return expression.level is Level.SIZE and expression.kind is Kind.INDEX
+    return expression.level is Level.SIZE and expression.kind is Scalar.INDEX
 
 
 class _Writer:
@@ -111,7 +111,7 @@ class _Writer:
                 lines.append(f"const {e.kind.value} {e.name} = {self.low.spell(e, self.spelled)};")
         return lines
 
-    def store(self, store: Store, value: str, condition: str) -> str:
+    def store(self, store: OutputWrite, value: str, condition: str) -> str:
         wanted = condition if store.wanted == 1 else f"{condition} && {self.text(store.wanted)}"
         return (
             f"t{store.slot}.store{'_chunk' * store.is_vector}({self.text(store.offset)}, {wanted}, {value});"
@@ -167,7 +167,7 @@ class _PartWriter(_Writer):
         for elements in passes:
             found = needed_by(self.low, elements, computed.__contains__)
             held |= computed.intersection(found)
-            computed |= {e for e in found if e.level > Level.ROW and e.kind is not Kind.INDEX}
+            computed |= {e for e in found if e.level > Level.ROW and e.kind is not Scalar.INDEX}
         return held.difference(reductions)
 
     def _new(self, elements: list[Element], *levels: Level) -> list[Expression]:
@@ -177,7 +177,7 @@ class _PartWriter(_Writer):
         return new
 
     def _pass(
-        self, elements: list[Element], held: set[Expression], stores: list[Store], total: str = ""
+        self, elements: list[Element], held: set[Expression], stores: list[OutputWrite], total: str = ""
     ) -> list[str]:
         part, lines = self.part, self.statements(self._new(elements, Level.ROW))
         of_chunk, of_lane = (self._new(elements, level) for level in (Level.CHUNK, Level.LANE))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from workbench.graph.facts import Dim, exact_quotient
 from workbench.ops.region.expressions import Element, Expression, Level, Unsupported
 from workbench.ops.region.indices import Index, content
-from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, Lowering, Rows, Sweep, Tensor
+from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, Lowering, Rows, Tensor, Traversal
 
 BLOCK_THREADS = 256
 MOST_HELD = 4  # chunks of a row in one thread's registers; a longer row is read again for each reduction
@@ -19,7 +19,7 @@ MOST_LOADS = 48
 
 
 @dataclass(frozen=True)
-class Store:
+class OutputWrite:
     slot: int
     value: Expression
     offset: Dim  # of the first lane, for a vector
@@ -36,7 +36,7 @@ class Part:
     threads: int  # for a row
     held: int | None  # the chunks of one thread, or None where it loops over them
     variables: Mapping[str, Dim]  # by their names in the kernel
-    stores: tuple[Store, ...]
+    stores: tuple[OutputWrite, ...]
 
 
 def schedule(
@@ -99,11 +99,11 @@ def _part(
     chunks = exact_quotient(rows.width, lanes) or 0
     row = low.variable(rows.count, Level.ROW)
     chunk, lane = low.variable(chunks, Level.CHUNK), low.variable(lanes, Level.LANE)
-    low.sweep = Sweep(rows.width, lanes * chunk + lane, lanes, lane, read_product)
+    low.traversal = Traversal(rows.width, lanes * chunk + lane, lanes, lane, read_product)
     stores = []
     for slot, x in outputs.items():
         is_per_row = x.count != rows.count * rows.width
-        position = row if is_per_row else row * rows.width + low.sweep.column
+        position = row if is_per_row else row * rows.width + low.traversal.column
         stores.append(store_of(low, slot, x, low.unflatten(position, x.shape), is_per_row))
     threads, held = _threads(rows, chunks)
     part = Part(
@@ -114,11 +114,11 @@ def _part(
     return part
 
 
-def store_of(low: Lowering, slot: int, x: Tensor, index: Index, is_per_row: bool = False) -> Store:
+def store_of(low: Lowering, slot: int, x: Tensor, index: Index, is_per_row: bool = False) -> OutputWrite:
     place, wanted = x.write.place(index) if x.write else (index, 1)
     value, offset = low.value(x, index), low.flatten(place, x.stored_shape)
     start = low.vector_start(offset, (x.write.target if x.write else x).count, wanted)
-    return Store(slot, value, offset if start is None else start, wanted, start is not None, is_per_row)
+    return OutputWrite(slot, value, offset if start is None else start, wanted, start is not None, is_per_row)
 
 
 def _threads(rows: Rows, chunks: Dim) -> tuple[int, int | None]:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph.facts import Dim, Shape, product
 from workbench.graph.facts.sizes import never_one
-from workbench.ops.region.expressions import Element, Expression, Kind, Level, Unsupported
+from workbench.ops.region.expressions import Element, Expression, Level, Scalar, Unsupported
 from workbench.ops.region.indices import Index, Indices, content
 
 T = ir.DataType
@@ -37,8 +37,8 @@ LOAD_VECTOR: LiteralString = "t{0}.template load<LANES>({1}, {2})"
 REDUCTIONS: dict[str, LiteralString] = {"sum": "Sum", "max": "Largest", "min": "Smallest"}
 
 
-def kind_of(dtype: T) -> Kind:
-    return Kind.BOOL if dtype == T.BOOL else Kind.FLOAT if dtype.is_floating_point() else Kind.INTEGER
+def kind_of(dtype: T) -> Scalar:
+    return Scalar.BOOL if dtype == T.BOOL else Scalar.FLOAT if dtype.is_floating_point() else Scalar.INTEGER
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Product(NamedTuple):
 
 
 @dataclass
-class Sweep:
+class Traversal:
     """How the threads go over one part of the outputs."""
 
     width: Dim = 1
@@ -124,7 +124,7 @@ class Lowering(Indices):
         self.zeros: dict[Dim, None] = {}  # what must be 0, or the operators could not run
         self.counts: dict[Dim, None] = {}  # the elements of each tensor, which decide the index type
         self.product: Product | None = None
-        self.sweep = Sweep()
+        self.traversal = Traversal()
 
     def require_equal(self, first: Dim, second: Dim) -> None:
         if isinstance(first - second, int) and first != second:
@@ -225,10 +225,10 @@ class Lowering(Indices):
         """Where `wanted` is 0, the result may be anything. That saves loads."""
         source, index = x.source, x.locate(index)
         key = source, index, 1 if source.compute else wanted
-        if key not in self.sweep.elements:
+        if key not in self.traversal.elements:
             found = source.compute(index) if source.compute else self._load(source, index, wanted)
-            self.sweep.elements[key] = found
-        return self.sweep.elements[key]
+            self.traversal.elements[key] = found
+        return self.traversal.elements[key]
 
     def value(self, x: Tensor, index: Index, wanted: Dim = 1) -> Expression:
         return self.as_kind(self.read(x, index, wanted), kind_of(x.dtype))
@@ -240,12 +240,14 @@ class Lowering(Indices):
         level = max(Level.ROW, self.level(offset if start is None else start), self.level(wanted))
         if start is None:
             return self.make(LOAD, kind_of(x.dtype), x.slot, offset, wanted, level=level)
-        vector = self.make(LOAD_VECTOR, Kind.VECTOR, x.slot, start, wanted, self.sweep.lane, level=level)
-        return self.make("{0}[{1}]", kind_of(x.dtype), vector, self.sweep.lane)
+        vector = self.make(
+            LOAD_VECTOR, Scalar.VECTOR, x.slot, start, wanted, self.traversal.lane, level=level
+        )
+        return self.make("{0}[{1}]", kind_of(x.dtype), vector, self.traversal.lane)
 
     def vector_start(self, offset: Dim, count: Dim, wanted: Dim) -> Dim | None:
         """The first lane's offset, where a chunk is one aligned piece of a tensor of `count` elements."""
-        start, lanes = offset - self.sweep.lane, self.sweep.lanes
+        start, lanes = offset - self.traversal.lane, self.traversal.lanes
         is_whole = lanes > 1 and Level.LANE not in (self.level(start), self.level(wanted))
         return start if is_whole and content(start) % lanes == 0 and content(count) % lanes == 0 else None
 
@@ -277,10 +279,12 @@ class Lowering(Indices):
             return x
 
         def compute(index: Index) -> Element:
-            if self.sweep.width != rows.width or any(self.level(i) > Level.ROW for i in index[:first_axis]):
+            if self.traversal.width != rows.width or any(
+                self.level(i) > Level.ROW for i in index[:first_axis]
+            ):
                 raise Unsupported("One kernel reduces rows of one width, and keeps each row together.")
-            term = self.value(x, (*index[:first_axis], *self.unflatten(self.sweep.column, inner)))
-            return self.make(REDUCTIONS[how], term.kind, term, self.sweep.column, level=Level.ROW)
+            term = self.value(x, (*index[:first_axis], *self.unflatten(self.traversal.column, inner)))
+            return self.make(REDUCTIONS[how], term.kind, term, self.traversal.column, level=Level.ROW)
 
         made = self.computed(x.dtype, (*outer, *[1] * len(inner)), [x], compute)
         made.reductions |= {rows}

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from workbench.graph.facts import Dim, Size, product
-from workbench.ops.region.expressions import Element, Kind, Level, Unsupported
-from workbench.ops.region.schedule import Store, store_of
-from workbench.ops.region.tensors import Lowering, Product, Sweep, Tensor
+from workbench.ops.region.expressions import Element, Level, Scalar, Unsupported
+from workbench.ops.region.schedule import OutputWrite, store_of
+from workbench.ops.region.tensors import Lowering, Product, Tensor, Traversal
 
 HALF_TILE = 8
 APART = "It needs columns of the product that different blocks compute."
@@ -27,7 +27,7 @@ class Finish:
     first: int
     width: int
     variables: Mapping[str, Dim]
-    store: Store
+    store: OutputWrite
 
 
 def finishes(low: Lowering, outputs: Mapping[int, Tensor]) -> tuple[list[Finish], int]:
@@ -77,9 +77,9 @@ def _finish(low: Lowering, whole: Product, slot: int, x: Tensor) -> tuple[Finish
 
         def read(at_row: Dim, at_column: Dim, reads: list[tuple[Dim, Dim]] = reads) -> Element:
             reads.append((at_row, at_column))
-            return low.make("sums({0})", Kind.FLOAT, at_column, level=Level.ROW)
+            return low.make("sums({0})", Scalar.FLOAT, at_column, level=Level.ROW)
 
-        low.sweep = Sweep(read_product=read)
+        low.traversal = Traversal(read_product=read)
         store = store_of(low, slot, x, index)
         shifts = [shift for _, at in reads if isinstance(shift := at - column, int)]
         if shifts and all(at == row for at, _ in reads) and 0 <= min(shifts) <= whole.columns - width:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, product
-from workbench.ops.region.body import Symbols
+from workbench.ops.region.body import NumberedSymbols
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower import has_rule, lower
 from workbench.ops.region.lower.sources import MOST_LISTED, listed, of_tensor
@@ -78,7 +78,7 @@ class Reading:
     def _lowered(self, nodes: Iterable[ir.Node]) -> tuple[Lowering, list[Tensor], dict[ir.Value, Tensor]]:
         """Also gives the inputs, and the tensor of every value."""
         low, inputs, tensors = Lowering(), list[Tensor](), dict[ir.Value, Tensor]()
-        symbols = Symbols(low)
+        symbols = NumberedSymbols(low)
         for node in nodes:
             for value in (value for value in node.inputs if value and value not in tensors):
                 typed = self.typed(value)

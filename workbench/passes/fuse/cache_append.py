@@ -13,7 +13,7 @@ from workbench.graph.calls import DOMAIN
 from workbench.graph.facts import Facts, Shape
 from workbench.graph.walk import made_by
 from workbench.interface import LENGTH_AXIS
-from workbench.ops.append_heads import APPEND_HEADS, HEADS_FIRST, Signature
+from workbench.ops.append_heads import APPEND_HEADS, HEADS_FIRST, AppendSignature
 from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.calls import bind
 from workbench.passes.fuse.fusing import CONTRIB, Fusing
@@ -44,7 +44,7 @@ class _Heads:
 
 @dataclass(frozen=True)
 class _Match:
-    signature: Signature
+    signature: AppendSignature
     inputs: list[ir.Value]
     results: list[ir.Value]
     nodes: list[ir.Node]  # the Split comes first
@@ -53,7 +53,7 @@ class _Match:
 
 def fuse_appends(fusing: Fusing) -> None:
     edit = fusing.edit
-    calls: dict[ir.Node, Signature] = {}
+    calls: dict[ir.Node, AppendSignature] = {}
     for attention in filter(FLASH_DECODE.is_call, list(edit.model.graph)):
         if (found := _match(attention, fusing.facts)) is None:
             continue
@@ -106,7 +106,7 @@ def _match(attention: ir.Node, facts: Facts) -> _Match | str | None:
     shapes = _shape_readers(nodes, writes, results[0], facts)
     if shapes is None or _depend_on(inputs[1:], {*nodes, *writes}, {*shapes, qkv.producer()}):
         return "a step between them is also read elsewhere"
-    signature = Signature(
+    signature = AppendSignature(
         q.count, k.count, k.size, rotation.domain, rotation.interleaved, len(rotation.tables)
     )
     return _Match(signature, inputs, results, [*nodes, *writes], shapes)

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from workbench.graph.facts import Dim, product
-from workbench.ops.region.expressions import Element, Kind, Unsupported
+from workbench.ops.region.expressions import Element, Scalar, Unsupported
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.arithmetic import formula
 from workbench.ops.region.lower.call import CONTRIB, Call, replaced, rule
 from workbench.ops.region.lower.layouts import joined, strided, transposed
 from workbench.ops.region.tensors import Lowering, Tensor, Write, kind_of
 
-Place = Callable[[Index], tuple[Index, Dim]]
+Locate = Callable[[Index], tuple[Index, Dim]]
 
 
-def _looked_up(low: Lowering, x: Tensor, indices: Tensor, shape: Sequence[Dim], place: Place) -> Tensor:
+def _looked_up(low: Lowering, x: Tensor, indices: Tensor, shape: Sequence[Dim], place: Locate) -> Tensor:
     def compute(index: Index) -> Element:
         at, inside = place(index)
         if inside == 1 or not x.source.compute:  # a load that is not wanted gives zero
@@ -40,7 +40,7 @@ def _gather(call: Call) -> Tensor:
     return _gathered(call.low, call[0], call[1], call.axis(0))
 
 
-def _element_places(call: Call) -> Place:
+def _element_places(call: Call) -> Locate:
     low, x, indices, axis = call.low, call[0], call[1], call.axis(0)
     for own, whole in zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True):
         low.require_equal(low.negative(whole - own), 0)
@@ -100,14 +100,14 @@ def _gather_quantised(call: Call) -> Tensor:
     def unpacked(x: Tensor, row: Dim, column: Dim) -> Element:
         byte = low.read(x, (row, low.divide(column, 8 // bits)))
         return low.make(
-            "{0} >> {1} & {2}", Kind.FLOAT, byte, bits * low.remainder(column, 8 // bits), 2**bits - 1
+            "{0} >> {1} & {2}", Scalar.FLOAT, byte, bits * low.remainder(column, 8 // bits), 2**bits - 1
         )
 
     def weight(index: Index) -> Element:
         row, block = index[0], low.divide(index[1], block_size)
         zero = unpacked(zero_points, row, block) if zero_points else 2 ** (bits - 1)
         return low.make(
-            "({0} - {1}) * {2}", Kind.FLOAT, unpacked(table, *index), zero, low.value(scales, (row, block))
+            "({0} - {1}) * {2}", Scalar.FLOAT, unpacked(table, *index), zero, low.value(scales, (row, block))
         )
 
     stored = [table, scales, *([zero_points] if zero_points else [])]

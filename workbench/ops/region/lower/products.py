@@ -40,8 +40,8 @@ def _multiplied(call: Call, weights: Tensor, columns: Dim, depth: Dim, packed: Q
     low.require_equal(left.shape[-1], depth)
 
     def compute(index: Index) -> Element:
-        assert low.sweep.read_product is not None
-        return low.sweep.read_product(low.flatten(index[:-1], left.shape[:-1]), index[-1])
+        assert low.traversal.read_product is not None
+        return low.traversal.read_product(low.flatten(index[:-1], left.shape[:-1]), index[-1])
 
     made = low.computed(left.dtype, (*left.shape[:-1], columns), [left], compute)
     made.follows_product, made.reductions = True, frozenset()
