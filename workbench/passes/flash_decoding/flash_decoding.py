@@ -22,6 +22,7 @@ from workbench.passes.flash_decoding.matching import looks_like_attention
 from workbench.passes.flash_decoding.sharing import Built, SharingBuilder
 from workbench.passes.flash_decoding.softmaxes import read_softmax
 from workbench.passes.flash_decoding.spans import use_span
+from workbench.passes.lower import opsets
 from workbench.passes.options import option
 from workbench.passes.record import Declined
 
@@ -73,6 +74,7 @@ class FlashDecoding(Pass):
             for call in calls.values():
                 use_span(call, SharingBuilder(edit, built, call, call))
         if calls:
+            opsets.restore(edit, calls)
             self._finish(calls, edit)
 
     def _match(self, node: ir.Node, edit: Edit) -> WriteCall | str | None:

@@ -7,6 +7,7 @@ from workbench.graph.editing import remove_dead
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
 from workbench.passes.fuse import activations, cache_append, layers, norms, projections, rotary, swiglu
+from workbench.passes.fuse.attention import fuse_attention
 from workbench.passes.fuse.fusing import Fusing, Rule
 from workbench.passes.options import option
 
@@ -30,6 +31,11 @@ class Fuse(Pass):
         "ort",
         "ort may use ONNX Runtime's own operators. onnx uses only the standard ones of the model's opset.",
     )
+    attention: bool = option(
+        False,
+        "Turn calls on a growing cache into ONNX's Attention, which is faster on the CPU. It needs opset 23.",
+        rare=True,
+    )
 
     def run(self, edit: Edit) -> None:
         if edit.opset < 7:
@@ -44,3 +50,5 @@ class Fuse(Pass):
         if fusing.contrib:
             cache_append.fuse_appends(fusing)
             swiglu.fuse_gates(fusing)
+        if self.attention:
+            fuse_attention(edit)

@@ -131,7 +131,7 @@ def _heads(value: ir.Value, facts: Facts) -> _Heads | str:
                 return _OTHER_LAYOUT
             transposed = True
         elif rotation is None and node.op_type == "RotaryEmbedding" and node.domain in ("", CONTRIB):
-            rotation = _rotation(node, size, facts)
+            rotation = whole_rotation(node, size, facts)
             fits = own == side_by_side and node.attributes.get_int("num_heads") == count
             if rotation is None or not (fits if transposed else own == shape):
                 return "its rotary embedding does not simply turn whole heads"
@@ -144,7 +144,7 @@ def _heads(value: ir.Value, facts: Facts) -> _Heads | str:
     return _Heads(value, count, size, rotation, nodes) if fits else _OTHER_LAYOUT
 
 
-def _rotation(node: ir.Node, size: int, facts: Facts) -> _RotaryCall | None:
+def whole_rotation(node: ir.Node, size: int, facts: Facts) -> _RotaryCall | None:
     """None unless it turns whole heads."""
     tables = [value for value in node.inputs[1:] if value is not None]
     if node.domain:

@@ -1,21 +1,24 @@
-"""Taking a whole model to an earlier opset.
+"""Taking a whole model to an earlier opset, or to a later one.
 
 Between these opsets, most operators only gained types or attributes. A node that uses none of those stays
 as it is. ONNX's own converter drops the nodes' metadata, and cannot write Gelu out.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from workbench.graph import walk
+from workbench.graph.editing import remove_dead
 from workbench.graph.summary import type_name
 from workbench.passes.edit import Edit
 from workbench.passes.record import SKIPPED, Rewrite
 
 OLDEST, NEWEST = 18, 25  # between which the changes below are all that there are
+RAISED_FROM = "workbench.raised_from"  # of a node for whose sake the opset was raised: the old one
 _NEW_MEANING = {"DFT": 20, "GroupNormalization": 21}
 _NEW_MODES = {"wrap": 19, "half_pixel_symmetric": 19}
 _OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
@@ -42,6 +45,30 @@ def lower(edit: Edit, opset: int) -> None:
     edit.rewritten.append(Rewrite("ai.onnx", "Opset", f"from {edit.opset} to {opset}"))
     edit.model.opset_imports[""] = opset
     return None
+
+
+def obstacle_to_raising(edit: Edit, opset: int) -> str | None:
+    """Why the nodes may not mean the same in this later opset."""
+    nodes = (node for root in walk.roots(edit.model) for node in walk.nodes(root) if not node.domain)
+    changes = {**_NEW_MEANING, "GridSample": 20}
+    if edit.opset < OLDEST or any(edit.opset < changes.get(node.op_type, 0) <= opset for node in nodes):
+        return (
+            f"This needs opset {opset}, and the model cannot simply go there from {edit.opset}. Convert it."
+        )
+    return None
+
+
+def raise_to(model: ir.Model, opset: int) -> None:
+    for imports in (model.opset_imports, *(function.opset_imports for function in model.functions.values())):
+        imports[""] = max(imports.get("", 0), opset)
+
+
+def restore(edit: Edit, replaced: Iterable[ir.Node]) -> None:
+    """Go back to the opset from before these nodes, if nothing else needs the later one by now."""
+    earlier = {node.metadata_props.get(RAISED_FROM, "") for node in replaced}
+    if known := [opset for opset in range(OLDEST, edit.opset) if str(opset) in earlier]:
+        remove_dead(edit.model.graph)
+        lower(edit.fresh(), known[-1])
 
 
 def _is_newer(node: ir.Node, own: int, opset: int) -> bool:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from workbench.graph.padding import pad_end
 from workbench.passes.edit import Edit
+from workbench.passes.flash_decoding.bands import read_bias
 from workbench.passes.flash_decoding.calls import CallOptions, write_call
 from workbench.passes.flash_decoding.fused import common
 from workbench.passes.flash_decoding.fused.common import INT32, FusedAttention
@@ -66,7 +67,9 @@ class StandardAttention(FusedAttention):
         settings = CallOptions(
             scale=attributes.get_float("scale", 0.0) if "scale" in attributes else self.size**-0.5,
             softcap=max(attributes.get_float("softcap", 0.0), 0.0),
-            zero_masked_rows=bool(mask) or "lengths" in self.given or "left_window_size" in attributes,
+            zero_masked_rows=any(map(self._may_hide_all, mask))
+            or "lengths" in self.given
+            or "left_window_size" in attributes,
         )
         call = write_call(b, [query, key, value, *mask, *self._by_position(b, query, key)], settings)
         output = call.outputs[0]
@@ -81,6 +84,8 @@ class StandardAttention(FusedAttention):
         mask = self.given["mask"]
         dtype = BOOL if self.facts.dtype(mask) == BOOL else self.dtype
         shape, key_shape = self.shape("mask", 1, 2, 3, 4), self.facts.shape(key)
+        if key_shape is not None and shape[-1] != 1:  # each layer's past has a length of its own
+            self.facts.equal_by_name(shape[-1], key_shape[2])
         if self.opset >= 24 and (
             key_shape is None or shape[-1] != key_shape[2]
         ):  # a short mask hides the rest
@@ -90,10 +95,15 @@ class StandardAttention(FusedAttention):
         mask = b.as_type(narrowed(b, mask), dtype)
         if changes_nothing(mask, self.facts):
             return []
-        if dtype == BOOL or self.opset > 24:
+        if dtype == BOOL or self.opset > 24 or not self._may_hide_all(mask):
             return [mask]
         # For these opsets ONNX Runtime has a kernel, which takes the lowest finite number for -inf.
         return [b.op("Where", b.exceeds(mask, float(dtype.min)), mask, b.constant(-math.inf, dtype))]
+
+    def _may_hide_all(self, mask: ir.Value) -> bool:
+        """A row still has a softmax where only a moderate number is added to its scores."""
+        found = read_bias(mask, self.facts)
+        return found is None or found[2] <= float(self.dtype.min)
 
     def _by_position(self, b: SharingBuilder, query: ir.Value, key: ir.Value) -> list[ir.Value]:
         attributes = self.node.attributes
