@@ -117,7 +117,11 @@ def test_on_the_cpu_the_empty_part_of_a_cache_is_not_read(static):
 
 @pytest.mark.parametrize(
     ("tail", "positions"),
-    [("c = Tanh(s) logits = Mul(c, bias)", 1), ("logits = CumSum(s, axis)", 3), ("logits = Add(s, s)", 3)],
+    [
+        ("c = Tanh(s) logits = Mul(c, bias)", 1),
+        ("logits = CumSum(s, axis)", 3),
+        ("c = CumSum(s, axis) logits = Add(s, c)", 3),
+    ],
 )
 def test_a_tied_head_is_cut_only_where_positions_stay_apart(tail, positions):
     random = np.random.default_rng(0)

@@ -4,14 +4,16 @@ import functools
 
 import onnx_ir as ir
 
-from workbench.graph import walk
+from workbench.graph import nbits, walk
 from workbench.graph.builder import END
 from workbench.graph.editing import clone, remove_dead
+from workbench.graph.facts import Facts
 from workbench.model import Model
 from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.compile import compile_again
 from workbench.passes.compile.expanding import expanded
 from workbench.passes.edit import Edit
+from workbench.passes.quantize.common_part import MOST_DIRECTIONS
 
 INT32, INT64 = ir.DataType.INT32, ir.DataType.INT64
 _AFTER_THE_HEAD = ("Cast", "Identity", "Tanh", "Add", "Sub", "Mul", "Div")  # a bias, a scale, a soft cap
@@ -31,33 +33,61 @@ def for_generation(model: Model, provider: str) -> Model:
 
 
 def _score_last_position(edit: Edit, logits: ir.Value) -> None:
-    """Cut the input of the product that gives the logits, where all after it treats positions one by one."""
-    facts, chain = edit.facts, [logits]
-
-    def rank(value: ir.Value | None) -> int | None:
-        return None if value is None or (shape := facts.shape(value)) is None else len(shape)
-
-    while (node := walk.made_by(chain[-1], *_AFTER_THE_HEAD)) is not None:
-        larger = [value for value in node.inputs if value is not None and rank(value) not in (0, 1)]
-        if len(larger) != 1 or len(larger[0].uses()) > 1 or larger[0].is_graph_output():
-            return
-        chain += larger
-    head = chain[-1].producer()
-    is_dense = head is not None and walk.is_op(head, "MatMul") and rank(head.inputs[1]) == 2
-    if head is None or not (is_dense or walk.is_op(head, "MatMulNBits", domain="com.microsoft")):
+    """Cut the input of the products that give the logits, where all after them takes positions one by one."""
+    heads, chain = _heads(logits, edit.facts)
+    if len({head.inputs[0] for head in heads}) != 1 or logits.uses():
         return
-    hidden = walk.required_input(head, 0)
-    if logits.uses() or 3 not in (rank(hidden), len(logits.shape or ())):
+    hidden, inside = walk.required_input(heads[0], 0), {value.producer() for value in chain}
+    is_shared = any(
+        value.is_graph_output() or not inside.issuperset(value.consumers()) for value in chain[1:]
+    )
+    if is_shared or 3 not in (_rank(hidden, edit.facts), len(logits.shape or ())):
         return
-    b = edit.before(head)
-    head.replace_input_with(0, last := b.slice(hidden, [-1], [END], [1]))
+    last = edit.before(next(node for node in edit.model.graph if node in heads)).slice(
+        hidden, [-1], [END], [1]
+    )
     for value in chain:
         value.shape = value.shape and ir.Shape([None if at == 1 else n for at, n in enumerate(value.shape)])
-    turn = walk.made_by(head.inputs[1], "Transpose") if is_dense and edit.opset >= 11 else None
-    if turn is not None and list(turn.attributes.get_ints("perm", [1, 0])) == [1, 0]:
-        # ONNX Runtime would fold the Transpose of a tied embedding into a second copy of it.
-        scores = b.op("Gemm", b.squeeze(last, [1]), turn.inputs[0], transB=1)
-        edit.replace(head.outputs[0], b.unsqueeze(scores, [1]))
+    for head in heads:
+        head.replace_input_with(0, last)
+        turn = (
+            walk.made_by(head.inputs[1], "Transpose")
+            if head.op_type == "MatMul" and edit.opset >= 11
+            else None
+        )
+        if turn is not None and list(turn.attributes.get_ints("perm", [1, 0])) == [1, 0]:
+            # ONNX Runtime would fold the Transpose of a tied embedding into a second copy of it.
+            b = edit.before(head)
+            scores = b.op("Gemm", b.squeeze(last, [1]), turn.inputs[0], transB=1)
+            edit.replace(head.outputs[0], b.unsqueeze(scores, [1]))
+
+
+def _heads(logits: ir.Value, facts: Facts) -> tuple[list[ir.Node], list[ir.Value]]:
+    """The products, of which `quantize` may leave several, and the values from the logits back to them."""
+    heads, chain = [], [logits]
+    for value in chain:
+        if (node := value.producer()) is None:
+            return [], []
+        is_by_token = walk.is_op(node, "Split", "Concat") and node.attributes.get_int("axis") == -1
+        matrix = facts.shape(walk.required_input(node, 1)) or () if walk.is_op(node, "MatMul") else ()
+        if (
+            len(matrix) == 2
+            and matrix[0] in range(MOST_DIRECTIONS + 1)
+            and walk.made_by(node.inputs[0], "MatMul")
+        ):
+            chain.append(walk.required_input(node, 0))  # the second factor of a table's common part
+        elif nbits.is_nbits(node) or len(matrix) == 2:
+            heads.append(node)
+        elif is_by_token or walk.is_op(node, *_AFTER_THE_HEAD):
+            larger = (one for one in node.inputs if one is not None and _rank(one, facts) not in (0, 1))
+            chain += [one for one in dict.fromkeys((*node.outputs, *larger)) if one not in chain]
+        else:
+            return [], []
+    return heads, chain
+
+
+def _rank(value: ir.Value | None, facts: Facts) -> int | None:
+    return None if value is None or (shape := facts.shape(value)) is None else len(shape)
 
 
 def _read_used_keys_only(edit: Edit) -> None:

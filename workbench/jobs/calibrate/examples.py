@@ -67,7 +67,7 @@ def _faster(model: Model) -> Model:
     """At 8 bits, and with no copies of grouped heads, it writes the same kind of text much sooner."""
     if weight_bytes(model.ir) < _LARGE_WEIGHTS:
         return model
-    return model.apply("flash-decoding", "cleanup", "quantize:bits=8", "fuse")
+    return model.apply("flash-decoding", "cleanup", "quantize:bits=8,block_size=64", "fuse:attention=true")
 
 
 def _spread(items: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import onnx_ir as ir
 
@@ -14,10 +14,12 @@ from workbench.graph.facts import Facts
 from workbench.passes.calibration import CalibratedPass, Measurements
 from workbench.passes.edit import Edit
 from workbench.passes.options import OptionValue, option
-from workbench.passes.quantize import layers
-from workbench.passes.quantize.formats import choose_formats, read_pins
+from workbench.passes.quantize import layers, writing
+from workbench.passes.quantize.common_part import CommonPart
+from workbench.passes.quantize.formats import Layout, choose_layouts, read_pins
 from workbench.passes.quantize.layers import Layer
 from workbench.passes.quantize.rounding import PARTS, Format, Quantized, quantize_rows
+from workbench.passes.quantize.writing import Stored
 
 __all__ = ["Quantize", "quantize_rows"]
 
@@ -116,44 +118,41 @@ class _Store:
                 f"The calibration {options.calibration} was made for a model with other weights. "
                 "Leave the option out, to calibrate again."
             )
-        harm = {key: numbers.get("harm", 0.0) for key, numbers in known.items()}
-        self._formats = choose_formats(chosen, options.format, options.pins, options.headroom, harm)
-        self._stored: dict[str, tuple[Quantized, list[ir.Value]]] = {}
+        may_refine = edit.opset >= writing.REFINES_SINCE
+        self._layouts = choose_layouts(
+            chosen, options.format, options.pins, options.headroom, known, may_refine
+        )
+        self._stored: dict[str, list[Stored]] = {}  # a matrix, and perhaps the errors of its first rows
 
     def rewrite(self, layer: Layer, edit: Edit) -> str:
-        form, (n, k), build = self._formats[layer.key], layer.rows.shape, edit.before(layer.node)
+        layout, (n, k), build = self._layouts[layer.key], layer.rows.shape, edit.before(layer.node)
         if layer.key not in self._stored:
-            self._stored[layer.key] = self._store(layer, form)
-        quantized, (weights, scales, *points) = self._stored[layer.key]
-        shared: dict[str, Any] = {"domain": nbits.DOMAIN, "bits": form.bits, "block_size": form.block_size}
+            self._stored[layer.key] = self._store(layer, layout)
+        stored = self._stored[layer.key]
         if layer.is_lookup:
-            # Views, so that a tied table is in the file once. ONNX Runtime folds them on loading.
-            table, *points = (build.reshape(value, [n, -1]) for value in (weights, *points))
-            # Some kernels miss the padding after a row's zero points, so rows get blocks until there is none.
-            spare = -quantized.scales.shape[1] % (8 // form.bits) if points and edit.opset >= 11 else 0
-            if spare:
-                table = build.op("Pad", table, build.ints([0, 0, 0, spare * quantized.weights.shape[2]]))
-                scales = build.op("Pad", scales, build.ints([0, 0, 0, spare]))
-            inputs = (table, layer.input, scales, *points)
-            new = build.node("GatherBlockQuantized", *inputs, gather_axis=0, quantize_axis=1, **shared)
-            is_padded = spare or k % form.block_size
-            result = build.slice(new.outputs[0], [0], [k], [-1]) if is_padded else new.outputs[0]
+            new, result = writing.lookup(build, layer, stored, edit.facts.dtype(layer.input))
         else:
-            inputs = (layers.product_input(build, layer), weights, scales, *points)
-            level = self._options.accuracy_level or None
-            new = build.node("MatMulNBits", *inputs, K=k, N=n, accuracy_level=level, **shared)
-            result = layers.gemm_tail(build, layer, new.outputs[0])
+            new, result = writing.product(build, layer, stored, self._options.accuracy_level)
         edit.replace(layer.node.outputs[0], result)
         edit.point_at(layer.node, new)
-        return f"{k} × {n} weights to {form.bits} bits, with a relative error of {quantized.error:.3g}"
+        error = stored[0].quantized.error
+        refined = f"; the first {layout.refined_rows:,} tokens get 4 bits more" * bool(layout.refined_rows)
+        return f"{k} × {n} weights to {layout.form.bits} bits, with a relative error of {error:.3g}{refined}"
 
-    def _store(self, layer: Layer, form: Format) -> tuple[Quantized, list[ir.Value]]:
-        made, graph = self._quantized(layer, form), self._edit.model.graph
-        build = self._edit.builder(graph, layer.source.name or "", graph[0])
-        parts = {"quantized": made.weights, "scales": made.scales}
-        if made.zero_points is not None:
-            parts["zero_points"] = made.zero_points.reshape(-1)  # MIGraphX reads them only flat
-        return made, [build.constant(array, label=label) for label, array in parts.items()]
+    def _store(self, layer: Layer, layout: Layout) -> list[Stored]:
+        made, graph, name = (
+            self._quantized(layer, layout.form),
+            self._edit.model.graph,
+            layer.source.name or "",
+        )
+        stored = [writing.store(self._edit.builder(graph, name, graph[0]), made, layout.form)]
+        if count := layout.refined_rows:
+            errors = layer.rows[:count] - layout.form.dequantized(made, layer.rows.shape[1], count)
+            errors[-1] = 0  # for the tokens that come later
+            made = quantize_rows(errors.astype(layer.rows.dtype), **vars(layout.error_form))
+            build = self._edit.builder(graph, f"{name}/errors", graph[0])
+            stored.append(writing.store(build, made, layout.error_form))
+        return stored
 
     def _quantized(self, layer: Layer, form: Format) -> Quantized:
         method, key, arrays = self._options.method, layer.key, self._measured.arrays
@@ -166,15 +165,19 @@ class _Store:
         return quantize_rows(layer.rows, method=method, **vars(form))
 
     def _from_file(self, layer: Layer, form: Format) -> Quantized:
-        parts = [self._measured.arrays.get(f"{layer.key}/{part}") for part in PARTS]
+        names, (n, k) = (*PARTS, *CommonPart._fields), layer.rows.shape
+        *parts, amounts, directions = (self._measured.arrays.get(f"{layer.key}/{name}") for name in names)
         weights, scales, points = parts
-        size = sum(part.nbytes for part in parts if part is not None)
-        if weights is None or scales is None or size != form.stored_bytes(layer.rows):
+        common = None if amounts is None or directions is None else CommonPart(amounts, directions)
+        fits = sum(part.nbytes for part in parts if part is not None) == form.stored_bytes(layer.rows)
+        fits &= not common or (*common.amounts.shape, k) == (n, *common.directions.shape)
+        if weights is None or scales is None or not fits:
             raise WorkbenchError(f"The calibration {self._options.calibration} is damaged.")
-        return Quantized(weights, scales, points, *self._measured.numbers[layer.key]["squares"])
+        error, norm = self._measured.numbers[layer.key]["squares"]
+        return Quantized(weights, scales, points, error, norm, common)
 
     def summarize(self) -> None:
-        note, results = self._edit.note, [quantized for quantized, _ in self._stored.values()]
+        note, results = self._edit.note, [stored[0].quantized for stored in self._stored.values()]
         whole = sum(one.squared_error for one in results) / (sum(one.squared_norm for one in results) or 1)
         note(
             f"The weights changed by a relative error (L2) of {math.sqrt(whole):.3g}, and by "
@@ -182,7 +185,7 @@ class _Store:
         )
         if self._measured.source:
             note(f"It was calibrated on {self._measured.source}.")
-        counts = Counter(form.bits for form in self._formats.values())
+        counts = Counter(layout.form.bits for layout in self._layouts.values())
         if len(counts) > 1:
             note(f"Matrices: {', '.join(f'{counts[bits]} at {bits} bits' for bits in sorted(counts))}.")
         layers.note_kept_floats(self._edit, self._layers)

@@ -41,6 +41,11 @@ class Layer:
         return self.node.op_type == "Gather"
 
     @property
+    def is_turned(self) -> bool:
+        """Whether its input comes as [K, M]."""
+        return bool(self.node.attributes.get_int("transA", 0))
+
+    @property
     def input(self) -> ir.Value:
         return walk.required_input(self.node, int(self.is_lookup))
 
@@ -146,8 +151,7 @@ def is_other_layer(node: ir.Node, facts: Facts) -> bool:
 
 
 def product_input(build: Builder, layer: Layer) -> ir.Value:
-    is_transposed = layer.node.attributes.get_int("transA", 0)
-    return build.transpose(layer.input, [1, 0]) if is_transposed else layer.input
+    return build.transpose(layer.input, [1, 0]) if layer.is_turned else layer.input
 
 
 def gemm_tail(build: Builder, layer: Layer, result: ir.Value) -> ir.Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.graph import nbits
 from workbench.graph.arrays import Array
+from workbench.passes.quantize.common_part import CommonPart
 
 Method = Literal["nearest", "search", "gptq"]
 PARTS = ("weights", "scales", "zero_points")  # of a quantised matrix
@@ -32,6 +33,12 @@ class Quantized:
     zero_points: Array | None
     squared_error: float
     squared_norm: float
+    common: CommonPart | None = None  # which is added to the rows
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        parts = {name: array for name in PARTS if (array := getattr(self, name)) is not None}
+        return parts | (self.common._asdict() if self.common else {})
 
     @property
     def error(self) -> float:
@@ -60,9 +67,12 @@ class Format:
         padded[:, : rows.shape[1]] = rows
         return padded.reshape(len(rows), -1, self.block_size)
 
-    def dequantized(self, made: Quantized, k: int) -> Array:
-        sizes = {"k": k, "n": len(made.weights), "bits": self.bits, "block_size": self.block_size}
-        return nbits.dequantize(made.weights, made.scales, made.zero_points, None, **sizes)
+    def dequantized(self, made: Quantized, k: int, rows: int | None = None) -> Array:
+        """All the rows, or so many of the first."""
+        weights, points = made.weights[:rows], None if made.zero_points is None else made.zero_points[:rows]
+        sizes = {"k": k, "n": len(weights), "bits": self.bits, "block_size": self.block_size}
+        dense = nbits.dequantize(weights, made.scales[:rows], points, None, **sizes)
+        return dense + made.common.rows(slice(rows)) if made.common else dense
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ def quantize_rows(
     symmetric: bool,
     method: Method = "nearest",
     moments: Moments | None = None,
+    common: CommonPart | None = None,
 ) -> Quantized:
     """Quantise W, given as [N, K]. Scales take its type, and zero is always a level.
 
@@ -110,14 +121,14 @@ def quantize_rows(
     scales, points = np.empty((n, blocks), rows.dtype), np.empty((n, blocks), np.uint8)
     squared_error = squared_norm = 0.0
     for part in _slices(n, height):
-        values = form.blocked(rows[part])
+        values = form.blocked(rows[part] - common.rows(part) if common else rows[part])
         levels, (scales[part], points[part]) = choose(values)
         weights[part] = nbits.pack(levels, bits)
         restored = (levels - points[part][..., None]) * scales[part][..., None].astype(np.float64)
         squared_error += float(np.square(restored - values).sum())
-        squared_norm += float(np.square(values).sum())
+        squared_norm += float(np.square(rows[part], dtype=np.float64).sum())
     zero_points = None if symmetric else nbits.pack(points, bits)
-    return Quantized(weights, scales, zero_points, squared_error, squared_norm)
+    return Quantized(weights, scales, zero_points, squared_error, squared_norm, common)
 
 
 def _slices(count: int, size: int) -> Iterator[slice]:
