@@ -30,7 +30,10 @@ PRESETS = {
         ),
         *("gather-rewrite", "zero-point", "cleanup", "fuse", "compile"),
     ),
-    "llm-4bit": ("flash-decoding:keep_in_place=true", "cleanup", "quantize:method=gptq,headroom=9", "fuse"),
+    "llm-4bit": (
+        *("flash-decoding:keep_in_place=true", "cleanup"),
+        *("quantize:method=gptq,block_size=64,headroom=8", "fuse:attention=true"),
+    ),
     "fast": (
         *("flash-decoding:keep_in_place=true", "gather-rewrite", "zero-point", "cleanup", "fuse"),
         *("provider-options", "compile"),

@@ -52,11 +52,14 @@ class Precision:
         return [] if is_hopeless else self._space.fine_points(base)
 
     def _coarse_points(self, base: Point) -> Iterator[Point]:
-        """Four bits in the shortest blocks that fit. The room that is left gives some layers eight."""
+        """Four bits in the shortest blocks that fit. The room that is left gives some layers eight.
+
+        The scales of blocks under 64 would do about as much good as their bytes do as headroom.
+        """
         if not self._space.is_free(QUANTIZE):
             return
         limit, method = self._goal.max_bytes or 0, "gptq" if self._goal.can_calibrate else "search"
-        for size, symmetric in ((32, False), (64, False), (128, False), (128, True), (256, True)):
+        for size, symmetric in ((64, False), (128, False), (128, True), (256, True)):
             text = varied(QUANTIZE, block_size=size, symmetric=symmetric)
             plain = self._runner.entry(moved(base, (QUANTIZE, text)))
             if plain and not plain.is_too_large:
