@@ -30,9 +30,9 @@ DECODER, ENCODER, CLASSIFIER = (
     "Xenova/all-MiniLM-L6-v2",
     "microsoft/resnet-50",
 )
-WINDOWS, WINDOW, PROMPT, NEW_TOKENS = 8, 512, 32, 64
+WINDOWS, WINDOW, PROMPT, NEW_TOKENS, SESSIONS = 8, 512, 32, 64, 5
 SENTENCES, CALIBRATION_IMAGES, SCORED_IMAGES = 200, 64, 400
-SEARCH = {"provider": "cpu", "time_budget": 420}  # enough for a busy machine
+SEARCH = {"provider": "cpu", "time_budget": 600}  # enough for a busy machine
 EXACT = ["flash-decoding", "cleanup", "fuse"]
 
 
@@ -98,6 +98,16 @@ class Decoder:
         return generate
 
 
+def generating_seconds(files, prompt):
+    """Two sessions of one file can differ by a tenth, so each is opened several times, in changing order."""
+    names, found = list(files), []
+    for at in range(SESSIONS):
+        order = names[at % len(names) :] + names[: at % len(names)]
+        found.append(seconds_in_turns({name: Decoder(files[name]).generating(prompt) for name in order}, 3))
+        print({name: round(NEW_TOKENS / found[-1][name]) for name in names}, "tokens/s", flush=True)
+    return {name: statistics.median(each[name] for each in found) for name in names}
+
+
 def gguf_logits(path):
     import torch
     import transformers
@@ -121,15 +131,13 @@ def decoder(folder, text, peers):
         name: made(folder / (re.sub(r"\W+", "-", name) + ".onnx"), make) for name, make in makers.items()
     }
     files |= {"/".join(path.parts[-2:]): path for path in peers}
-    decoders = {name: Decoder(path) for name, path in files.items() if path.suffix == ".onnx"}
+    decoders = {name: path for name, path in files.items() if path.suffix == ".onnx"}
     ids = Tokenizer.from_file(str(source.with_name("tokenizer.json"))).encode(text[:50_000]).ids
     windows = np.reshape(ids[: WINDOWS * WINDOW], (WINDOWS, WINDOW))
-    seconds = seconds_in_turns(
-        {name: one.generating(windows[0, :PROMPT]) for name, one in decoders.items()}, 5
-    )
+    seconds = generating_seconds(decoders, windows[0, :PROMPT])
     rows, expected, losses = [], [], {}
     for name, path in files.items():
-        read = decoders[name].logits if name in decoders else gguf_logits(path)
+        read = Decoder(path).logits if name in decoders else gguf_logits(path)
         found = [log_probabilities(read(window)[:-1]) for window in windows]
         expected = expected or found
         losses[name] = -np.mean(
