@@ -60,7 +60,7 @@ def test_the_likely_tokens_are_enough_to_measure_a_harm(measured):
 def test_a_little_room_refines_the_frequent_tokens_in_the_lookup_and_in_the_head(measured):
     plain, refined = (
         tied().apply(wb.Quantize(layer_bits="layer:8", headroom=headroom, calibration=measured, **OPTIONS))
-        for headroom in (1, 25)
+        for headroom in (1, 20)
     )
     assert [op_types(refined).count(op) for op in ("GatherBlockQuantized", "MatMulNBits")] == [2, 3]
     assert "the first 256 tokens" in refined.steps[0].rewritten[0].description
