@@ -93,6 +93,13 @@ def test_other_steps_stay_around_it(changes):
     assert_same(model, fused)
 
 
+def test_an_older_model_is_respelt_for_the_new_opset():
+    tail = "a, c = Split<axis = 3>(back1)  m = ReduceMean<axes = [3]>(a)  n = Add(back1, m)  y1 = Reshape(n"
+    fused = (model := layers(("y1 = Reshape(back1", tail), opset=14)).apply("fuse:attention=true")
+    assert op_types(fused).count("Attention") == 2
+    assert_same(model, fused)
+
+
 def test_a_mask_that_hides_only_a_little_keeps_its_number():
     fused = (model := layers(hidden=-3)).apply("fuse:attention=true")
     assert op_types(fused).count("Attention") == 2
@@ -102,7 +109,7 @@ def test_a_mask_that_hides_only_a_little_keeps_its_number():
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (lambda: layers(opset=17), "opset 23"),
+        (lambda: layers(opset=13), "opset 23"),
         (lambda: layers(("And(causal, real)", "Identity(real)")), "one mask"),
         (lambda: layers().apply("fp16:keep_io_types=false"), "float32"),
     ],

@@ -43,10 +43,11 @@ def fuse_attention(edit: Edit) -> None:
         return obstacle if found and obstacle else found
 
     for call, found in edit.matches(match):
-        opsets.raise_to(edit.model, OPSET)
+        if edit.opset < OPSET:
+            opsets.raise_to(edit, OPSET)
         node = _write(call, found, SharingBuilder(edit, built, call, call), edit)
         if own_opset < OPSET:
-            node.metadata_props[opsets.RAISED_FROM] = str(own_opset)
+            node.metadata_props[opsets.RAISED_FROM] = str(max(own_opset, opsets.OLDEST))
             edit.note(f"The opset went from {own_opset} to {OPSET}, which has Attention.")
     if built:
         edit.model.graph.sort()

@@ -18,6 +18,7 @@ from workbench.passes.edit import Edit
 from workbench.passes.record import SKIPPED, Rewrite
 
 OLDEST, NEWEST = 18, 25  # between which the changes below are all that there are
+_OLDEST_TO_RAISE = 14
 RAISED_FROM = "workbench.raised_from"  # of a node for whose sake the opset was raised: the old one
 _NEW_MEANING = {"DFT": 20, "GroupNormalization": 21}
 _NEW_MODES = {"wrap": 19, "half_pixel_symmetric": 19}
@@ -49,18 +50,36 @@ def lower(edit: Edit, opset: int) -> None:
 
 def obstacle_to_raising(edit: Edit, opset: int) -> str | None:
     """Why the nodes may not mean the same in this later opset."""
+    changes = {**_NEW_MEANING, "GridSample": 20, "RoiAlign": 16}
     nodes = (node for root in walk.roots(edit.model) for node in walk.nodes(root) if not node.domain)
-    changes = {**_NEW_MEANING, "GridSample": 20}
-    if edit.opset < OLDEST or any(edit.opset < changes.get(node.op_type, 0) <= opset for node in nodes):
+    inner = (node for function in edit.model.functions.values() for node in walk.nodes(function.graph))
+    if (
+        edit.opset < _OLDEST_TO_RAISE
+        or any(edit.opset < changes.get(node.op_type, 0) <= opset for node in nodes)
+        or any(_is_spelt_as_before_18(node, edit.opset) for node in inner)
+    ):
         return (
             f"This needs opset {opset}, and the model cannot simply go there from {edit.opset}. Convert it."
         )
     return None
 
 
-def raise_to(model: ir.Model, opset: int) -> None:
+def raise_to(edit: Edit, opset: int) -> None:
+    model = edit.model
+    for node in [node for node in walk.nodes(model.graph) if _is_spelt_as_before_18(node, edit.opset)]:
+        if node.op_type == "Split":
+            node.attributes["num_outputs"] = ir.AttrInt64("num_outputs", len(node.outputs))
+        else:
+            node.resize_inputs(2)
+            node.replace_input_with(1, edit.before(node).ints(node.attributes.pop("axes").as_ints()))
     for imports in (model.opset_imports, *(function.opset_imports for function in model.functions.values())):
         imports[""] = max(imports.get("", 0), opset)
+
+
+def _is_spelt_as_before_18(node: ir.Node, opset: int) -> bool:
+    is_even_split = node.op_type == "Split" and walk.optional_input(node, 1) is None
+    has_axes = node.op_type.startswith("Reduce") and "axes" in node.attributes
+    return opset < 18 and not node.domain and (is_even_split or has_axes)
 
 
 def restore(edit: Edit, replaced: Iterable[ir.Node]) -> None:
