@@ -72,3 +72,9 @@ def test_an_encoder_of_sound_asks_for_a_file(ui, folder):
     assert "wb-hidden" in ui.generation.prompt._dom_classes
     with pytest.raises(wb.WorkbenchError, match="Name an audio file"):
         ui.generation.generate().result()
+
+
+def test_the_examples_can_be_a_folder_of_clips(ui, tmp_path):
+    (tmp_path / "clips").mkdir()
+    ui.setup.examples.value = "clips"
+    assert ui._state.setup.examples == str(tmp_path / "clips")

@@ -42,7 +42,7 @@ class SetupPanel(Panel):
         self.examples = CheckedField(
             state,
             "examples",
-            lambda typed: self._configure(examples=_existing("examples", typed)),
+            lambda typed: self._configure(examples=_existing("examples", typed, takes_folder=True)),
             description="examples",
             placeholder="none",
             tooltip="Your own data, as under Task. Passes are calibrated on it, and Tune judges by it.",
@@ -64,7 +64,7 @@ class SetupPanel(Panel):
             self.provider,
             self._dims,
             inputs,
-            with_browser(self.examples, DATA_SUFFIXES),
+            with_browser(self.examples, DATA_SUFFIXES, takes_folder=True),
             self.tolerance,
             self.curve,
         )
@@ -127,8 +127,9 @@ class SetupPanel(Panel):
         return CheckedField(state, "sizes", take, self._sizes[label], **labels)
 
 
-def _existing(what: str, typed: str) -> str | None:
-    if (path := on_this_machine(located(typed))) and not os.path.isfile(path):  # noqa: PTH113  (it never raises)
+def _existing(what: str, typed: str, takes_folder: bool = False) -> str | None:
+    is_there = os.path.exists if takes_folder else os.path.isfile  # these never raise
+    if (path := on_this_machine(located(typed))) and not is_there(path):
         raise WorkbenchError(f"There is no file {path} to take the {what} from.")
     return path or None
 

@@ -61,7 +61,7 @@ class RunSetup:
     tolerance: float | None = None
     curve: bool | None = None  # whether a run also times each split count; by default, for a small model
     scheduler: str | None = None
-    examples: str | None = None  # a file of the user's data, to calibrate on and to tune by
+    examples: str | None = None  # a file or folder of the user's data, to calibrate on and to tune by
 
     @property
     def place(self) -> str:

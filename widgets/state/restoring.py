@@ -72,7 +72,7 @@ def prepare(run: Run, now: Request, even_if_changed: bool, progress: Progress) -
     except (LookupError, TypeError, AttributeError) as error:
         raise WorkbenchError("Its entry in the history is damaged.") from error
     for file in filter(None, (setup.inputs, setup.examples)):
-        if not user_path(file).is_file():
+        if not user_path(file).exists():
             raise WorkbenchError(f"It used {file}, which is gone.")
     open_dimensions(rewriter.source, setup.dims)
     (loaded := Future[CalibratingRewriter]()).set_result(rewriter)
