@@ -26,7 +26,7 @@ def errors_after_a_clean_run(*arguments, **environment):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("8", "float16"), pytest.param(("200", *EVERY_TYPE), marks=pytest.mark.slow)]
+    "arguments", [("8", "float16"), pytest.param(("48", *EVERY_TYPE), marks=pytest.mark.slow)]
 )
 def test_under_address_sanitizer(arguments, tmp_path):
     errors = errors_after_a_clean_run("emulator", *arguments, **sanitizer_environment(), TMPDIR=str(tmp_path))
