@@ -26,6 +26,10 @@ MASK = """lengths = Shape(present_k0)  total = Gather(lengths, two)
     keys = Range(zero, total, one)  rows = Range(past, total, one)  column = Unsqueeze(rows, last)
     causal = LessOrEqual(keys, column)  picked = Gather<axis = 1>(mask, keys)
     real = Unsqueeze(picked, middle)  kept = And(causal, real)  bias = Where(kept, nothing, hidden)"""
+NEGATIVE_SCALES = [
+    (f"masked{at} = Add(scores{at}", f"less{at} = Mul(scores{at}, hidden)  masked{at} = Add(less{at}")
+    for at in (0, 1)
+]
 
 
 def layers(*changes, hidden=LOWEST, opset=18):
@@ -111,6 +115,7 @@ def test_a_mask_that_hides_only_a_little_keeps_its_number():
     [
         (lambda: layers(opset=13), "opset 23"),
         (lambda: layers(("And(causal, real)", "Identity(real)")), "one mask"),
+        (lambda: layers(*NEGATIVE_SCALES, hidden=-3), "scale"),
         (lambda: layers().apply("fp16:keep_io_types=false"), "float32"),
     ],
 )

@@ -69,6 +69,8 @@ def _match(call: ir.Node, facts: Facts) -> _Match | str | None:
         return "Its queries and its new keys cannot be shown to belong to the same tokens."
     if len(call.outputs) > 1 or call.attributes.get_float("softcap"):
         return "It caps its scores or gives their log-sum-exp, which Attention does not do alike."
+    if call.attributes.get_float("scale", 1.0) <= 0:
+        return "Its scale is not positive, which ONNX Runtime refuses in Attention."
     if terms and not _is_one_mask(call, terms, shapes[0][2], facts):
         return "Attention takes one mask, which is added and has an entry for each query and key."
     return _Match(appends, operands, terms)
