@@ -136,11 +136,12 @@ class Pipeline(Model):
 
         skip = [name for name in applied.skip if name not in self.folder.graphs and not is_foreign(name)]
         settings = applied.settings()
+        reaches_main = self.folder.graphs[0] not in applied.skip
         return applied.from_settings(
-            self.sizes_for(graph, settings) if isinstance(applied, FixDims) else settings, skip
+            self.sizes_for(graph, settings, reaches_main) if isinstance(applied, FixDims) else settings, skip
         )
 
-    def sizes_for(self, graph: str, dims: Mapping[str, T]) -> Mapping[str, T]:
+    def sizes_for(self, graph: str, dims: Mapping[str, T], reaches_main: bool = True) -> Mapping[str, T]:
         """Of sizes for the whole model, those of one graph. The main one gets those that none knows."""
         if not isinstance(dims, Mapping):
             return dims  # for the job to refuse
@@ -152,8 +153,8 @@ class Pipeline(Model):
         own = {label: size for label, size in dims.items() if label in kinds[graph]}
         if graph != self._encoder_name:
             return own
-        # Both may have a sequence_length, but the decoder's counts new tokens.
-        own = {label: size for label, size in own.items() if kinds[main].get(label, Kind.BATCH) is Kind.BATCH}
+        if reaches_main:  # both may have a sequence_length, but the decoder's counts new tokens
+            own = {label: own[label] for label in own if kinds[main].get(label, Kind.BATCH) is Kind.BATCH}
         encoded = [size for label, size in dims.items() if kinds[main].get(label) is Kind.ENCODED]
         length = str(_length_of(self._loaded[graph]))
         return {length: encoded[0]} | own if encoded and length in kinds[graph] else own
@@ -261,10 +262,15 @@ def one_recipe(by_graph: Mapping[str, Sequence[str]]) -> Recipe:
                 merged.insert(at, (text, set()))
             merged[at][1].add(graph)
             at += 1
-    passes = [
-        (parse_pass(text), [name for name in by_graph if name not in graphs]) for text, graphs in merged
-    ]
-    return Recipe(one.from_settings(one.settings(), [*one.skip, *left_out]) for one, left_out in passes)
+    return Recipe(_only_for(parse_pass(text), graphs, list(by_graph)) for text, graphs in merged)
+
+
+def _only_for(applied: Pass, reached: set[str], graphs: Sequence[str]) -> Pass:
+    left_out = [name for name in graphs if name not in reached]
+    if isinstance(applied, CalibratedPass):  # a calibration's place in the list names its graph
+        bare = applied.from_settings(applied.settings() | {"calibration": ""}, applied.skip)
+        applied = with_calibrations([applied if name in reached else bare for name in graphs])
+    return applied.from_settings(applied.settings(), [*applied.skip, *left_out])
 
 
 def names_a_graph(path: PathLike) -> bool:

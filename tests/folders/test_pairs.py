@@ -80,6 +80,20 @@ def test_the_encoder_gets_the_length_that_the_decoder_reads(pair):
     assert [list(graph.ir.graph.inputs[0].shape) for graph in fixed.graphs.values()] == [[2, 1], [2, 7]]
 
 
+def test_sizes_that_skip_the_decoder_are_the_encoders(pair):
+    recipe = one_recipe({"model.onnx": [], "encoder_model.onnx": ["fix-dims:sequence_length=7"]})
+    assert pair.apply(recipe).encoder.ir.graph.inputs[0].shape[1] == 7
+
+
+def test_a_recipe_gives_each_graph_its_own_calibration(pair):
+    own = {name: str(wb.Int8(mode="static", calibration=f"{name}.npz")) for name in pair.graphs}
+    recipe = wb.Recipe(map(str, one_recipe({name: [text] for name, text in own.items()}).passes))
+    shares = {
+        name: str(pair.share_of(one, name)) for one in recipe.passes for name in own if name not in one.skip
+    }
+    assert shares == own
+
+
 def test_a_recipe_can_leave_a_graph_out(pair, tmp_path):
     recipe = one_recipe(
         {"model.onnx": ["gather-rewrite", "cleanup"], "encoder_model.onnx": ["fp16", "cleanup"]}
