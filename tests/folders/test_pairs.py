@@ -94,6 +94,14 @@ def test_a_recipe_gives_each_graph_its_own_calibration(pair):
     assert shares == own
 
 
+def test_a_comparison_with_another_encoder_verifies_no_export(pair, tmp_path):
+    compared = pair.apply("cleanup:skip=encoder_model.onnx")
+    run = wb.compare(pair, compared, provider="cpu", dims=SHORT, seconds=0)
+    with pytest.raises(wb.WorkbenchError, match="of other passes"):
+        wb.export_folder(pair.apply("cleanup"), tmp_path / "out", run)
+    assert wb.export_folder(compared, tmp_path / "out", run).verified
+
+
 def test_a_recipe_can_leave_a_graph_out(pair, tmp_path):
     recipe = one_recipe(
         {"model.onnx": ["gather-rewrite", "cleanup"], "encoder_model.onnx": ["fp16", "cleanup"]}

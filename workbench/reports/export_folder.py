@@ -17,7 +17,7 @@ from workbench.jobs.folder.loading import goes_to_a_folder, whole
 from workbench.jobs.history import address
 from workbench.measure.results import Comparison, Sweep
 from workbench.model import Model
-from workbench.pipeline import is_whole_at
+from workbench.pipeline import graphs_of, is_whole_at
 from workbench.reports import scripts, sentences
 from workbench.reports.deployed import deployed
 from workbench.reports.document import (
@@ -191,8 +191,7 @@ def export_folder(
     `comparison` is what `compare` gave for this model, and `settings` are the arguments that it was given.
     With `with_model=False`, the model is at `path` already.
     """
-    made_from = tuned.original.fingerprint, tuned.passes_since(tuned.original)
-    if comparison and (comparison.fingerprint, comparison.passes) != made_from:
+    if comparison and not _is_of(comparison, tuned):
         raise WorkbenchError("The comparison is of another model or of other passes. Compare this one.")
     if inputs := settings.get("inputs"):
         if not isinstance(inputs, str | os.PathLike):
@@ -200,3 +199,11 @@ def export_folder(
         settings["inputs"] = str(user_path(inputs).absolute())
     target = user_path(path) if is_whole_at(tuned, path) else output_path(path)
     return ExportDraft(tuned, settings, comparison).write(target.absolute(), with_model=with_model)
+
+
+def _is_of(comparison: Comparison, tuned: Model) -> bool:
+    """Two whole models may differ only in a graph other than the main one."""
+    made_from, graphs = (tuned.original.fingerprint, tuned.passes_since(tuned.original)), graphs_of(tuned)
+    return (comparison.fingerprint, comparison.passes) == made_from and all(
+        _is_of(other, graphs[name]) for name, other in comparison.other_graphs.items() if name in graphs
+    )
