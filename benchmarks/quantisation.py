@@ -10,6 +10,7 @@ Times are the CPU time of one thread, with the models taking turns.
 """
 
 import argparse
+import itertools
 import re
 import resource
 import statistics
@@ -30,7 +31,8 @@ DECODER, ENCODER, CLASSIFIER = (
     "Xenova/all-MiniLM-L6-v2",
     "microsoft/resnet-50",
 )
-WINDOWS, WINDOW, PROMPT, NEW_TOKENS, SESSIONS = 8, 512, 32, 64, 5
+WINDOWS, WINDOW, PROMPT, NEW_TOKENS = 8, 512, 32, 64
+SESSIONS, TURN = 5, 4
 SENTENCES, CALIBRATION_IMAGES, SCORED_IMAGES = 200, 64, 400
 SEARCH = {"provider": "cpu", "time_budget": 600}  # enough for a busy machine
 EXACT = ["flash-decoding", "cleanup", "fuse"]
@@ -86,26 +88,34 @@ class Decoder:
         return self.step(ids)[0]
 
     def generating(self, prompt):
-        """A function that makes the new tokens, after a prompt that has been read."""
+        """A function that makes the next few tokens. After the last, it goes back to the prompt's end."""
         first = self.step(prompt)
 
-        def generate():
-            ids, (logits, cache) = prompt, first
-            for _ in range(NEW_TOKENS):
-                ids = np.append(ids, logits[-1].argmax())
-                logits, cache = self.step(ids, len(ids) - 1, cache)
+        def tokens():
+            while True:
+                ids, (logits, cache) = prompt, first
+                for _ in range(NEW_TOKENS):
+                    ids = np.append(ids, logits[-1].argmax())
+                    logits, cache = self.step(ids, len(ids) - 1, cache)
+                    yield ids[-1]
 
-        return generate
+        stream = tokens()
+        return lambda: list(itertools.islice(stream, TURN))
 
 
-def generating_seconds(files, prompt):
-    """Two sessions of one file can differ by a tenth, so each is opened several times, in changing order."""
+def rates(files, prompt):
+    """Turns are short, since a busy machine's pace changes within a second.
+
+    Two sessions of one file can differ by a tenth, so each is opened several times, in changing order.
+    """
     names, found = list(files), []
     for at in range(SESSIONS):
         order = names[at % len(names) :] + names[: at % len(names)]
-        found.append(seconds_in_turns({name: Decoder(files[name]).generating(prompt) for name in order}, 3))
-        print({name: round(NEW_TOKENS / found[-1][name]) for name in names}, "tokens/s", flush=True)
-    return {name: statistics.median(each[name] for each in found) for name in names}
+        turns = {name: Decoder(files[name]).generating(prompt) for name in order}
+        found.append(seconds_in_turns(turns, 2 * NEW_TOKENS // TURN))
+        del turns
+        print({name: round(TURN / found[-1][name]) for name in names}, "tokens/s", flush=True)
+    return {name: TURN / statistics.mean(each[name] for each in found) for name in names}
 
 
 def gguf_logits(path):
@@ -134,7 +144,7 @@ def decoder(folder, text, peers):
     decoders = {name: path for name, path in files.items() if path.suffix == ".onnx"}
     ids = Tokenizer.from_file(str(source.with_name("tokenizer.json"))).encode(text[:50_000]).ids
     windows = np.reshape(ids[: WINDOWS * WINDOW], (WINDOWS, WINDOW))
-    seconds = generating_seconds(decoders, windows[0, :PROMPT])
+    speeds = rates(decoders, windows[0, :PROMPT])
     rows, expected, losses = [], [], {}
     for name, path in files.items():
         read = Decoder(path).logits if name in decoders else gguf_logits(path)
@@ -144,7 +154,7 @@ def decoder(folder, text, peers):
             [p[np.arange(WINDOW - 1), ids[1:]] for p, ids in zip(found, windows, strict=True)]
         )
         divergence = np.mean(list(map(divergences, expected, found)))
-        rise, rate = np.expm1(losses[name] - losses["float"]), name in seconds and NEW_TOKENS / seconds[name]
+        rise, rate = np.expm1(losses[name] - losses["float"]), speeds.get(name)
         perplexity = f"{np.exp(losses[name]):.2f} ({rise:+.1%})"
         rows.append([name, megabytes(path), perplexity, f"{divergence:.4f}", f"{rate:.0f}" if rate else ""])
     return Table(["SmolLM2-135M-Instruct", "MB", "perplexity", "KL", "tokens/s"], rows)
