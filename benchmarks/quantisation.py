@@ -35,7 +35,7 @@ WINDOWS, WINDOW, PROMPT, NEW_TOKENS = 8, 512, 32, 64
 SESSIONS, TURN = 5, 4
 SENTENCES, CALIBRATION_IMAGES, SCORED_IMAGES = 200, 64, 400
 SEARCH = {"provider": "cpu", "time_budget": 600}  # enough for a busy machine
-EXACT = ["flash-decoding", "cleanup", "fuse"]
+EXACT = ["flash-decoding", "cleanup", "fuse:attention=true"]
 
 
 def cpu_seconds():
