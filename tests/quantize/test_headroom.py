@@ -69,6 +69,8 @@ def test_a_little_room_refines_the_frequent_tokens_in_the_lookup_and_in_the_head
     rare = np.array([[FREQUENT - 1, FREQUENT, TOKENS - 1]])
     got, want = (run(model, input_ids=rare)[0][..., FREQUENT:] for model in (refined, plain))
     assert relative_error(got, want) < 1e-6
+    from_the_end = run(refined, input_ids=rare - TOKENS)
+    np.testing.assert_array_equal(from_the_end, run(refined, input_ids=rare))
     last = run(for_generation(refined, "cpu"), input_ids=IDS)[0]
     np.testing.assert_allclose(last, run(refined, input_ids=IDS)[0][:, -1:], rtol=0, atol=1e-4)
 

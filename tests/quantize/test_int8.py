@@ -83,7 +83,7 @@ def test_a_dynamic_convolution(attributes):
             parse("g (float[1,2,3] x) => (float[1,4,3] y) { y = ConvTranspose(x, w) }", w=normal(2, 4, 1)),
             "no integer form of ConvTranspose",
         ),
-        (parse("g (float[1,2,3] x, float[4,2,1] w) => (float[1,4,3] y) { y = Conv(x, w) }"), "no constant"),
+        (parse("g (float[1,2,3] x, float[4,2,1] w) => (float[1,4,3] y) { y = Conv(x, w) }"), "not constant"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )

@@ -99,7 +99,7 @@ def product(node: ir.Node, facts: Facts) -> Layer | str | None:
 
 def convolution(node: ir.Node, facts: Facts) -> Layer | str | None:
     if not isinstance(array := weights(source := walk.required_input(node, 1), facts), np.ndarray):
-        return array or "Its weights are no constant."
+        return array or "Its weights are not constant."
     return Layer(node, source, array.reshape(len(array), -1), array.shape)
 
 
@@ -127,7 +127,7 @@ def lookup(node: ir.Node, facts: Facts) -> Layer | str | None:
 
 
 def weights(source: ir.Value, facts: Facts) -> Array | str | None:
-    """The floats, the reason why they cannot be quantised, or None where they are no constant."""
+    """The floats, the reason why they cannot be quantised, or None where they are not constant."""
     if (maker := source.producer()) is not None and maker.op_type == "DequantizeLinear":
         is_stored = walk.is_in_file(walk.required_input(maker, 0))
         return "Its weights are quantised already." if is_stored else None

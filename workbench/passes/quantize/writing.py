@@ -69,8 +69,9 @@ def lookup(
     main, result = _rows(build, stored[0], layer.input, k)
     for errors in stored[1:]:
         ids = layer.input if id_type else build.cast(layer.input, ir.DataType.INT64)
-        first, last = (build.constant(end, id_type or ir.DataType.INT64) for end in (0, errors.rows - 1))
-        ids = build.op("Min", build.op("Max", ids, first), last)  # the last row holds zeros
+        dtype = id_type or ir.DataType.INT64
+        ids = build.op("Mod", ids, build.constant(stored[0].rows, dtype))  # a negative id counts from the end
+        ids = build.op("Min", ids, build.constant(errors.rows - 1, dtype))  # the last row holds zeros
         result = build.op("Add", result, _rows(build, errors, ids, k)[1])
     if stored[0].common:
         amounts, directions = stored[0].common
