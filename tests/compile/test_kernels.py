@@ -27,9 +27,8 @@ def agree(*arguments, **environment):
     assert AGREED in done.stdout, done.stderr[-6000:]
 
 
-@pytest.mark.parametrize(
-    "cases", [(0, 16), (0, 0, "products"), pytest.param((16, 24), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("cases", [(0, 20), (20, 20), (0, 0, "products")])
 def test_under_address_sanitizer(cases, tmp_path):
     agree("emulator", *cases, **sanitizer_environment(), TMPDIR=str(tmp_path))
 

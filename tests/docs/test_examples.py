@@ -22,15 +22,6 @@ NEEDS = {
     "docs/folders.md": [pytest.mark.slow, pytest.mark.exports],
     "docs/exporting.md": [pytest.mark.slow, pytest.mark.exports, pytest.mark.hub],
 }
-TIMING = {
-    "compare",
-    "profile",
-    "report",
-    "suite",
-    "sweep",
-    "tune",
-    "waterfall",
-}  # as written, they time for a while
 ELSEWHERE = {
     "lab",
     "--fix",
@@ -47,12 +38,7 @@ def commands(page):
 
 
 def marks(page):
-    is_long = any(arguments[0] in TIMING for arguments in runnable(page))
-    return (
-        NEEDS.get(page, [])
-        + [pytest.mark.slow] * is_long
-        + [pytest.mark.hub] * ("hf://" in str(runnable(page)))
-    )
+    return NEEDS.get(page, []) + [pytest.mark.hub] * ("hf://" in str(runnable(page)))
 
 
 def runnable(page):
@@ -112,6 +98,7 @@ def test_python(page):
         test()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [pytest.param(page, marks=marks(page)) for page in PAGES if runnable(page)])
 def test_commands(page, capsys):
     write_the_readers_files(page)

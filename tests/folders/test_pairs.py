@@ -168,6 +168,7 @@ def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pai
     assert wb.open_dimensions(tuned)["encoder_sequence_length"] == 300
 
 
+@pytest.mark.slow
 def test_optimums_layout_gives_the_same_tokens_and_can_be_turned_back(pair, expected, tmp_path):
     result = wb.optimize(
         pair.apply("flash-decoding", "compile"), tmp_path / "out", "cleanup", target="optimum", verify=False

@@ -25,10 +25,9 @@ def errors_after_a_clean_run(*arguments, **environment):
     return done.stderr
 
 
-@pytest.mark.parametrize(
-    "arguments", [("8", "float16"), pytest.param(("48", *EVERY_TYPE), marks=pytest.mark.slow)]
-)
-def test_under_address_sanitizer(arguments, tmp_path):
+@pytest.mark.slow
+def test_under_address_sanitizer(tmp_path):
+    arguments = "48", *EVERY_TYPE
     errors = errors_after_a_clean_run("emulator", *arguments, **sanitizer_environment(), TMPDIR=str(tmp_path))
     assert "AddressSanitizer: heap-buffer-overflow" in errors
 

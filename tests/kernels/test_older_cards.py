@@ -18,6 +18,7 @@ from workbench.kernels.images import registrations_for
 
 SIZES = {np.float16: [(32, 32), (12, 31)], np.float32: [(16, 16), (7, 12)], BFLOAT16: [(16, 16)]}
 PRODUCTS = [LAYERS[0], LAYERS[3]]
+EMULATED = pytest.param("emulated", marks=pytest.mark.slow)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def variants():
 
 
 @pytest.fixture(
-    scope="module", params=["emulated", *(pytest.param(sm, marks=pytest.mark.gpu) for sm in (75, 80))]
+    scope="module", params=[EMULATED, *(pytest.param(sm, marks=pytest.mark.gpu) for sm in (75, 80))]
 )
 def card(request, variants, tmp_path_factory):
     if request.param != "emulated":
@@ -59,6 +60,7 @@ def test_a_product_with_its_region(card, layer):
         assert max(map(relative_error, session.run(None, feed), wanted)) < LIMITS["float16"]
 
 
+@pytest.mark.slow
 def test_turing_has_every_instruction_that_its_code_uses(variants, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
     images = build.images_of(registrations_for([75], variants))

@@ -56,6 +56,7 @@ def execute(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", TO_RUN)
 def test_a_lesson_runs_on_a_laptop_and_its_exercise_can_be_solved(path, execute, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -69,6 +69,7 @@ def events(folder, kind):
     return [(worker, detail) for worker, what, detail in lines if what == kind]
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_its_workers(tmp_path):
     bare, watched = (
         preloading(tmp_path, "bare", WITHOUT_THE_PACKAGE),

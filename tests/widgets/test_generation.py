@@ -5,6 +5,7 @@ import workbench as wb
 from workbench.graph.writing import weight_bytes
 
 
+@pytest.mark.slow
 def test_both_texts_and_the_curve_over_its_floor(tmp_path):
     words = {f"<b>{number}": number for number in range(1024)}
     tokenizer = Tokenizer(models.WordLevel(words, unk_token="<b>0"))
