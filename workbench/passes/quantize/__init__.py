@@ -19,7 +19,7 @@ from workbench.passes.quantize.common_part import CommonPart
 from workbench.passes.quantize.formats import Layout, choose_layouts, read_pins
 from workbench.passes.quantize.layers import Layer
 from workbench.passes.quantize.rounding import PARTS, Format, Quantized, quantize_rows
-from workbench.passes.quantize.writing import Stored
+from workbench.passes.quantize.writing import StoredMatrix
 
 __all__ = ["Quantize", "quantize_rows"]
 
@@ -122,7 +122,7 @@ class _Store:
         self._layouts = choose_layouts(
             chosen, options.format, options.pins, options.headroom, known, may_refine
         )
-        self._stored: dict[str, list[Stored]] = {}  # a matrix, and perhaps the errors of its first rows
+        self._stored: dict[str, list[StoredMatrix]] = {}  # a matrix, and perhaps the errors of its first rows
 
     def rewrite(self, layer: Layer, edit: Edit) -> str:
         layout, (n, k), build = self._layouts[layer.key], layer.rows.shape, edit.before(layer.node)
@@ -139,7 +139,7 @@ class _Store:
         refined = f"; the first {layout.refined_rows:,} tokens get 4 bits more" * bool(layout.refined_rows)
         return f"{k} × {n} weights to {layout.form.bits} bits, with a relative error of {error:.3g}{refined}"
 
-    def _store(self, layer: Layer, layout: Layout) -> list[Stored]:
+    def _store(self, layer: Layer, layout: Layout) -> list[StoredMatrix]:
         made, graph, name = (
             self._quantized(layer, layout.form),
             self._edit.model.graph,

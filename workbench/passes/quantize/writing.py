@@ -16,7 +16,7 @@ REFINES_SINCE = 12  # the opset with Min and Max of integers
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredMatrix:
     quantized: Quantized
     form: Format
     values: list[ir.Value]  # weights, scales, and perhaps zero points
@@ -31,7 +31,7 @@ class Stored:
         return {"domain": nbits.DOMAIN, "bits": self.form.bits, "block_size": self.form.block_size}
 
 
-def store(build: Builder, made: Quantized, form: Format) -> Stored:
+def store(build: Builder, made: Quantized, form: Format) -> StoredMatrix:
     parts = {"quantized": made.weights, "scales": made.scales}
     if made.zero_points is not None:
         parts["zero_points"] = made.zero_points.reshape(-1)  # MIGraphX reads them only flat
@@ -39,10 +39,12 @@ def store(build: Builder, made: Quantized, form: Format) -> Stored:
         [build.constant(array, label=label) for label, array in arrays.items()]
         for arrays in (parts, made.common._asdict() if made.common else {})
     )
-    return Stored(made, form, values, common)
+    return StoredMatrix(made, form, values, common)
 
 
-def product(build: Builder, layer: Layer, stored: Sequence[Stored], level: int) -> tuple[ir.Node, ir.Value]:
+def product(
+    build: Builder, layer: Layer, stored: Sequence[StoredMatrix], level: int
+) -> tuple[ir.Node, ir.Value]:
     """The main node, and the layer's result."""
     x, (n, k) = layers.product_input(build, layer), layer.rows.shape
     main, *errors = (
@@ -62,7 +64,7 @@ def product(build: Builder, layer: Layer, stored: Sequence[Stored], level: int) 
 
 
 def lookup(
-    build: Builder, layer: Layer, stored: Sequence[Stored], id_type: ir.DataType | None
+    build: Builder, layer: Layer, stored: Sequence[StoredMatrix], id_type: ir.DataType | None
 ) -> tuple[ir.Node, ir.Value]:
     """The main node, and the layer's result."""
     k = layer.rows.shape[1]
@@ -81,7 +83,7 @@ def lookup(
     return main, result
 
 
-def _rows(build: Builder, stored: Stored, ids: ir.Value, k: int) -> tuple[ir.Node, ir.Value]:
+def _rows(build: Builder, stored: StoredMatrix, ids: ir.Value, k: int) -> tuple[ir.Node, ir.Value]:
     (weights, scales, *points), (_, blocks, block_bytes) = stored.values, stored.quantized.weights.shape
     # Views, so that a tied table is in the file once. ONNX Runtime folds them on loading.
     table, *points = (build.reshape(value, [stored.rows, -1]) for value in (weights, *points))
