@@ -144,9 +144,8 @@ class Request:
                 if isinstance(error, Cancelled) or entry not in self.inherited:
                     raise
                 unfit[entry.key] = str(error)
-        graphs_of(
-            tuned
-        )  # the other graphs are rewritten on first use, which must not be in the page's thread
+        # The other graphs are rewritten on first use, which must not be in the page's thread.
+        graphs_of(tuned)
         return tuned, unfit
 
     def tuned(self, progress: Progress | None = None) -> Model:

@@ -45,11 +45,8 @@ class RunResult:
     def is_of(self, tuned: Model) -> bool:
         """Passes are deterministic, so one loaded model and one recipe make one result."""
         made = tuned.original, tuple(step.text for step in tuned.steps), own_passes(tuned)
-        return (
-            self.source,
-            self.comparison.passes,
-            self.own_passes,
-        ) == made and self.other_passes == other_passes(tuned)
+        is_of_main = (self.source, self.comparison.passes, self.own_passes) == made
+        return is_of_main and self.other_passes == other_passes(tuned)
 
 
 def own_passes(tuned: Model) -> tuple[type, ...]:

@@ -23,9 +23,7 @@ def doctor(
     """Say which providers work here, and how to fix the others."""
     from workbench.cli import terminal
     from workbench.jobs import installing
-    from workbench.reports.document import (
-        point,
-    )
+    from workbench.reports.document import point
 
     if provider != "auto" and not fix:
         raise WorkbenchError(

@@ -38,9 +38,7 @@ def kernels(
     """
     from workbench.cli import terminal
     from workbench.jobs.kernel_library import write_kernel_library
-    from workbench.reports.document import (
-        point,
-    )
+    from workbench.reports.document import point
 
     if check is not None and model is not None and output is None:
         _check(check, model, as_json)
@@ -60,9 +58,7 @@ def kernels(
 def _check(library: Path, model: str, as_json: bool) -> None:
     from workbench.cli import terminal
     from workbench.jobs.kernel_library import check_kernel_library
-    from workbench.reports.document import (
-        Line,
-    )
+    from workbench.reports.document import Line
 
     found = check_kernel_library(library, model)
     if as_json:

@@ -48,9 +48,7 @@ def optimize(
     from workbench.cli import terminal
     from workbench.jobs.folder.result import FolderOptimization
     from workbench.reports import sentences
-    from workbench.reports.document import (
-        Line,
-    )
+    from workbench.reports.document import Line
 
     chosen = pairs.chosen_passes(recipe, passes)
     settings = arguments.measuring(provider, provider_options, dims, inputs, tolerance)

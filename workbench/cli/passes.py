@@ -3,11 +3,7 @@ def passes() -> None:
     from workbench.cli import terminal
     from workbench.passes import PASSES
     from workbench.passes.options import as_text
-    from workbench.reports.document import (
-        Foldable,
-        notes,
-        point,
-    )
+    from workbench.reports.document import Foldable, notes, point
     from workbench.reports.tables import Table
 
     for cls in PASSES:

@@ -27,9 +27,7 @@ def report(
     from workbench.cli import terminal
     from workbench.files import output_path
     from workbench.jobs.survey import survey
-    from workbench.reports.document import (
-        point,
-    )
+    from workbench.reports.document import point
 
     if output_path(output).suffix.lower() not in (".html", ".htm"):
         raise wb.WorkbenchError(f"A report is an .html file, not {output}.")

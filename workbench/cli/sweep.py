@@ -34,10 +34,7 @@ def sweep(
     """
     import workbench as wb
     from workbench.cli import terminal
-    from workbench.reports.document import (
-        Line,
-        notes,
-    )
+    from workbench.reports.document import Line, notes
 
     if as_csv and as_json:
         raise WorkbenchError("Choose one of --csv and --json. A second run gives the other at once.")

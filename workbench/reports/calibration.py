@@ -2,12 +2,7 @@
 
 from workbench.jobs.calibrate import Calibration
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    notes,
-    point,
-)
+from workbench.reports.document import Block, Document, notes, point
 from workbench.reports.tables import Table
 
 MOST_LAYERS = 12

@@ -3,13 +3,7 @@
 from workbench.measure.cut_out import CutOut
 from workbench.measure.diagnosis import Diagnosis, NodeFault, TensorError
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Document,
-    Line,
-    Span,
-    notes,
-    point,
-)
+from workbench.reports.document import Document, Line, Span, notes, point
 from workbench.reports.tables import Table
 
 ROWS_BEFORE, ROWS = 2, 6

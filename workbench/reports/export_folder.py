@@ -20,11 +20,7 @@ from workbench.model import Model
 from workbench.pipeline import graphs_of, is_whole_at
 from workbench.reports import scripts, sentences
 from workbench.reports.deployed import deployed
-from workbench.reports.document import (
-    Document,
-    Line,
-    point,
-)
+from workbench.reports.document import Document, Line, point
 
 # Those of an earlier export must not stay beside a model that they say nothing about.
 MEASUREMENTS = (

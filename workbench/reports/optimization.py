@@ -7,13 +7,7 @@ from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES
 from workbench.jobs.optimize import Optimization
 from workbench.reports import models, sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    Heading,
-    Line,
-    point,
-)
+from workbench.reports.document import Block, Document, Heading, Line, point
 
 _LOADS = {
     "pass": "loads it",

@@ -13,10 +13,7 @@ from workbench.display import PlottedResult, Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, output_path, write_text
 from workbench.model import Model
-from workbench.reports.document import (
-    Document,
-    notes,
-)
+from workbench.reports.document import Document, notes
 from workbench.reports.markup import Markup, join, tag
 from workbench.reports.render import html
 from workbench.reports.tables import Table

@@ -6,14 +6,7 @@ from dataclasses import replace
 
 from workbench.measure.profiles import Kernel, ModelProfile, Profile, Slowdown
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    Heading,
-    Span,
-    notes,
-    point,
-)
+from workbench.reports.document import Block, Document, Heading, Span, notes, point
 from workbench.reports.sentences import duration
 from workbench.reports.tables import Table
 

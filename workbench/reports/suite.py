@@ -5,13 +5,7 @@ from collections import Counter
 from workbench.measure.rates import THRESHOLD, Suite, SuiteRow
 from workbench.measure.results import Comparison
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    Span,
-    notes,
-    point,
-)
+from workbench.reports.document import Block, Document, Span, notes, point
 from workbench.reports.tables import Table
 
 HEADER = ("test", "batch", "new rate", "old rate", "difference", "flag", "accuracy")

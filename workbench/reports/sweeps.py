@@ -5,12 +5,7 @@ from dataclasses import replace
 
 from workbench.measure.results import Comparison, Sweep
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    Line,
-    notes,
-)
+from workbench.reports.document import Block, Document, Line, notes
 from workbench.reports.tables import Table
 
 _FIGURES = ("before_ms", "after_ms", "stock_ms", "before_graph_ms", "after_graph_ms", "speedup")

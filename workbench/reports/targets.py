@@ -6,16 +6,7 @@ from workbench.jobs.check import TargetCheck
 from workbench.jobs.explain_log import Failure, LogExplanation
 from workbench.jobs.parity import Parity, ParityRow
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Block,
-    Command,
-    Document,
-    Line,
-    Span,
-    notes,
-    point,
-    separated,
-)
+from workbench.reports.document import Block, Command, Document, Line, Span, notes, point, separated
 from workbench.reports.tables import Table
 from workbench.runtime.providers import LABELS
 from workbench.targets.findings import Finding

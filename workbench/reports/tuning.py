@@ -5,14 +5,7 @@ from collections.abc import Callable, Sequence
 from workbench.jobs.tune.result import Candidate, Contribution, Tuning
 from workbench.jobs.tune.space import brief
 from workbench.reports import comparison, sentences
-from workbench.reports.document import (
-    Block,
-    Document,
-    Heading,
-    Line,
-    notes,
-    point,
-)
+from workbench.reports.document import Block, Document, Heading, Line, notes, point
 from workbench.reports.tables import Table
 
 MOST_LOSERS, MOST_LAYERS = 12, 6

@@ -2,11 +2,7 @@
 
 from workbench.measure.waterfalls import Stage, Waterfall
 from workbench.reports import sentences
-from workbench.reports.document import (
-    Document,
-    notes,
-    point,
-)
+from workbench.reports.document import Document, notes, point
 from workbench.reports.tables import Table
 
 

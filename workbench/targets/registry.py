@@ -39,9 +39,8 @@ class Registry:
     version: str
     newest_opset: int
     newest_ir_version: int
-    kernels: Mapping[
-        str, Mapping[str, list[RegisteredKernel]]
-    ]  # by provider, then by operator with its domain
+    # By provider, then by operator with its domain.
+    kernels: Mapping[str, Mapping[str, list[RegisteredKernel]]]
 
 
 @functools.cache

@@ -46,7 +46,7 @@ class GenAI(Runtime):
 
     def obstacle(self, model: Pipeline) -> str | None:
         interface = model.interface
-        if not interface.is_decoder or any(item.is_encoder_side for item in interface.inputs):
+        if not interface.is_decoder or interface.has_encoder:
             return "Its config is written only for a decoder with a KV cache and no encoder."
         for item in interface.inputs:
             if item.role not in (*_GENAI_INPUTS, Role.CACHE):

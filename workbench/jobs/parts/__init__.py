@@ -19,17 +19,17 @@ _ABOUT_THE_MAIN_GRAPH = ("inputs", "data", "max_drop", "task", "tokenizer", "lim
 
 
 @dataclass(frozen=True)
-class Part:
+class GraphPart:
     name: str  # the graph's file; empty for a model that is only a graph
     models: tuple[Model, ...]  # this graph of each model
     settings: dict[str, Any]  # the job's keyword arguments, as they apply to it
 
 
-def parts(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Part]:
+def parts(models: Sequence[Model], settings: Mapping[str, Any]) -> list[GraphPart]:
     """The main graph first. Unless all the models are whole, it is the only part."""
     wholes = [model for model in models if isinstance(model, Pipeline)]
     if len(wholes) < len(models):
-        return [Part("", tuple(models), dict(settings))]
+        return [GraphPart("", tuple(models), dict(settings))]
     first, progress = wholes[0], settings.get("progress") or Progress()
     names, found = first.folder.graphs, []
     for index, name in enumerate(names):
@@ -44,7 +44,7 @@ def parts(models: Sequence[Model], settings: Mapping[str, Any]) -> list[Part]:
         own["progress"] = progress.part(
             index / len(names), (index + 1) / len(names), f"{name}: " * bool(index)
         )
-        found.append(Part(name, graphs, own))
+        found.append(GraphPart(name, graphs, own))
     return found
 
 

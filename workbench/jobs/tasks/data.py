@@ -101,11 +101,9 @@ def read_data(source: Any) -> Data:
         raise WorkbenchError(f"{label} is empty.")
     if kind in (".json", ".jsonl", ".ndjson"):
         return Data(label, _json(text, label))
-    return (
-        _examples_of(_table(text, label, _DELIMITERS[kind]), label)
-        if kind in _DELIMITERS
-        else Data(label, text)
-    )
+    if kind in _DELIMITERS:
+        return _examples_of(_table(text, label, _DELIMITERS[kind]), label)
+    return Data(label, text)
 
 
 def _holds_arrays(source: Mapping[str, Any]) -> bool:

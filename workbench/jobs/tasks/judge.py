@@ -141,7 +141,7 @@ class UserData:
 
     def _read(self, before: Ports, after: Ports, calibrates: bool) -> tuple[str, DataTask, tuple[str, ...]]:
         """The task's name, the task, and the notes on its data."""
-        limit, is_pair = self.limit, any(item.is_encoder_side for item in before.dimensions.inputs)
+        limit, is_pair = self.limit, before.model.interface.has_encoder
         name = _named(str(self.task)) or (WER if is_pair else None)
         examples = None if name == WER or is_media(self.data) else read_data(self.data)
         name = name or _guess(before, self.output, self.is_for_a_recipe)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.graph.facts import Dim
-from workbench.ops.region.expressions import FLOAT_BITS, Element, Expression, Level, Scalar
+from workbench.ops.region.expressions import FLOAT_BITS, Element, Expression, Level, ValueKind
 from workbench.ops.region.program import Program
-from workbench.ops.region.schedule import BLOCK_THREADS, OutputWrite, Phase, needed_by, roots
+from workbench.ops.region.schedule import BLOCK_THREADS, OutputWrite, Part, needed_by, roots
 from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, REDUCTIONS, STORAGE, Lowering, Product, Tensor
 from workbench.ops.region.tiles import HALF_TILE
 
@@ -47,7 +47,7 @@ def _block(head: str, body: Iterable[str]) -> list[str]:
     return [f"{head} {{".lstrip(), *(f"  {line}" if line else "" for line in body), "}"]
 
 
-def _function(program: Program, name: str, parts: Sequence[Phase]) -> list[str]:
+def _function(program: Program, name: str, parts: Sequence[Part]) -> list[str]:
     low = program.low
     sizes: list[Element] = [size for part in parts for size in (part.rows, part.chunks)]
     body = _preamble(
@@ -90,7 +90,7 @@ def _slots(program: Program) -> list[Tensor]:
 
 
 def _is_size(expression: Expression) -> bool:
-    return expression.level is Level.SIZE and expression.kind is Scalar.INDEX
+    return expression.level is Level.SIZE and expression.kind is ValueKind.INDEX
 
 
 class _Writer:
@@ -124,7 +124,7 @@ class _PartWriter(_Writer):
     Where the chunks fit registers, an earlier pass loads them all, and what a later pass needs is held.
     """
 
-    def __init__(self, program: Program, part: Phase) -> None:
+    def __init__(self, program: Program, part: Part) -> None:
         super().__init__(program.low, part.variables)
         self.storage: dict[Element, str] = {slot: STORAGE[x.dtype] for slot, x in enumerate(_slots(program))}
         self.part = part
@@ -167,7 +167,7 @@ class _PartWriter(_Writer):
         for elements in passes:
             found = needed_by(self.low, elements, computed.__contains__)
             held |= computed.intersection(found)
-            computed |= {e for e in found if e.level > Level.ROW and e.kind is not Scalar.INDEX}
+            computed |= {e for e in found if e.level > Level.ROW and e.kind is not ValueKind.INDEX}
         return held.difference(reductions)
 
     def _new(self, elements: list[Element], *levels: Level) -> list[Expression]:

@@ -1,4 +1,4 @@
-"""Scalar expressions, of which a region's kernel is made.
+"""ValueKind expressions, of which a region's kernel is made.
 
 An expression is one of our own templates of C, applied to other expressions and to integers. Nothing else can
 be put into one, so no text of a model reaches the generated source.
@@ -20,7 +20,7 @@ class Unsupported(Exception):
     """Why no kernel is generated for something, as a sentence."""
 
 
-class Scalar(Enum):
+class ValueKind(Enum):
     """The C type in which a value is computed."""
 
     INDEX = "Index"
@@ -43,13 +43,13 @@ class Level(IntEnum):
 class Expression:
     number: int  # operands have lower ones
     template: str  # empty for a variable, which the skeleton defines
-    kind: Scalar
+    kind: ValueKind
     operands: tuple["Element", ...]
     level: Level
 
     @property
     def name(self) -> str:
-        return f"{'i' if self.kind is Scalar.INDEX else 'v'}{self.number}"
+        return f"{'i' if self.kind is ValueKind.INDEX else 'v'}{self.number}"
 
 
 Element: TypeAlias = Expression | Dim
@@ -64,7 +64,7 @@ class Expressions:
         self._made: dict[object, Expression] = {}
 
     def make(
-        self, template: LiteralString, kind: Scalar, *operands: Element, level: Level | None = None
+        self, template: LiteralString, kind: ValueKind, *operands: Element, level: Level | None = None
     ) -> Expression:
         key = template, kind, operands
         if not template or key not in self._made:
@@ -89,13 +89,13 @@ class Expressions:
     def number(self, value: float) -> Expression:
         """A float32 constant."""
         (bits,) = struct.unpack("I", struct.pack("f", value))
-        return self.make(FLOAT_BITS, Scalar.FLOAT, bits)
+        return self.make(FLOAT_BITS, ValueKind.FLOAT, bits)
 
-    def as_kind(self, element: Element, kind: Scalar) -> Expression:
+    def as_kind(self, element: Element, kind: ValueKind) -> Expression:
         if not isinstance(element, Expression):
-            if isinstance(element, int) and kind is Scalar.FLOAT:
+            if isinstance(element, int) and kind is ValueKind.FLOAT:
                 return self.number(element)
-            element = self.make(WIDE_POLYNOMIAL, Scalar.INTEGER, element)
+            element = self.make(WIDE_POLYNOMIAL, ValueKind.INTEGER, element)
         return element if element.kind is kind else self.make("{0}", kind, element)
 
     def spell(self, expression: Expression, spelled: dict[Expression, str]) -> str:

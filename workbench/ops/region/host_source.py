@@ -6,7 +6,7 @@ from workbench.graph.facts import Dim
 from workbench.ops.region.device_source import warps_per_tile
 from workbench.ops.region.expressions import Element
 from workbench.ops.region.program import Program
-from workbench.ops.region.schedule import BLOCK_THREADS, Phase, needed_by
+from workbench.ops.region.schedule import BLOCK_THREADS, Part, needed_by
 from workbench.ops.region.signature import bound_by
 
 
@@ -16,7 +16,7 @@ def host_source(name: str, program: Program) -> str:
     def text(size: Dim) -> str:
         return low.text(size, {})
 
-    def blocks(parts: Iterable[Phase]) -> str:
+    def blocks(parts: Iterable[Part]) -> str:
         return " + ".join(f"blocks_for({text(p.rows)}, {BLOCK_THREADS // p.threads})" for p in parts) or "0"
 
     axes = {size: (slot, axis) for slot, x in enumerate(program.inputs) for axis, size in enumerate(x.shape)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.graph.facts import Dim, Shape, Size, exact_quotient, never_negative, product
 from workbench.graph.facts.sizes import Monomial, terms_of
-from workbench.ops.region.expressions import Element, Expression, Expressions, Level, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Expression, Expressions, Level, Unsupported, ValueKind
 
 Index = tuple[Dim, ...]
 
@@ -44,7 +44,7 @@ class Indices(Expressions):
         level: Level | None = None,
     ) -> Dim:
         """An integer that is never negative."""
-        made = self.make(template, Scalar.INDEX, *operands, level=level)
+        made = self.make(template, ValueKind.INDEX, *operands, level=level)
         self._highest[made.name] = highest
         return Size.named(made.name)
 
@@ -73,7 +73,7 @@ class Indices(Expressions):
             return whole + self.remainder(self.divide(inner, by), smaller)
         low, high = self._bounds(rest)
         if low is None or not never_negative(low):
-            return whole + Size.named(self.make(FLOOR_QUOTIENT, Scalar.INDEX, rest, by).name)
+            return whole + Size.named(self.make(FLOOR_QUOTIENT, ValueKind.INDEX, rest, by).name)
         count = None if high is None else exact_quotient(high + 1, by)
         highest = high // by if isinstance(high, int) and isinstance(by, int) else count and count - 1
         template = FLOOR_QUOTIENT if self.level(rest) is Level.SIZE else QUOTIENT

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workbench.graph.facts import Dim
 from workbench.ops.region.expressions import Element, Unsupported
-from workbench.ops.region.schedule import Phase, schedule
+from workbench.ops.region.schedule import Part, schedule
 from workbench.ops.region.tensors import Lowering, Tensor
 from workbench.ops.region.tiles import Finish, finishes
 
@@ -18,7 +18,7 @@ class Multiplying:
 
     left: int
     result: int
-    after: Sequence[Phase]  # for many rows: the outputs, from the stored result
+    after: Sequence[Part]  # for many rows: the outputs, from the stored result
     finishes: Sequence[Finish]  # for a few: the same, from the sums of a tile
     distance: int
 
@@ -28,7 +28,7 @@ class Program:
     low: Lowering
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    before: Sequence[Phase]  # all, or all that comes before the product
+    before: Sequence[Part]  # all, or all that comes before the product
     product: Multiplying | None
 
     @property

@@ -29,7 +29,7 @@ class OutputWrite:
 
 
 @dataclass(frozen=True)
-class Phase:
+class Part:
     rows: Dim
     chunks: Dim  # in a row
     lanes: int  # in a chunk
@@ -41,7 +41,7 @@ class Phase:
 
 def schedule(
     low: Lowering, outputs: Mapping[int, Tensor], read_product: Callable[[Dim, Dim], Element] | None
-) -> list[Phase]:
+) -> list[Part]:
     """`outputs` are by slot."""
     reducing: dict[Rows, dict[int, Tensor]] = {}
     for slot, x in outputs.items():
@@ -76,10 +76,10 @@ def _plain_part(
     count: Dim,
     outputs: Mapping[int, Tensor],
     read_product: Callable[[Dim, Dim], Element] | None,
-) -> Phase:
+) -> Part:
     """Chunks may reach across the last axis, as long as each is still one piece of every tensor."""
 
-    def in_chunks(lanes: int) -> Phase:
+    def in_chunks(lanes: int) -> Part:
         return _part(low, Rows(exact_quotient(count, lanes) or 0, lanes), outputs, lanes, read_product)
 
     last_sizes = [next((size for size in x.shape[::-1] if size != 1), 1) for x in outputs.values()]
@@ -95,7 +95,7 @@ def _part(
     outputs: Mapping[int, Tensor],
     lanes: int,
     read_product: Callable[[Dim, Dim], Element] | None,
-) -> Phase:
+) -> Part:
     chunks = exact_quotient(rows.width, lanes) or 0
     row = low.variable(rows.count, Level.ROW)
     chunk, lane = low.variable(chunks, Level.CHUNK), low.variable(lanes, Level.LANE)
@@ -106,7 +106,7 @@ def _part(
         position = row if is_per_row else row * rows.width + low.traversal.column
         stores.append(store_of(low, slot, x, low.unflatten(position, x.shape), is_per_row))
     threads, held = _threads(rows, chunks)
-    part = Phase(
+    part = Part(
         rows.count, chunks, lanes, threads, held, {"row": row, "chunk": chunk, "lane": lane}, tuple(stores)
     )
     if sum(e.template in (LOAD, LOAD_VECTOR) for e in needed_by(low, roots(part))) > MOST_LOADS:
@@ -130,7 +130,7 @@ def _threads(rows: Rows, chunks: Dim) -> tuple[int, int | None]:
     return min(fitting, key=lambda way: (way[0] * way[1], -way[0]), default=(BLOCK_THREADS, None))
 
 
-def roots(part: Phase) -> list[Element]:
+def roots(part: Part) -> list[Element]:
     return [x for store in part.stores for x in (store.value, store.offset, store.wanted)]
 
 
@@ -148,7 +148,7 @@ def needed_by(
     return sorted(found, key=lambda expression: expression.number)
 
 
-def is_contiguous(low: Lowering, part: Phase) -> bool:
+def is_contiguous(low: Lowering, part: Part) -> bool:
     """Whether every chunk is loaded and stored in one piece."""
     scattered = any(e.template == LOAD and e.level is Level.LANE for e in needed_by(low, roots(part)))
     return part.lanes > 1 and not scattered and all(s.is_vector or s.is_per_row for s in part.stores)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph.facts import Dim, Shape, product
 from workbench.graph.facts.sizes import never_one
-from workbench.ops.region.expressions import Element, Expression, Level, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Expression, Level, Unsupported, ValueKind
 from workbench.ops.region.indices import Index, Indices, content
 
 T = ir.DataType
@@ -37,8 +37,14 @@ LOAD_VECTOR: LiteralString = "t{0}.template load<LANES>({1}, {2})"
 REDUCTIONS: dict[str, LiteralString] = {"sum": "Sum", "max": "Largest", "min": "Smallest"}
 
 
-def kind_of(dtype: T) -> Scalar:
-    return Scalar.BOOL if dtype == T.BOOL else Scalar.FLOAT if dtype.is_floating_point() else Scalar.INTEGER
+def kind_of(dtype: T) -> ValueKind:
+    return (
+        ValueKind.BOOL
+        if dtype == T.BOOL
+        else ValueKind.FLOAT
+        if dtype.is_floating_point()
+        else ValueKind.INTEGER
+    )
 
 
 @dataclass(frozen=True)
@@ -241,7 +247,7 @@ class Lowering(Indices):
         if start is None:
             return self.make(LOAD, kind_of(x.dtype), x.slot, offset, wanted, level=level)
         vector = self.make(
-            LOAD_VECTOR, Scalar.VECTOR, x.slot, start, wanted, self.traversal.lane, level=level
+            LOAD_VECTOR, ValueKind.VECTOR, x.slot, start, wanted, self.traversal.lane, level=level
         )
         return self.make("{0}[{1}]", kind_of(x.dtype), vector, self.traversal.lane)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.graph.facts import Dim, Size, product
-from workbench.ops.region.expressions import Element, Level, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Level, Unsupported, ValueKind
 from workbench.ops.region.schedule import OutputWrite, store_of
 from workbench.ops.region.tensors import Lowering, Product, Tensor, Traversal
 
@@ -77,7 +77,7 @@ def _finish(low: Lowering, whole: Product, slot: int, x: Tensor) -> tuple[Finish
 
         def read(at_row: Dim, at_column: Dim, reads: list[tuple[Dim, Dim]] = reads) -> Element:
             reads.append((at_row, at_column))
-            return low.make("sums({0})", Scalar.FLOAT, at_column, level=Level.ROW)
+            return low.make("sums({0})", ValueKind.FLOAT, at_column, level=Level.ROW)
 
         low.traversal = Traversal(read_product=read)
         store = store_of(low, slot, x, index)

@@ -34,9 +34,8 @@ class PlannedRegion:
     outputs: list[ir.Value] = field(default_factory=list)
 
 
-Reader = (
-    PlannedRegion | ir.Node | None
-)  # a node is one that stays outside; None stands for the graph's outputs
+# A node is one that stays outside. None stands for the graph's outputs.
+Reader = PlannedRegion | ir.Node | None
 
 
 class Partition:

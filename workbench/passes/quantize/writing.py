@@ -12,7 +12,7 @@ from workbench.passes.quantize import layers
 from workbench.passes.quantize.layers import Layer
 from workbench.passes.quantize.rounding import Format, Quantized
 
-REFINES_SINCE = 12  # the opset with Min and Max of integers
+REFINES_SINCE = 12  # the opset with Min of integers
 
 
 @dataclass(frozen=True)

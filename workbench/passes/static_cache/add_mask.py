@@ -29,7 +29,7 @@ class AddMask(Pass):
         interface = ModelInterface(edit.model)
         if not (interface.is_decoder and lacks_mask(interface)):
             return
-        if (reason := obstacle(edit, self.keep_in_place)) and reason != NEEDS_MASK:
+        if (reason := obstacle(edit, interface, self.keep_in_place)) and reason != NEEDS_MASK:
             for node in dict.fromkeys(writers_of(interface.cache)):
                 edit.decline(node, reason)
             return

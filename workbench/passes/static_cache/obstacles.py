@@ -22,9 +22,8 @@ def lacks_mask(interface: ModelInterface) -> bool:
     return (Role.CACHE, True) in roles and (Role.MASK, False) not in roles
 
 
-def obstacle(edit: Edit, keep_in_place: bool) -> str | None:
+def obstacle(edit: Edit, interface: ModelInterface, keep_in_place: bool) -> str | None:
     """It is `NEEDS_MASK` only where nothing else is in the way."""
-    interface = ModelInterface(edit.model)
     inputs, cache, writers = interface.inputs, interface.cache, writers_of(interface.cache)
     pasts = [item for item in inputs if item.role is Role.CACHE and not item.is_encoder_side]
     if cache.static_length:

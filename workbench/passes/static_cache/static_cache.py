@@ -53,10 +53,10 @@ class StaticCache(Pass):
         return QUANTIZED_LOSS if self.dtype == "int8" else None
 
     def run(self, edit: Edit) -> None:
-        if not ModelInterface(edit.model).is_decoder:
+        if not (interface := ModelInterface(edit.model)).is_decoder:
             return
-        writers = writers_of(ModelInterface(edit.model).cache)
-        if reason := obstacle(edit, self.keep_in_place):
+        writers = writers_of(interface.cache)
+        if reason := obstacle(edit, interface, self.keep_in_place):
             for node in dict.fromkeys(writers):
                 edit.decline(node, reason)
             return

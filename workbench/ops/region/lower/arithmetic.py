@@ -8,7 +8,7 @@ from typing import LiteralString
 import onnx_ir as ir
 
 from workbench.graph.facts import exact_quotient
-from workbench.ops.region.expressions import Element, Expression, Level, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Expression, Level, Unsupported, ValueKind
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.call import CONTRIB, RULES, Call, rule
 from workbench.ops.region.tensors import Lowering, Tensor, kind_of
@@ -110,7 +110,7 @@ def _as_held(low: Lowering, x: Tensor) -> Tensor:
 
 
 def _for_type(call: Call, of_floats: LiteralString, of_integers: LiteralString | None) -> LiteralString:
-    template = {Scalar.FLOAT: of_floats, Scalar.INTEGER: of_integers}.get(kind_of(call[0].dtype))
+    template = {ValueKind.FLOAT: of_floats, ValueKind.INTEGER: of_integers}.get(kind_of(call[0].dtype))
     if template is None:
         raise Unsupported(f"Generated kernels do not take it in {call[0].dtype.name.lower()}.")
     return template
@@ -174,9 +174,9 @@ def _pow(call: Call) -> Tensor:
     low, general = call.low, _for_type(call, "powf({0}, {1})", None)
 
     def function(base: Element, exponent: Element) -> Element:
-        exponent = low.as_kind(exponent, Scalar.FLOAT)
+        exponent = low.as_kind(exponent, ValueKind.FLOAT)
         known = (template for power, template in _POWERS.items() if exponent is low.number(power))
-        return low.make(next(known, general), Scalar.FLOAT, low.as_kind(base, Scalar.FLOAT), exponent)
+        return low.make(next(known, general), ValueKind.FLOAT, low.as_kind(base, ValueKind.FLOAT), exponent)
 
     return each(low, call[0].dtype, function, call[0], call[1])
 

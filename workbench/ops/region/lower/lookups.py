@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from workbench.graph.facts import Dim, product
-from workbench.ops.region.expressions import Element, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Unsupported, ValueKind
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.arithmetic import formula
 from workbench.ops.region.lower.call import CONTRIB, Call, replaced, rule
@@ -100,14 +100,18 @@ def _gather_quantised(call: Call) -> Tensor:
     def unpacked(x: Tensor, row: Dim, column: Dim) -> Element:
         byte = low.read(x, (row, low.divide(column, 8 // bits)))
         return low.make(
-            "{0} >> {1} & {2}", Scalar.FLOAT, byte, bits * low.remainder(column, 8 // bits), 2**bits - 1
+            "{0} >> {1} & {2}", ValueKind.FLOAT, byte, bits * low.remainder(column, 8 // bits), 2**bits - 1
         )
 
     def weight(index: Index) -> Element:
         row, block = index[0], low.divide(index[1], block_size)
         zero = unpacked(zero_points, row, block) if zero_points else 2 ** (bits - 1)
         return low.make(
-            "({0} - {1}) * {2}", Scalar.FLOAT, unpacked(table, *index), zero, low.value(scales, (row, block))
+            "({0} - {1}) * {2}",
+            ValueKind.FLOAT,
+            unpacked(table, *index),
+            zero,
+            low.value(scales, (row, block)),
         )
 
     stored = [table, scales, *([zero_points] if zero_points else [])]

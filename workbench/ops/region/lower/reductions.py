@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from workbench.graph.facts import product
-from workbench.ops.region.expressions import Level, Scalar, Unsupported
+from workbench.ops.region.expressions import Level, Unsupported, ValueKind
 from workbench.ops.region.lower.arithmetic import formula
 from workbench.ops.region.lower.call import CONTRIB, Call, replaced, rule
 from workbench.ops.region.tensors import Lowering, Tensor, kind_of
@@ -49,7 +49,7 @@ def _reduce(call: Call) -> Tensor:
     if call.attribute("noop_with_empty_axes", 0) and not axes:
         raise Unsupported("It reduces along no axis.")
     axes = [range(len(x.shape))[axis] for axis in axes or range(len(x.shape))]
-    first, is_float = _first_of_last_axes(x, axes), kind_of(x.dtype) is Scalar.FLOAT
+    first, is_float = _first_of_last_axes(x, axes), kind_of(x.dtype) is ValueKind.FLOAT
     if not is_float and (x.dtype != ir.DataType.INT64 or name in ("L2", "Mean")):
         raise Unsupported(f"Generated kernels do not take it in {x.dtype.name.lower()}.")
     if name in ("L2", "SumSquare"):
@@ -72,7 +72,7 @@ def _cumulative_sum(call: Call) -> Tensor:
     low, x, (given,) = call.low, call[0], call.numbers(1) or []
     axis, own = range(len(x.shape))[given], 1 - call.only("exclusive", 0, 1)
     call.only("reverse", 0)
-    if kind_of(x.dtype) is not Scalar.INTEGER or not _is_repeated(low, x, axis):
+    if kind_of(x.dtype) is not ValueKind.INTEGER or not _is_repeated(low, x, axis):
         raise Unsupported("A running sum needs a kernel of its own.")
     return formula(low, "{0} * {1}", x, low.computed(ir.DataType.INT64, x.shape, (), lambda i: i[axis] + own))
 

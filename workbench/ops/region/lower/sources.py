@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from workbench.graph.facts import Dim
 from workbench.graph.facts.sources import constant_tensor
-from workbench.ops.region.expressions import Element, Scalar, Unsupported
+from workbench.ops.region.expressions import Element, Unsupported, ValueKind
 from workbench.ops.region.indices import Index
 from workbench.ops.region.lower.call import Call, rule
 from workbench.ops.region.tensors import MAX_RANK, Lowering, Tensor, kind_of
@@ -34,7 +34,7 @@ def of_tensor(low: Lowering, tensor: ir.TensorProtocol) -> Tensor:
     low.tensor(tensor.dtype, ())  # before its elements are read
     if tensor.size > MOST_LISTED:
         raise Unsupported("It holds a large constant.")
-    convert = float if kind_of(tensor.dtype) is Scalar.FLOAT else int
+    convert = float if kind_of(tensor.dtype) is ValueKind.FLOAT else int
     return listed(low, tensor.dtype, tensor.shape.numpy(), list(map(convert, tensor.numpy().flat)))
 
 
