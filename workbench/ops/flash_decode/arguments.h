@@ -17,7 +17,7 @@ enum {
 
 // Where K and V have 8 bits: the bytes after each row's codes, and those of a tile and of a row of Q in shared memory.
 enum { ROW_TRAILER = 4 };
-#define QUANTIZED_TILE_BYTES(keys, size) ((keys) * ((size) + ROW_TRAILER) + CHUNK)
+#define QUANTIZED_TILE_BYTES(keys, size) (((keys) * ((size) + ROW_TRAILER) + 255) / 128 * 128)
 #define ROUNDED_QUERY_BYTES(size) (2 * (size) + CHUNK)
 
 enum TermKind { TERM_ADD, TERM_ADD_FLOAT, TERM_KEEP, TERM_LIMIT };

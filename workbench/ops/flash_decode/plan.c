@@ -104,7 +104,8 @@ static bool fits_a_cluster(const Plan *plan, const Card *card, int64_t row_block
 // The time that a count of splits takes, less what is the same for all. A round is one tile for each team.
 static int64_t cost(const Plan *plan, const Card *card, int64_t row_blocks, int64_t rounds, int64_t splits) {
   const Tiling *tiling = plan->tiling;
-  int element = tiling->key_codes ? 1 : type_bytes(plan->image->type);
+  // Few warps wait for their own arithmetic, and a tile of 8 bits takes them as long as one of 16.
+  int element = tiling->key_codes ? 2 : type_bytes(plan->image->type);
   int64_t tile = tiling->tile_keys * (tiling->key_size + tiling->value_size) * element;
   int64_t merge = splits > 1 ? GLOBAL_MERGE_COST + splits * COST_PER_MERGED_SPLIT : 0;
   if (fits_a_cluster(plan, card, row_blocks, splits)) merge = CLUSTER_MERGE_COST;

@@ -5,32 +5,34 @@
 #pragma once
 #include "layout.cuh"
 
-// A head's rows are not whole chunks. So a tile is copied as one run of bytes, from the chunk in which it starts.
+// A head's rows are not whole chunks, so a tile is copied as one run of bytes. It keeps its place in the cache line,
+// since a copy is slow where that differs between global and shared memory.
 template <int CODES>
 struct Head {
-  static constexpr int PITCH = CODES + ROW_TRAILER;
-  const char *first_chunk;
+  static constexpr int PITCH = CODES + ROW_TRAILER, TILE_BYTES = TILE_KEYS * PITCH;
+  static constexpr int LINE = TILE_BYTES % 128 ? 64 : 128;
+  const char *first_line;
   int skew;
 
-  DEVICE Head(const char *start) : skew((unsigned long long)start % CHUNK) { first_chunk = start - skew; }
-
-  DEVICE void prefetch_tile(int key) const { prefetch(first_chunk + (long long)key * PITCH, TILE_KEYS * PITCH); }
+  DEVICE Head(const char *start) : skew((unsigned long long)start % LINE) { first_line = start - skew; }
 
   // Rows past the end keep what was there. Any bytes stand for finite numbers, and those keys get no weight.
   DEVICE void copy(char *to, int key, int rows) const {
-    constexpr int BYTES = TILE_KEYS * PITCH, ROUND = TEAM_THREADS * CHUNK;
+    const char *from = first_line + (long long)key * PITCH;
+    const int start = skew & -CHUNK, end = min(rows, TILE_KEYS) * PITCH + skew;
+    constexpr int ROUND = TEAM_THREADS * CHUNK;
     const int own = team_thread() * CHUNK;
-    const char *from = first_chunk + ((long long)key * PITCH + own);
-    to += own;
-    if (rows >= TILE_KEYS + skew) {  // the last chunk lies inside the head, and every offset is a constant
+    to += own, from += own;
+    if (rows >= TILE_KEYS + skew % CHUNK) {  // the last chunk lies inside the head, and every offset is a constant
 #pragma unroll
-      for (int at = 0; at <= BYTES; at += ROUND)
-        if (at + ROUND <= BYTES || own < BYTES - at + skew) copy_chunk(to + at, from + at, true);
+      for (int at = 0; at < TILE_BYTES + LINE; at += ROUND)
+        if ((at || own >= start) && (at + ROUND <= TILE_BYTES || own < TILE_BYTES - at + skew))
+          copy_chunk(to + at, from + at, true);
       return;
     }
 #pragma unroll 1
-    for (int left = min(rows, TILE_KEYS) * PITCH + skew - own; left > 0; left -= ROUND, to += ROUND, from += ROUND)
-      copy_start_of_chunk(to, from, min(left, (int)CHUNK));
+    for (int at = own < start ? ROUND : 0; own + at < end; at += ROUND)
+      copy_start_of_chunk(to + at, from + at, min(end - own - at, (int)CHUNK));
   }
 };
 
@@ -43,9 +45,8 @@ struct KeysAndValues {
       : keys(a.k + block.head(a.k_batch_heads) * a.key_head_bytes),
         values(a.v + block.head(a.v_batch_heads) * a.value_head_bytes) {}
 
-  DEVICE void prefetch_tile(const Arguments &a, int key) const {
-    if (lane() == 0 && key + TILE_KEYS <= a.keys) keys.prefetch_tile(key), values.prefetch_tile(key);
-  }
+  // With a prefetch, a call took about 1 µs longer.
+  DEVICE void prefetch_tile(const Arguments &, int) const {}
 
   DEVICE void copy(const Arguments &a, char *stage, int key, bool with_keys, bool with_values) const {
     if (with_keys) keys.copy(stage, key, a.keys - key);
