@@ -57,6 +57,15 @@ def test_a_spread_of_calls_on_the_gpu():
     check_spread(backend, GPU_SIZES, range(40), 3000)
 
 
+@pytest.mark.parametrize(("heads", "queries"), [(8, 1), (9, 1), (16, 1), (3, 5)])
+def test_nine_to_sixteen_rows_take_two_blocks(emulated, heads, queries):
+    bias = np.random.default_rng(0).standard_normal((1, heads, queries, 90)).astype(np.float16)
+    emulated.check(
+        quantized(random_call(np.float16, 1, heads, 1, queries, 90, 64, 40, terms=[bias], splits=1))
+    )
+    assert emulated.get("attend_blocks") == 1 + (heads * queries > 8)
+
+
 def test_hidden_rows_may_hold_any_bytes(emulated):
     call = quantized(random_call(np.float16, 1, 4, 2, 1, 101, 64, 40, terms=[np.array([37], np.int32)]))
     (clean,) = emulated.run(call)

@@ -20,6 +20,9 @@ enum { ROW_TRAILER = 4 };
 #define QUANTIZED_TILE_BYTES(keys, size) (((keys) * ((size) + ROW_TRAILER) + 255) / 128 * 128)
 #define ROUNDED_QUERY_BYTES(size) (2 * (size) + CHUNK)
 
+// Lone warps on 8 bits wait for their own arithmetic, so they take only the 8 rows that most decoders have.
+#define ROWS_OF_BLOCK(warps, has_codes) ((warps) == 1 && (has_codes) ? WARP_ROWS / 2 : (warps) * WARP_ROWS)
+
 enum TermKind { TERM_ADD, TERM_ADD_FLOAT, TERM_KEEP, TERM_LIMIT };
 
 // For numbers below 2^31, number / value = number * multiplier >> shift.

@@ -1,7 +1,7 @@
 // The constants of one compiled image. The build defines:
 //   ELEMENT               the ONNX number of the element type
 //   KEY_SIZE, VALUE_SIZE  head sizes, multiples of 16; smaller heads are padded with zeros
-//   TEAM_WARPS            warps that share each tile of K and V, and take 16 rows each
+//   TEAM_WARPS            warps that share each tile of K and V, and take up to 16 rows each
 //   TILE_KEYS             keys in a tile
 //   PRECISE               1 where float32 keeps its full precision, 0 where it is rounded to TF32
 //   KEY_CODES, VALUE_CODES  where K and V have 8 bits, their exact head sizes, and else 0
@@ -13,7 +13,8 @@ constexpr bool IS_FLOAT = ELEMENT == 1, IS_FLOAT16 = ELEMENT == 10;
 constexpr int ELEMENT_BYTES = IS_FLOAT ? 4 : 2;
 
 constexpr int TEAM_THREADS = 32 * TEAM_WARPS;
-constexpr int BLOCK_ROWS = WARP_ROWS * TEAM_WARPS;
+constexpr int BLOCK_ROWS = ROWS_OF_BLOCK(TEAM_WARPS, KEY_CODES);
+constexpr int LANE_ROWS = BLOCK_ROWS / TEAM_WARPS / 8;  // 2, or 1 where a warp leaves its lower 8 rows empty
 // A block is several teams of one warp, which take different keys, or one team of several warps.
 constexpr bool LONE_WARPS = TEAM_WARPS == 1;
 constexpr int MAX_THREADS = LONE_WARPS ? 32 * MAX_TEAMS : TEAM_THREADS;
@@ -64,7 +65,7 @@ DEVICE void each_score(Scores &scores, Visit visit) {  // visit(score, 0 or 1 fo
 #pragma unroll
   for (int piece = 0; piece < TILE_KEYS / 8; piece++)
 #pragma unroll
-    for (int i = 0; i < 4; i++) visit(scores[piece][i], i / 2, 8 * piece + i % 2);
+    for (int i = 0; i < 2 * LANE_ROWS; i++) visit(scores[piece][i], i / 2, 8 * piece + i % 2);
 }
 
 DEVICE void team_sync() { LONE_WARPS ? __syncwarp() : __syncthreads(); }

@@ -108,7 +108,7 @@ DEVICE void write_output(const Arguments &a, const Piece &piece, int row, int co
 // The lane's share of the warp's rows, straight from its registers.
 DEVICE void write_outputs(const Arguments &a, const Block &block, const Softmax &softmax) {
 #pragma unroll
-  for (int half = 0; half < 2; half++) {
+  for (int half = 0; half < LANE_ROWS; half++) {
     int row = upper_row() + 8 * half;
     if (row >= block.rows) continue;
     float factor = normaliser(a, softmax.sum[half]);
@@ -122,7 +122,7 @@ DEVICE void write_outputs(const Arguments &a, const Block &block, const Softmax 
 
 DEVICE void write_records(float *first, int row_stride, const Block &block, const Softmax &softmax) {
 #pragma unroll
-  for (int half = 0; half < 2; half++) {
+  for (int half = 0; half < LANE_ROWS; half++) {
     int row = upper_row() + 8 * half;
     if (row >= block.rows) continue;
     float *record = first + row * row_stride;

@@ -21,6 +21,7 @@ static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int round_up(int bytes, int unit) { return divide_up(bytes, unit) * unit; }
 
 static bool has_lone_warps(const Tiling *tiling) { return tiling->team_warps == 1; }
+static int block_rows(const Tiling *tiling) { return ROWS_OF_BLOCK(tiling->team_warps, tiling->key_codes); }
 static int record_bytes(const Tiling *tiling) { return (tiling->value_size + RECORD_PADDING) * sizeof(float); }
 
 // What K and V take of a stage.
@@ -52,7 +53,7 @@ static Image *find_image(const Call *call, const Node *node, bool lone_warps) {
 static int lay_out(Plan *plan, int teams, int stages) {
   Arguments *a = &plan->arguments;
   const Tiling *tiling = plan->tiling;
-  int block_rows = tiling->team_warps * WARP_ROWS, element = type_bytes(plan->image->type);
+  int rows = block_rows(tiling), element = type_bytes(plan->image->type);
   int query_pitch = tiling->key_codes ? ROUNDED_QUERY_BYTES(tiling->key_size) : ROW_PITCH(tiling->key_size * element);
 
   int stage_bytes = key_value_bytes(plan);
@@ -63,17 +64,17 @@ static int lay_out(Plan *plan, int teams, int stages) {
     term->staged_bytes = tile_bytes && !aligned ? tile_bytes + CHUNK : tile_bytes;
     term->pitch = tile_bytes && rows_differ ? tile_bytes + CHUNK : 0;
     term->offset = stage_bytes;
-    stage_bytes += larger(term->staged_bytes, block_rows * term->pitch);
+    stage_bytes += larger(term->staged_bytes, rows * term->pitch);
   }
   int inbox_bytes = 0;
   if (has_lone_warps(tiling)) {
-    stage_bytes = larger(stage_bytes, divide_up(WARP_ROWS * record_bytes(tiling), stages));  // they end up there
-    if (plan->clusters) inbox_bytes = CHUNK + round_up(smaller(a->rows, WARP_ROWS), MAX_CLUSTER) * record_bytes(tiling);
+    stage_bytes = larger(stage_bytes, divide_up(rows * record_bytes(tiling), stages));  // they end up there
+    if (plan->clusters) inbox_bytes = CHUNK + round_up(smaller(a->rows, rows), MAX_CLUSTER) * record_bytes(tiling);
   }
   a->teams = teams;
   a->stages = stages;
   a->stage_bytes = round_up(stage_bytes, 128);
-  a->inbox_offset = block_rows * query_pitch;
+  a->inbox_offset = rows * query_pitch;
   a->stages_offset = round_up(a->inbox_offset + inbox_bytes, 128);
   plan->threads = teams * tiling->team_warps * 32;
   return plan->shared_bytes = a->stages_offset + teams * stages * a->stage_bytes;
@@ -144,8 +145,8 @@ static void plan_merge(Plan *plan, const Card *card, int64_t row_blocks, int spl
   int64_t row_threads = plan->tiling->value_size / 4 << a->merge_lanes_log2;
   plan->record_bytes = (size_t)a->output_rows * splits * record_bytes(plan->tiling);
   plan->merge_blocks = divide_up(a->output_rows * row_threads, MERGE_THREADS);
-  plan->last_block_merges = has_lone_warps(plan->tiling) && smaller(a->rows, WARP_ROWS) * row_threads <= plan->threads &&
-                            row_blocks <= ARRIVAL_COUNTERS;
+  plan->last_block_merges = has_lone_warps(plan->tiling) && row_blocks <= ARRIVAL_COUNTERS &&
+                            smaller(a->rows, block_rows(plan->tiling)) * row_threads <= plan->threads;
 }
 
 static bool plan_image(const Call *call, const Card *card, Image *image, Plan *plan) {
@@ -155,7 +156,7 @@ static bool plan_image(const Call *call, const Card *card, Image *image, Plan *p
   a->regular = a->key_size == tiling->key_size && a->value_size == tiling->value_size &&
                ((uintptr_t)a->q | (uintptr_t)a->k | (uintptr_t)a->v) % CHUNK == 0;
   plan->plain = (a->regular || call->quantized) && a->softcap == 0 && a->term_count <= 1;
-  a->row_tiles = divisor(divide_up(a->rows, tiling->team_warps * WARP_ROWS));
+  a->row_tiles = divisor(divide_up(a->rows, block_rows(tiling)));
   int64_t row_blocks = call->batch * a->kv_heads.value * a->row_tiles.value;
   if (!fit(plan, card, row_blocks * smaller(larger(1, call->splits), MAX_SPLITS))) return false;
 

@@ -138,25 +138,24 @@ struct QueryRounder {
   }
 };
 
+// The tensor cores get 8 rows at a time: their high bytes, and under them their low ones.
 struct Queries {
   static constexpr int STEPS = KEY_SIZE / 32, PITCH = Head<KEY_CODES>::PITCH;
-  unsigned high[STEPS][4], low[STEPS][4];
-  float units[2];
-  int sums[2];
+  unsigned bytes[LANE_ROWS][STEPS][4];
+  float units[LANE_ROWS];
+  int sums[LANE_ROWS];
 
   // Rows past the end repeat the last.
   DEVICE Queries(const char *shared, int rows) {
     auto row = [&](int index) -> const RoundedQuery & { return ((const RoundedQuery *)shared)[min(index, rows - 1)]; };
-    const RoundedQuery &named = row(warp_row() + lane() % 16);
 #pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      load_matrices(high[step], (const char *)&named.high[8 * step + lane() / 16 * 4]);
-      load_matrices(low[step], (const char *)&named.low[8 * step + lane() / 16 * 4]);
-    }
+    for (int half = 0; half < LANE_ROWS; half++) {
+      const RoundedQuery &named = row(warp_row() + 8 * half + lane() % 8), &own = row(upper_row() + 8 * half);
+      const unsigned *words = (lane() & 8 ? named.low : named.high) + lane() / 16 * 4;
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-      units[half] = row(upper_row() + 8 * half).unit * SCALE_STEP;
-      sums[half] = row(upper_row() + 8 * half).sum;
+      for (int step = 0; step < STEPS; step++) load_matrices(bytes[half][step], (const char *)&words[8 * step]);
+      units[half] = own.unit * SCALE_STEP;
+      sums[half] = own.sum;
     }
   }
 
@@ -164,23 +163,21 @@ struct Queries {
   DEVICE void multiply(Scores &scores, const char *keys) const {
     const char *quarter = keys + lane() / 4 * PITCH + lane() % 4 * (KEY_SIZE / 4);
     const char *trailers = keys + first_column() * PITCH + KEY_CODES;
-    int highs[TILE_KEYS / 8][4] = {}, lows[TILE_KEYS / 8][4] = {};
+    int products[TILE_KEYS / 8][LANE_ROWS][4] = {};
 #pragma unroll
     for (int step = 0; step < STEPS; step++)
 #pragma unroll
       for (int piece = 0; piece < TILE_KEYS / 8; piece++) {
         const char *codes = quarter + 8 * piece * PITCH + 8 * step;
-        mma_int8(highs[piece], high[step], word_at(codes), word_at(codes + 4));
-        mma_int8(lows[piece], low[step], word_at(codes), word_at(codes + 4));
-      }
 #pragma unroll
-    for (int piece = 0; piece < TILE_KEYS / 8; piece++)
-#pragma unroll
-      for (int i = 0; i < 4; i++) {
-        unsigned trailer = word_at(trailers + (8 * piece + i % 2) * PITCH);
-        int product = highs[piece][i] * 256 + lows[piece][i] - (signed char)trailer * sums[i / 2];
-        scores[piece][i] = product * scale_steps(trailer) * units[i / 2];
+        for (int half = 0; half < LANE_ROWS; half++)
+          mma_int8(products[piece][half], bytes[half][step], word_at(codes), word_at(codes + 4));
       }
+    each_score(scores, [&](float &score, int half, int column) {
+      const unsigned trailer = word_at(trailers + column * PITCH);
+      const int *parts = &products[column / 8][half][column % 2];
+      score = (parts[0] * 256 + parts[2] - (signed char)trailer * sums[half]) * scale_steps(trailer) * units[half];
+    });
   }
 };
 
@@ -200,7 +197,7 @@ DEVICE void add_values(Outputs &outputs, const Scores &weights, const char *valu
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const float(&own)[4] = weights[2 * step + half];
-      p[2 * half] = pack_float16(own[0], own[1]), p[2 * half + 1] = pack_float16(own[2], own[3]);
+      p[2 * half] = pack_float16(own[0], own[1]), p[2 * half + 1] = LANE_ROWS > 1 ? pack_float16(own[2], own[3]) : 0;
       const char *trailer = rows + (16 * step + 8 * half) * PITCH + VALUE_CODES;
       unsigned first = word_at(trailer), second = word_at(trailer + PITCH);
       zeros[half] = raised_bytes(first, second, 0);

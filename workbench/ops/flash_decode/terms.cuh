@@ -30,15 +30,16 @@ DEVICE int visible_keys(const Arguments &a, const Block &block) {
     int highest = 0;
 #pragma unroll
     for (int first = 0; first < BLOCK_ROWS; first += 32)
-      highest = max(highest, *(const int *)term_row(a, block, a.terms[t], first + lane()));
+      highest = max(highest, *(const int *)term_row(a, block, a.terms[t], first + lane() % BLOCK_ROWS));
     keys = min(keys, warp_maximum(highest));
   }
   return keys;
 }
 
-// The terms of the lane's two rows. The four lanes that share those rows also copy them.
+// The terms of the lane's rows. The four lanes that share those rows also copy them.
 template <int MOST>
 struct Terms {
+  static constexpr int LOWER = LANE_ROWS - 1;
   TermRow rows[MOST][2];
   int firsts[2], ends[2];  // of the span
 
@@ -55,7 +56,7 @@ struct Terms {
   DEVICE Terms(const Arguments &a, const Block &block) {
     each(a, [&](const Term &term, int t) {
 #pragma unroll
-      for (int half = 0; half < 2; half++) {
+      for (int half = 0; half < LANE_ROWS; half++) {
         TermRow &row = rows[t][half];
         const char *first = term_row(a, block, term, upper_row() + 8 * half);
         row.address = (unsigned long long)first;
@@ -70,7 +71,7 @@ struct Terms {
     });
     if (!a.span.data) return;
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
+    for (int half = 0; half < LANE_ROWS; half++) {
       const int *span = (const int *)term_row(a, block, a.span, upper_row() + 8 * half);
       firsts[half] = max(span[0], 0), ends[half] = max(span[1], 0);
     }
@@ -86,7 +87,7 @@ struct Terms {
 #pragma unroll 1
       for (int at = lane() % 4 * CHUNK; at < bytes; at += 4 * CHUNK) {
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
+        for (int half = 0; half < LANE_ROWS; half++) {
           unsigned long long address = rows[t][half].address;
           const char *from = (const char *)(address & -CHUNK) + unsigned(start + at);
           int in_row = min(max(left + int(address % CHUNK) - at, 0), (int)CHUNK);
@@ -100,7 +101,7 @@ struct Terms {
     each(a, [&](const Term &term, int t) {
       const TermRow(&own)[2] = rows[t];
       const char *upper = stage + term.offset + upper_row() * term.pitch + first_column() * term.key_stride;
-      const char *staged[2] = {upper + own[0].address % CHUNK, upper + 8 * term.pitch + own[1].address % CHUNK};
+      const char *staged[2] = {upper + own[0].address % CHUNK, upper + 8 * term.pitch + own[LOWER].address % CHUNK};
       if (a.span.data && t == a.spanned_term) {
         const int first = key + first_column();
         each_score(scores, [&](float &score, int row, int column) {
@@ -117,7 +118,7 @@ struct Terms {
         each_score(scores, [&](float &score, int row, int column) { score += ((const float *)staged[row])[column]; });
       } else {
         float replacement = term.kind == TERM_KEEP ? a.fill : MINUS_INFINITY;
-        int kept[2] = {own[0].limit - key - first_column(), own[1].limit - key - first_column()};
+        int kept[2] = {own[0].limit - key - first_column(), own[LOWER].limit - key - first_column()};
         each_score(scores, [&](float &score, int row, int column) {
           score = column < kept[row] ? score + own[row].added : replacement;
         });
