@@ -18,7 +18,7 @@ from workbench.graph import nbits
 from workbench.kernels.images import kernel_variants
 
 SHAPES = [(4096, 14336), (2048, 16384), (8192, 2048)]  # K and N
-ROWS = (1, 4, 16, 64, 256)
+ROWS = (1, 4, 16, 64, 128, 192, 256, 384, 512, 1024, 2048)
 BLOCK_SIZE = 32
 PEERS = ("MatMulNBits", "PyTorch", "dense")
 
@@ -55,7 +55,7 @@ def torch_runs(x: torch.Tensor, n: int) -> dict[str, Callable[[], object]]:
 
 def main() -> None:
     onnxruntime.preload_dlls()
-    timer, gains = Timer(), []
+    timer, gains, costs = Timer(), [], []
     print(f"{torch.cuda.get_device_name()}, ONNX Runtime {onnxruntime.__version__}, µs\n")
     header = ["K × N", "rows", "ours", "ours, float16 zero points", *PEERS, "difference"]
     print(f"| {' | '.join(header)} |\n{'| --- ' * len(header)}|")
@@ -81,8 +81,11 @@ def main() -> None:
             ]
             print(f"| {' | '.join(cells)} |")
             gains += [min(times[peer] for peer in PEERS) / times["ours"]] * (rows <= 16)
+            costs += [times["ours"] / times["dense"]] * (rows > 16)
     mean = statistics.geometric_mean(gains)
     print(f"\nUp to 16 rows, against the best peer: {mean:.2f}, and at least {min(gains):.2f}.")
+    mean = statistics.geometric_mean(costs)
+    print(f"With more rows, as a multiple of the dense time: {mean:.2f}, and at most {max(costs):.2f}.")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,8 @@ LAYERS = [
     Layer("none", 160, 19, bits=4, block_size=16, zero_points="float32"),
     Layer("none", 96, 16, bits=4, zero_points="uint8"),
     Layer("bias", 192, 17, bits=8, block_size=64, zero_points="uint8"),
+    Layer("none", 1312, 22, bits=4, block_size=16, zero_points="float16"),  # many rows split the terms
+    Layer("bias", 576, 18, bits=8, zero_points="uint8"),
 ]
 MORE_LAYERS = [
     Layer("none", 64, 16 * 900 + 3),
@@ -115,5 +117,6 @@ ROWS = [
     (2, 3),
     (16, 1),
     (3, 7),
+    (5, 8),
     (1, 70),
 ]  # batch and length, for each way that the launcher has

@@ -43,8 +43,10 @@ def test_between_unmapped_pages(cases):
 def test_nvrtc_takes_what_the_emulator_does(layer, architecture, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
     variants = cards.variants_of([layer.model().apply("compile")])
-    (image,) = build.images_of(registrations_for([architecture], variants))
-    assert b"multiply_more" in build.cubin(image).read_bytes()
+    own, *shared = build.images_of(registrations_for([architecture], variants))
+    assert b"multiply_more" in build.cubin(own).read_bytes()
+    assert len(shared) == (layer.bits < 16 and architecture == 90)
+    assert all(b"wide_128" in build.cubin(image).read_bytes() for image in shared)
 
 
 MODELS = {
@@ -67,7 +69,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def compiled():
     return {name: parse(text).apply("compile") for name, text in MODELS.items()} | {
-        "layer": LAYERS[1].model().apply("compile")
+        f"layer {number}": LAYERS[number].model().apply("compile") for number in (1, 4, 7)
     }
 
 
@@ -127,12 +129,24 @@ def test_regions_in_branches(card, compiled, condition):
     assert cards.relative_error(y, run(parse(MODELS["branch"]), **feed)[0]) < 1e-6
 
 
-@pytest.mark.parametrize(("rows", "launches", "gemms"), [((1, 1), 1, 0), ((4, 4), 1, 0), ((1, 17), 2, 1)])
-def test_up_to_sixteen_rows_take_one_launch_and_more_go_to_cublas(card, compiled, rows, launches, gemms):
+@pytest.mark.parametrize(
+    ("layer", "rows", "launches", "gemms"),
+    [
+        (1, (1, 1), 1, 0),
+        (1, (4, 4), 1, 0),
+        (1, (1, 17), 2, 1),
+        (7, (1, 1), 1, 0),
+        (7, (1, 40), 3, 0),  # the norm, the product, and the sum of its splits
+        (4, (1, 40), 2, 1),  # with an odd number of columns, the weights are written out
+    ],
+)
+def test_few_rows_take_one_launch_and_cublas_gets_what_no_kernel_takes(
+    card, compiled, layer, rows, launches, gemms
+):
     if card.provider != "CPUExecutionProvider":
         pytest.skip("only the emulated card counts")
     card.set(launches=0, gemms=0)
-    card.session(compiled["layer"].to_proto()).run(None, LAYERS[1].feed(*rows))
+    card.session(compiled[f"layer {layer}"].to_proto()).run(None, LAYERS[layer].feed(*rows))
     assert (card.get("launches"), card.get("gemms")) == (launches, gemms)
 
 

@@ -68,7 +68,7 @@ def library(
         report(len(images) + 1, len(images) + 1)
 
     tables = operator_tables(registered, {image: _cubin_key(image) for image in images})
-    places = [LAUNCHER, *(op.folder for op in registered)]
+    places = [LAUNCHER, DEVICE, *(op.folder for op in registered)]
     key = _digest(places, tables, C_FLAGS, platform.machine(), platform.libc_ver())
     return _cached(f"libworkbench-{key}.so", build)
 
@@ -122,7 +122,7 @@ def link(
         for image, name in files.items():
             Path(folder, name).symlink_to(cubins[image])  # so that no path has to be quoted for the assembler
         Path(folder, "tables.c").write_text(operator_tables(registered, files))
-        places = [LAUNCHER, *(op.folder for op in registered)]
+        places = [LAUNCHER, DEVICE, *(op.folder for op in registered)]
         sources = ["tables.c", *(str(path) for each in places for path in sorted(each.glob("*.c")))]
         includes = [f"-I{each}" for each in places]
         toolchain.compile_c([*C_FLAGS, *flags, *includes, *sources, "-ldl", "-o", str(output)], Path(folder))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.ops.spec import TURING
+from workbench.ops.spec import HOPPER, TURING
 
 INSTALL_ADVICE = "Install it with `workbench doctor --fix --provider cuda`."
 
@@ -46,7 +46,7 @@ def compile_cuda(source: str, architecture: int, options: Sequence[str]) -> byte
         raise KernelUnavailable(
             f"The installed NVRTC does not compile for sm_{architecture}. It knows {choices}."
         )
-    target = "90a" if architecture == 90 else architecture  # with the instructions that only Hopper has
+    target = "90a" if architecture == HOPPER else architecture  # with the instructions that only it has
     flags = [f"-arch=sm_{target}", "-std=c++17", *options]
     program = _value(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:

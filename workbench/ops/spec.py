@@ -15,7 +15,7 @@ from workbench.graph import walk
 from workbench.graph.calls import DOMAIN, operator_name
 from workbench.graph.facts import Facts
 
-TURING, AMPERE = 75, 80
+TURING, AMPERE, HOPPER = 75, 80, 90
 ROOMY_ARCHITECTURES = (90, 100, 103)  # a block may have 227 KiB of shared memory
 
 

@@ -100,7 +100,7 @@ void multiply_rows(float (*c)[4], unsigned long long a, unsigned long long b, in
       [=](int k, int column) { return operand(b, column, k); });
 }
 
-template <int WIDTH>
+template <int WIDTH, bool TURNED = false>
 void multiply(float (*c)[4], const unsigned (&a)[4], unsigned long long b, int adds) {
   struct {
     unsigned short of_lane[4][4][2];
@@ -109,5 +109,5 @@ void multiply(float (*c)[4], const unsigned (&a)[4], unsigned long long b, int a
   for (int i = 0; i < 4; i++) memcpy(quad.of_lane[i], offers[i].bytes, sizeof a);
   start_product<WIDTH>(
       c, adds, [=](int row, int k) { return widen(quad.of_lane[k % 8 / 2][k / 8 * 2 + row][k % 2]); },
-      [=](int k, int column) { return operand(b, k, column); });
+      [=](int k, int column) { return TURNED ? operand(b, column, k) : operand(b, k, column); });
 }

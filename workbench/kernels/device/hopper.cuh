@@ -109,14 +109,15 @@ DEVICE void multiply_rows(float (*c)[4], unsigned long long a, unsigned long lon
 }
 
 // c = A B, or c += A B, for 16 columns of A, in registers, and 16 rows of B [WIDTH columns].
-template <int WIDTH>
+// If TURNED, B is stored as in multiply_rows().
+template <int WIDTH, bool TURNED = false>
 DEVICE void multiply(float (*c)[4], const unsigned (&a)[4], unsigned long long b, int adds) {
   if constexpr (WIDTH == 64)
-    asm volatile(PRODUCT(64, "%37") "{" FIRST_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, 1; }"
+    asm volatile(PRODUCT(64, "%37") "{" FIRST_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38; }"
                  : SUMS_64(0)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int(!TURNED)));
   else
-    asm volatile(PRODUCT(128, "%69") "{" FIRST_64 "}, {%64, %65, %66, %67}, %68, adds, 1, 1, 1; }"
+    asm volatile(PRODUCT(128, "%69") "{" FIRST_64 "}, {%64, %65, %66, %67}, %68, adds, 1, 1, %70; }"
                  : SUMS_64(0), SUMS_64(8)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int(!TURNED)));
 }

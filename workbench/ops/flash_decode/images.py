@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
-from workbench.ops.spec import AMPERE, ROOMY_ARCHITECTURES
+from workbench.ops.spec import AMPERE, HOPPER, ROOMY_ARCHITECTURES
 
 KERNEL_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT)
 MAX_HEAD_SIZE = 256
@@ -47,7 +47,7 @@ PROMPT_TILINGS = (
 def prompt_tilings(
     architecture: int, dtype: ir.DataType, key_size: int, value_size: int
 ) -> list[PromptTiling]:
-    if architecture != 90 or dtype == ir.DataType.FLOAT:
+    if architecture != HOPPER or dtype == ir.DataType.FLOAT:
         return []
     return [next(tiling for tiling in PROMPT_TILINGS if tiling.key_size >= max(key_size, value_size))]
 

@@ -1,16 +1,13 @@
 // What prompt.c hands to prompt.cu.
 #pragma once
 #include "arguments.h"
+#include "tensor_map.h"
 
 enum {
   GROUP_THREADS = 128,  // four warps multiply together
   PANEL_COLUMNS = 64,
   PROMPT_SPARE_BYTES = 12 << 10,  // of shared memory, for all but Q, K and V
 };
-
-typedef struct __attribute__((aligned(64))) {
-  char bytes[128];
-} TensorMap;
 
 // A job is one tile of the rows of one KV head. As in `Arguments`, the query heads are folded into the rows.
 typedef struct {

@@ -24,16 +24,14 @@ from workbench.graph.editing import clone
 from workbench.graph.facts import Facts
 from workbench.graph.inlining import inline_calls
 from workbench.ops.region.body import read_body
-from workbench.ops.region.device_source import device_source
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.host_source import host_source
+from workbench.ops.region.images import images
 from workbench.ops.region.program import Program
 from workbench.ops.region.signature import digest
-from workbench.ops.spec import AMPERE, ROOMY_ARCHITECTURES, FusedOp, Image, Registration, Slot, Variant
+from workbench.ops.spec import FusedOp, Registration, Slot, Variant
 
 SIGNATURE = "signature"
-ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
-PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "multiply_more", "dequantise")
 
 
 class Details(NamedTuple):
@@ -87,29 +85,16 @@ class Region(FusedOp):
         return found
 
     def _registration(self, name: str, program: Program, architectures: Sequence[int]) -> Registration:
-        file, entries = ("product.cu", PRODUCT_ENTRIES) if program.product else ("rows.cu", ROW_ENTRIES)
         inputs, outputs = (
             tuple(Slot("", x.dtype) for x in side) for side in (program.inputs, program.outputs)
         )
-        dtype, source = ir.DataType.UNDEFINED, device_source(program, kernel_stem(name))
-        entries = tuple(kernel_stem(name) + entry for entry in entries)
-        images = tuple(
-            Image(self.folder / file, entries, number, dtype, _settings(program, number), source)
-            for number in architectures
+        compiled = tuple(images(program, kernel_stem(name), architectures))
+        return Registration(
+            name, ir.DataType.UNDEFINED, inputs, outputs, compiled, host_source(name, program)
         )
-        return Registration(name, dtype, inputs, outputs, images, host_source(name, program))
 
 
 REGION = Region()
-
-
-def _settings(program: Program, architecture: int) -> tuple[tuple[str, int], ...]:
-    """Dense weights do better with a longer ring, where two blocks with one still fit a multiprocessor."""
-    if not (whole := program.low.product):
-        return ()
-    if architecture < AMPERE:  # its copies wait for their data, and a block has only 64 KiB
-        return (("MOST_STAGES", 2),)
-    return (("MOST_STAGES", 12 if architecture in ROOMY_ARCHITECTURES and not whole.quantisation else 8),)
 
 
 def kernel_stem(name: str) -> str:

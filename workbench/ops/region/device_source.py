@@ -7,10 +7,6 @@ from workbench.ops.region.expressions import FLOAT_BITS, Element, Expression, Le
 from workbench.ops.region.program import Program
 from workbench.ops.region.schedule import BLOCK_THREADS, OutputWrite, Part, needed_by, roots
 from workbench.ops.region.tensors import LOAD, LOAD_VECTOR, REDUCTIONS, STORAGE, Lowering, Product, Tensor
-from workbench.ops.region.tiles import HALF_TILE
-
-WARPS = BLOCK_THREADS // 32
-MOST_SCALES = 8192  # in the shared memory of one block
 
 
 def device_source(program: Program, stem: str) -> str:
@@ -28,19 +24,16 @@ def device_source(program: Program, stem: str) -> str:
     return "\n".join([*lines, "ROW_KERNELS(before)", ""])
 
 
-def warps_per_tile(whole: Product) -> tuple[int, int]:
-    """For a few rows, which do best with two blocks for each multiprocessor, and for more.
-
-    Each block needs a copy of the rows, so more rows do best with fewer blocks. Long ones take two blocks.
-    """
-    tiles = -(-whole.columns // (2 * HALF_TILE))
-    scales = 16 * whole.depth // whole.quantisation.block_size if whole.quantisation else 0
-
-    def fewest(blocks: int) -> int:
-        fitting = (n for n in (1, 2, 4) if tiles * n >= blocks * WARPS and scales * WARPS <= n * MOST_SCALES)
-        return next(fitting, WARPS)
-
-    return fewest(224), fewest(45 if whole.quantisation and whole.depth > 4096 else 90)
+def format_members(whole: Product) -> list[str]:
+    """What `weights.cuh` calls a format."""
+    packed = whole.quantisation
+    zero_points = packed and packed.zero_points
+    return [
+        f"using ZeroPoint = {STORAGE[zero_points.dtype] if zero_points else 'unsigned char'};",
+        f"static constexpr bool HAS_ZERO_POINTS = {str(bool(zero_points)).lower()};",
+        f"static constexpr int BITS = {packed.bits if packed else 16};",
+        f"static constexpr int BLOCK_SIZE = {packed.block_size if packed else whole.depth};",
+    ]
 
 
 def _block(head: str, body: Iterable[str]) -> list[str]:
@@ -224,9 +217,6 @@ def _product(program: Program, whole: Product) -> list[str]:
         "COLUMNS": whole.columns,
         "DEPTH": whole.depth,
         "DISTANCE": program.product.distance,
-        **dict(zip(("FEW_ROWS_WARPS", "MORE_ROWS_WARPS"), warps_per_tile(whole), strict=True)),
-        "BITS": packed.bits if packed else 16,
-        "BLOCK_SIZE": packed.block_size if packed else whole.depth,
         "LEFT": program.product.left,
         "WEIGHTS": whole.weights.source.slot,
         "SCALES": packed.scales.source.slot if packed else -1,
@@ -243,7 +233,7 @@ def _product(program: Program, whole: Product) -> list[str]:
         body += _block(head, [*lines, writer.store(store, writer.text(store.value), "true")])
     members = [
         f"using Element = {STORAGE[whole.left.dtype]};",
-        f"using ZeroPoint = {STORAGE[zero_points.dtype] if zero_points else 'unsigned char'};",
+        *format_members(whole),
         *(f"static constexpr int {name} = {value};" for name, value in constants.items()),
         "",
         "static DEVICE void prepare(const RegionArguments &a, int block, Targets targets) {",

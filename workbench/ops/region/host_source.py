@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from workbench.graph.facts import Dim
-from workbench.ops.region.device_source import warps_per_tile
 from workbench.ops.region.expressions import Element
 from workbench.ops.region.program import Program
 from workbench.ops.region.schedule import BLOCK_THREADS, Part, needed_by
@@ -58,28 +57,8 @@ def host_source(name: str, program: Program) -> str:
         known = [(-1, size) if isinstance(size, int) else axes.get(size, (-1, -1)) for size in x.stored_shape]
         target = x.write.target.slot if x.write else -1
         outputs.append(_braced([len(known), target, _braced(map(_braced, known or [(0, 0)]))]))
-    described = "0"
-    if product and whole:
-        packed = whole.quantisation
-        constants = [whole.weights, *([packed.scales, packed.zero_points] if packed else [])]
-        mask = sum({1 << (x.source.slot or 0) for x in constants if x})
-        slots = [product.left, whole.weights.source.slot, product.result, mask]
-        layout = [packed.bits, packed.block_size] if packed else [16, whole.depth]
-        described = ", ".join(
-            map(
-                str,
-                [
-                    whole.columns,
-                    whole.depth,
-                    *layout,
-                    _braced(warps_per_tile(whole)),
-                    int(whole.left.dtype),
-                    *slots,
-                ],
-            )
-        )
     ranks = _braced(len(x.shape) for x in program.inputs)
-    fields = [f"{name}_plan", ranks, _braced(outputs), _braced([described])]
+    fields = [f"{name}_plan", ranks, _braced(outputs), _braced(_described(program))]
     return "\n".join(
         [
             '#include "region.h"',
@@ -90,6 +69,19 @@ def host_source(name: str, program: Program) -> str:
             f"static const Region {name}_data = {_braced(fields)};",
         ]
     )
+
+
+def _described(program: Program) -> list[object]:
+    """The fields of `RegionProduct`."""
+    product, whole = program.product, program.low.product
+    if not (product and whole):
+        return [0]
+    packed = whole.quantisation
+    zero_points = packed and packed.zero_points
+    layout = [packed.bits, packed.block_size] if packed else [16, whole.depth]
+    constants = [x.source.slot if x else -1 for x in (whole.weights, packed and packed.scales, zero_points)]
+    slots = [product.left, product.result, _braced(constants)]
+    return [whole.columns, whole.depth, *layout, whole.zero_point_bytes, int(whole.left.dtype), *slots]
 
 
 def _braced(items: Iterable[object]) -> str:

@@ -4,10 +4,7 @@
 #include "region.h"
 
 enum { BEFORE_SMALL, BEFORE_ANY, AFTER_SMALL, AFTER_ANY, MULTIPLY_FEW, MULTIPLY_MORE, DEQUANTISE };
-enum {
-  MOST_QUANTISED_PASSES = 2,  // with more rows than these take, writing the weights out for cuBLAS is faster
-  MOST_INNER_BLOCKS = 1,      // more would take longer, one after another, than a launch of their own
-};
+enum { MOST_INNER_BLOCKS = 1 };  // more would take longer, one after another, than a launch of their own
 
 static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
   const Region *region = op->data;
@@ -27,11 +24,11 @@ static OrtStatus *infer(const Operator *op, OrtShapeInferContext *context) {
 }
 
 static OrtStatus *create(Node *node, const OrtKernelInfo *info) {
-  const Region *region = node->op->data;
+  const RegionProduct *p = &((const Region *)node->op->data)->product;
   int constant = 1;
   const OrtValue *value;
-  for (int slot = 0; slot < node->op->input_count && constant; slot++)
-    if (region->product.constants >> slot & 1) TRY(ort.KernelInfoGetConstantInput_tensor(info, slot, &constant, &value));
+  for (int i = 0; i < COUNT(p->stored) && p->columns && constant; i++)
+    if (p->stored[i] >= 0) TRY(ort.KernelInfoGetConstantInput_tensor(info, p->stored[i], &constant, &value));
   *(int *)node->state = constant;
   return NULL;
 }
@@ -63,16 +60,29 @@ static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const R
 static int rows_for_a_block(const Run *run, const RegionProduct *p, const ProductLayout *layout, int64_t rows) {
   int fit = (run->node->card.shared_bytes - layout->left_offset) / layout->row_bytes;
   int most = fit < layout->most_rows ? fit : layout->most_rows;
-  if (!rows || rows > most * (p->bits < 16 ? MOST_QUANTISED_PASSES : 1)) return 0;
+  if (!rows || rows > most * (p->bits < 16 ? 2 : 1)) return 0;  // quantised weights are worth reading twice
   return blocks_for(rows, blocks_for(rows, most));
+}
+
+static OrtStatus *multiply_as_floats(Run *run, const RegionProduct *p, const RegionPlan *plan) {
+  char *const *tensors = plan->arguments.tensors, *weights = tensors[p->stored[WEIGHTS]];
+  if (p->bits < 16) {
+    RegionArguments unpacking = plan->arguments;
+    int64_t count = (int64_t)p->columns * p->depth;
+    TRY(take_scratch(run, 2 * count, (void **)&weights));
+    unpacking.tensors[p->left] = weights;
+    if (!start(run, DEQUANTISE, blocks_for(count, 8 * REGION_THREADS), 0, &unpacking)) return failed(run);
+  }
+  return multiply_with_blas(run, p, plan->rows, tensors[p->left], weights, tensors[p->result]) ? NULL : failed(run);
 }
 
 static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
   const RegionProduct *p = &((const Region *)run->node->op->data)->product;
   RegionArguments *a = &plan->arguments;
   int scratch = run->node->op->input_count + run->node->op->output_count, any = !is_small;
-  int more = plan->rows > FEW_ROWS, most_stages = *(const int *)image_for(run)->settings;
-  ProductLayout layout = product_layout(p->depth, p->bits, p->block_size, p->tile_warps[more], most_stages);
+  int more = plan->rows > FEW_ROWS;
+  const ProductShares *shares = image_for(run)->settings;
+  ProductLayout layout = product_layout(p->depth, p->bits, p->block_size, p->zero_point_bytes, shares[more]);
   a->rows = plan->rows;
   a->block_rows = is_small ? rows_for_a_block(run, p, &layout, plan->rows) : 0;
   a->constant_weights = *(int *)run->node->state;
@@ -84,25 +94,16 @@ static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
     if (!start(run, BEFORE_SMALL + any, plan->blocks_before, REDUCTION_BYTES, a)) return failed(run);
   }
   if (a->block_rows) {
-    int block_columns = REGION_WARPS / p->tile_warps[more] * TILE_COLUMNS;
-    int64_t blocks = blocks_for(p->columns, block_columns) * blocks_for(a->rows, a->block_rows);
+    int64_t blocks = blocks_for(p->columns, layout.tiles * TILE_COLUMNS) * blocks_for(a->rows, a->block_rows);
     int bytes = layout.left_offset + a->block_rows * layout.row_bytes;
     return start(run, MULTIPLY_FEW + more, blocks, bytes, a) ? NULL : failed(run);
   }
   if (!plan->rows) return NULL;
 
-  char *weights = a->tensors[p->weights];
-  if (p->bits < 16) {
-    RegionArguments unpacking = *a;
-    int64_t count = (int64_t)p->columns * p->depth;
-    TRY(take_scratch(run, 2 * count, (void **)&weights));
-    unpacking.tensors[p->left] = weights;
-    if (!start(run, DEQUANTISE, blocks_for(count, 8 * REGION_THREADS), 0, &unpacking)) return failed(run);
-  }
   if (p->result > scratch) TRY(take_scratch(run, 2 * plan->rows * p->columns, (void **)&a->tensors[p->result]));
-  bool done = multiply_with_blas(run, p, plan->rows, a->tensors[p->left], weights, a->tensors[p->result]) &&
-              start(run, AFTER_SMALL + any, plan->blocks_after, REDUCTION_BYTES, a);
-  return done ? NULL : failed(run);
+  Image *wide = is_small ? wide_image(run, p, plan->rows) : NULL;
+  TRY(wide ? multiply_wide(run, wide, p, plan->rows, a->tensors) : multiply_as_floats(run, p, plan));
+  return start(run, AFTER_SMALL + any, plan->blocks_after, REDUCTION_BYTES, a) ? NULL : failed(run);
 }
 
 static OrtStatus *compute(Run *run) {

@@ -22,13 +22,15 @@ typedef struct {
   } axes[MAX_RANK];
 } RegionOutput;
 
+enum { WEIGHTS, SCALES, ZERO_POINTS };
+
 typedef struct {
   int columns;  // 0 where the region has no product
   int depth, bits, block_size;
-  int tile_warps[2];  // for a few rows, and for more
+  int zero_point_bytes;  // of one column
   int type;
-  int left, weights, result;  // slots
-  unsigned constants;         // a bit for each slot of the weights, their scales and their zero points
+  int left, result;  // slots
+  int stored[3];     // those of the weights, their scales and their zero points, or -1
 } RegionProduct;
 
 typedef struct {
@@ -41,3 +43,7 @@ typedef struct {
 // blas.c: result [rows, columns] = left [rows, depth] times the transpose of weights [columns, depth].
 bool multiply_with_blas(Run *run, const RegionProduct *product, int64_t rows, const void *left, const void *weights,
                         void *result);
+
+// wide.c: the same with quantised weights, on Hopper. The image is null for a product that it does not take.
+Image *wide_image(const Run *run, const RegionProduct *product, int64_t rows);
+OrtStatus *multiply_wide(Run *run, Image *image, const RegionProduct *product, int rows, char *const *tensors);

@@ -2,6 +2,7 @@
 //
 // Such a kernel reads each input once and writes each output once, so its time is those bytes over the memory's
 // rate. Every access is checked against the tensor's length, whatever index the generated code arrives at.
+#pragma once
 #include "arguments.h"
 
 struct Half {

@@ -111,6 +111,14 @@ class Product(NamedTuple):
     depth: int
     quantisation: Quantisation | None
 
+    @property
+    def zero_point_bytes(self) -> int:
+        """Of one column."""
+        if not (self.quantisation and (points := self.quantisation.zero_points)):
+            return 0
+        assert isinstance(points.count, int)
+        return points.count // self.columns * int(points.dtype.itemsize)
+
 
 @dataclass
 class Traversal:
