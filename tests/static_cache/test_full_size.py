@@ -104,7 +104,7 @@ def test_the_logits_stay_within_rounding(exported, weights, tmp_path):
     original = exported.apply(*weights)
     half = original.apply("fp16:keep_io_types=false")
     tuned = half.apply(wb.Recipe.load(f"llm-decode:max_length={CAPACITY}"))
-    assert "AppendHeads" in op_types(tuned)
+    assert {"FlashDecode", "Region"} <= {name.partition("_")[0] for name in op_types(tuned)}
     whole_texts = [texts(0, 9), texts(1, CAPACITY - STEPS)]
     want = in_one_run(original, "cpu", whole_texts)
     rounding = worst_step(in_one_run(half, "cuda", whole_texts), want)

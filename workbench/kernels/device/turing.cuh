@@ -4,7 +4,7 @@
 // A copy is complete when it returns. That is one of the orders that an asynchronous copy allows.
 DEVICE void copy_start_of_chunk(char *to, const char *from, int bytes) {
   unsigned words[4] = {};
-  if (bytes == 16) {
+  if (bytes >= 16) {  // with ==, the assembler of CUDA 13.0 gets a clamped count wrong for Hopper
     load_chunk(words, from);
   } else if (bytes) {
     UNROLL for (int i = 0; i < 15; i++)

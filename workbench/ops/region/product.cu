@@ -10,7 +10,7 @@ DEVICE void mma(Half, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsign
 DEVICE void mma(Brain, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { mma_bfloat16(c, a, b0, b1); }
 
 template <class P>
-DEVICE int column_of(int tile, int slot) {
+DEVICE int column_of(unsigned tile, unsigned slot) {
   constexpr int RUN = P::DISTANCE / 8;  // tiles whose first halves are neighbours
   return tile / RUN * 2 * P::DISTANCE + tile % RUN * 8 + slot % 8 + slot / 8 * P::DISTANCE;
 }
