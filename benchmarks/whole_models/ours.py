@@ -94,11 +94,15 @@ def _generate(job: Job, model: wb.Model, batch: int) -> None:
     cold = wb.generate(model, prompt, count, provider=job.device)
     with job.alone():
         calls = [wb.generate(model, prompt, count, provider=job.device) for _ in range(WARM_CALLS)]
+        shorter = [
+            wb.generate(model, prompt[:, n:], 1, provider=job.device) for n in range(1, WARM_CALLS + 1)
+        ]
     job.report(
         batch,
         side=f"{job.side}, generate",
         ms=1e3 / median(call.tokens_per_second for call in calls),
         first_token_ms=median(call.first_token_ms for call in calls),
+        first_token_of_new_length_ms=median(call.first_token_ms for call in shorter),
         load_ms=median(call.load_ms for call in calls),
         cold_first_token_ms=cold.first_token_ms,
         start_s=cold.load_ms / 1e3,

@@ -95,6 +95,23 @@ def test_a_loop_that_feeds_itself_serves_one_prompt_after_another(decoder, stati
     assert [chooser.most_pending for chooser in made] == [2, 2]  # one for each size of batch
 
 
+def other_prompts(lengths):
+    random = np.random.default_rng(0)
+    return [(random.integers(1, 900, (2, n)), np.arange(n) >= [[random.integers(n)], [0]]) for n in lengths]
+
+
+@pytest.mark.parametrize(("is_lean", "captured"), [(True, {1, 3, 4}), (False, {1})])
+def test_a_length_that_comes_again_gets_a_graph(is_lean, captured, decoder, static, decode, monkeypatch):
+    prompts = other_prompts([3, 2, 3, 1, 4, 3, 4, 5, 5, 4])
+    wanted = [decode(decoder, *prompt, 5) for prompt in prompts]
+    monkeypatch.setattr(loop, "_chooser", HostChooser)
+    monkeypatch.setattr(loop, "MOST_GRAPHS", 3)
+    model = for_generation(static, "cpu") if is_lean else static
+    assert [decode(model, *prompt, 5, graph=True) for prompt in prompts] == wanted
+    (kept,) = loop._captured.values()
+    assert set(kept._graphs) == captured
+
+
 @pytest.mark.parametrize(
     "passes", [(), ("llm-decode:max_length=16",), ("llm-decode:max_length=16,splits=4",)]
 )
@@ -192,7 +209,7 @@ def test_the_device_chooses_as_numpy_does(dtype):
 @pytest.mark.parametrize("passes", [(), ("llm-decode:max_length=16",)])
 def test_one_prompt_after_another_on_the_gpu(passes, decoder, decode):
     model = decoder.apply(*passes)
-    for ids, mask in [*PROMPTS, PROMPTS[0]]:
+    for ids, mask in [*PROMPTS, *other_prompts([3, 4, 3, 1, 4, 3, 2, 4])]:
         result = wb.generate(
             model, ids, 12, attention_mask=mask, provider="cuda", provider_options={"use_tf32": False}
         )

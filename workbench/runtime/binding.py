@@ -76,7 +76,7 @@ class Binding:
         return self._inputs[name][1]
 
     def output_value(self, name: str) -> ort.OrtValue:
-        return self.io.get_outputs()[self._order.index(name)]
+        return ort.OrtValue(self.io.get_outputs_as_ortvaluevector()[self._order.index(name)])
 
     def output(self, name: str) -> np.ndarray[Any, Any]:
         value = self.output_value(name)

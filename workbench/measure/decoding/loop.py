@@ -29,6 +29,7 @@ Arrays = Mapping[str, npt.NDArray[Any]]
 Choose = Callable[[npt.NDArray[np.float32]], Ids]
 
 REPORT_SECONDS = 0.1
+MOST_GRAPHS = 16  # of one loop: its step, and prompts of as many other lengths. ONNX Runtime frees none
 _DEVICE_WRITES = (Role.TOKENS, Role.POSITIONS, Role.MASK)  # in the order of `Chooser.feed`
 _SAME_IN_EACH_STEP = (Role.TOKEN_TYPES, Role.USE_CACHE)
 _DEVICE_READS = ("tensor(float)", "tensor(float16)", "tensor(bfloat16)")
@@ -89,8 +90,26 @@ def _loop_for(target: Target, plan: Plan, rows: int, given: Arrays) -> "Loop":
     return Loop(target, plan, rows, given)
 
 
+class _Graph:
+    """The CUDA graph of a run with inputs like `feed`, and its own buffers for those and for the logits."""
+
+    def __init__(self, shared: Binding, feed: Arrays, logits: str) -> None:
+        self.binding, self._options = shared.sharing_inputs(), replay.run_options(next(_graph_numbers))
+        for name, array in feed.items():
+            self.binding.set_input(name, array, resident=True)
+        self.binding.run(self._options)
+        self.logits = self.binding.output_value(logits)
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def queue(self, feed: Arrays) -> None:
+        """Start a run without waiting for it. Inputs that `feed` leaves out keep their values."""
+        for name, array in feed.items():
+            self.binding.overwrite(name, array)
+        self.binding.run(self._options)
+
+
 class Loop:
-    """The buffers for one size of batch and, where the target replays one, the CUDA graph of a step."""
+    """The buffers for one size of batch and, where the target replays them, its CUDA graphs."""
 
     def __init__(self, target: Target, plan: Plan, rows: int, given: Arrays) -> None:
         self._session, self._plan, self._given = host.opened(target), plan, _shapes(given)
@@ -99,8 +118,11 @@ class Loop:
             self._plain.set_input(name, array, resident=True)
         logits = next(output for output in self._session.get_outputs() if output.name == plan.logits)
         self._chooser = _chooser(target, rows) if logits.type in _DEVICE_READS else None
-        self._graph = next(_graph_numbers) if target.replays_graph else replay.NO_GRAPH
-        self._step = self._capture(rows) if target.replays_graph else None
+        self._graphs: dict[int, _Graph] = {}  # by the number of tokens in a run
+        self._worth_capturing: set[int] = set()
+        if target.replays_graph:  # on a made-up first token, whose place in the cache the prompt overwrites
+            ids = np.zeros((rows, 1), np.int64)
+            self._graphs[1] = _Graph(self._plain, plan.feed(ids, np.ones_like(ids), 0), plan.logits)
         self._feeds_itself = self._let_device_feed()
 
     def takes(self, target: Target, plan: Plan, given: Arrays) -> bool:
@@ -115,23 +137,17 @@ class Loop:
     def tokens(self, ids: Ids, mask: Ids, count: int, choose: Choose | None) -> Generator[Ids, None, None]:
         plan, past = self._plan, 0
         for step in range(count):
-            feed = plan.feed(ids, mask, past)
-            if step and self._step:
-                for name, array in feed.items():
-                    self._step.overwrite(name, array)
-                if self._feeds_itself and not choose:
-                    yield from self._run_ahead(ids.shape[1], count - step)
-                    return
-                binding, graph = self._step, self._graph
+            feed, length = plan.feed(ids, mask, past), ids.shape[1] - past
+            if step and self._feeds_itself and not choose:
+                yield from self._run_ahead(feed, ids.shape[1], count - step)
+                return
+            if graph := self._graph_for(length, feed):
+                graph.queue(feed)
             else:
-                binding, graph = self._plain, replay.NO_GRAPH
                 if step and not plan.capacity:
-                    binding.feed_back(plan.present_of)
-                binding.release_outputs()
-                for name, array in feed.items():
-                    binding.set_input(name, array)
-            binding.run(replay.run_options(graph))
-            yield (chosen := self._choice(binding, len(ids), choose))
+                    self._plain.feed_back(plan.present_of)
+                self._run_plainly(length, feed)
+            yield (chosen := self._choice(graph.binding if graph else self._plain, len(ids), choose))
             past = ids.shape[1] if plan.present_of else 0
             ids, mask = np.column_stack([ids, chosen]), np.column_stack([mask, np.ones_like(chosen)])
 
@@ -140,39 +156,46 @@ class Loop:
 
         What a mask hides must still be finite, and the last prompt may have overflowed.
         """
-        if not (self._step and self._chooser):
+        if not (self._graphs and self._chooser):
             return False
-        self._chooser.reset([self._step.input_value(cache.name) for cache in self._plan.caches])
+        self._chooser.reset([self._plain.input_value(cache.name) for cache in self._plan.caches])
         return True
+
+    def _graph_for(self, length: int, feed: Arrays) -> _Graph | None:
+        """A prompt is captured when its length comes again, since launching it takes longer than its work."""
+        if length in self._worth_capturing and len(self._graphs) < MOST_GRAPHS:
+            self._worth_capturing.remove(length)
+            self._graphs[length] = _Graph(self._plain, feed, self._plan.logits)
+        return self._graphs.get(length)
+
+    def _run_plainly(self, length: int, feed: Arrays) -> None:
+        self._plain.release_outputs()
+        for name, array in feed.items():
+            self._plain.set_input(name, array)
+        self._plain.run(replay.run_options(replay.NO_GRAPH))
+        # A graph would keep the logits of all positions for good.
+        if self._graphs and self._plain.output_value(self._plan.logits).shape()[1:-1] in ([], [1]):
+            self._worth_capturing.add(length)
 
     def _choice(self, binding: Binding, rows: int, choose: Choose | None) -> Ids:
         if self._chooser and not choose:
             self._chooser.queue(binding.output_value(self._plan.logits))
             return self._chooser.take()
+        binding.io.synchronize_outputs()
         logits = binding.output(self._plan.logits)
         scores = logits.reshape(rows, -1, logits.shape[-1])[:, -1].astype(np.float32)
         return choose(scores) if choose else scores.argmax(-1)
 
-    def _run_ahead(self, length: int, count: int) -> Iterator[Ids]:
-        """The steps from that which makes the text `length` long. Its inputs are in place."""
-        assert self._step
+    def _run_ahead(self, first_feed: Arrays, length: int, count: int) -> Iterator[Ids]:
+        """The steps from that which makes the text `length` long."""
         assert self._chooser
-        queued, logits = replay.run_options(self._graph), self._step.output_value(self._plan.logits)
-        queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        graph = self._graphs[1]
         for step in range(count):
-            self._step.run(queued)
-            self._chooser.queue(logits, mask_column=length + step)
+            graph.queue({} if step else first_feed)
+            self._chooser.queue(graph.logits, mask_column=length + step)
             if step:
                 yield self._chooser.take()
         yield self._chooser.take()
-
-    def _capture(self, rows: int) -> Binding:
-        """On a made-up first token. The prompt then overwrites its place in the cache."""
-        step, ids = self._plain.sharing_inputs(), np.zeros((rows, 1), np.int64)
-        for name, array in self._plan.feed(ids, np.ones_like(ids), 0).items():
-            step.set_input(name, array, resident=True)
-        step.run(replay.run_options(self._graph))
-        return step
 
     def _let_device_feed(self) -> bool:
         """Have each choice write the next step's inputs, if it can write all that change."""
@@ -182,9 +205,10 @@ class Loop:
             for slot in changing
             if slot.role in _DEVICE_WRITES and slot.dtype in (ir.DataType.INT32, ir.DataType.INT64)
         }
-        if not (self._step and self._chooser and len(names) == len(changing)):
+        if not (self._graphs and self._chooser and len(names) == len(changing)):
             return False
-        self._chooser.feed([self._step.input_value(names[r]) if r in names else None for r in _DEVICE_WRITES])
+        step = self._graphs[1].binding
+        self._chooser.feed([step.input_value(names[r]) if r in names else None for r in _DEVICE_WRITES])
         return True
 
 
