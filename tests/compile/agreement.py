@@ -50,7 +50,13 @@ def main(where, first, count, products=""):
     with tempfile.TemporaryDirectory() as folder:
         card = cards.real(models) if where == "gpu" else cards.emulated(Path(folder), models, SANITIZE)
         memories = [Card("start"), Card("end")] if where == "gpu" else [Heap()]
-        for model, exact, feeds, label in every:
+        # Before Hopper, quantised products take other ways.
+        again = [
+            case for case, layer in zip(every, layers, strict=False) if layer.bits < 16 and where != "gpu"
+        ]
+        for turn, (model, exact, feeds, label) in enumerate(every + again):
+            if turn == len(every):
+                card.set(architecture=80)
             session = card.session(model.to_proto())
             for number, feed in enumerate(feeds):
                 wanted, dtype = run(exact, **widened(feed)), next(iter(feed.values())).dtype

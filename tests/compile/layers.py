@@ -100,6 +100,7 @@ LAYERS = [
     Layer("bias", 192, 17, bits=8, block_size=64, zero_points="uint8"),
     Layer("none", 1312, 22, bits=4, block_size=16, zero_points="float16"),  # many rows split the terms
     Layer("bias", 576, 18, bits=8, zero_points="uint8"),
+    Layer("none", 32, 3210, bits=4),  # a warp takes two tiles, or has one to itself
 ]
 MORE_LAYERS = [
     Layer("none", 64, 16 * 900 + 3),
@@ -110,6 +111,10 @@ MORE_LAYERS = [
     Layer("none", 96, 40, bits=4, zero_points="int8"),
     Layer("none", 96, 40, bits=4, zero_points="int32"),
     Layer("gate", 96, 48, bits=8, block_size=16),
+    Layer("gate", 576, 3072, bits=8, zero_points="uint8"),
+    Layer("cache", 2048, 3072, bits=4, zero_points="uint8"),
+    Layer("bias", 2336, 7210, bits=4, block_size=16, zero_points="uint8"),
+    Layer("none", 4128, 7210, bits=8, zero_points="float32"),
 ]
 ROWS = [
     (1, 1),

@@ -78,6 +78,7 @@ inline float widen_float16(unsigned short bits) {
       (bits & 0x7c00) == 0x7c00 ? (bits & 0x3ff ? NAN : INFINITY) : __uint_as_float((bits & 0x7fff) << 13) * 0x1p112f;
   return bits >> 15 ? -magnitude : magnitude;
 }
+inline unsigned computed_here(unsigned value) { return value; }
 inline unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) { return bits & mask ^ flip; }
 inline float power_of_two(float exponent) { return exponent < -126 ? 0 : exp2f(exponent); }
 

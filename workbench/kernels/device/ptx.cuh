@@ -35,6 +35,12 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const char *row) {
 
 // Numbers.
 
+// Keeps the compiler from putting the work off until the value is used.
+DEVICE unsigned computed_here(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // (bits & mask) ^ flip. With two constants, the compiler would take two instructions.
 DEVICE unsigned mask_and_flip(unsigned bits, unsigned mask, unsigned flip) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flip));

@@ -34,6 +34,7 @@ enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYT
 typedef struct {
   int tile_warps, warp_tiles;  // so many warps share the terms of so many tiles
   int most_stages;
+  int holds;  // its quantised weights, unpacked in the order of dense ones
 } ProductShares;
 
 typedef struct {
@@ -55,8 +56,8 @@ CONSTANT ProductLayout product_layout(int depth, int bits, int block_size, int z
   int scales = REDUCTION_BYTES + REGION_WARPS * shares.warp_tiles * stages * STAGE_BYTES;
   int zero_points = scales + (bits < 16 ? 2 * tiles * half_table_bytes(2 * depth / block_size) : 0);
   int left = blocks_for(zero_points + 2 * tiles * half_table_bytes(zero_point_bytes), 128) * 128;
-  ProductLayout layout = {
-      tiles, steps, stages, scales, zero_points, left, 2 * depth + (bits < 16 ? 16 : 64), depth > 4096 ? 8 : 16};
+  int row_bytes = 2 * depth + (bits < 16 && !shares.holds ? 16 : 64);
+  ProductLayout layout = {tiles, steps, stages, scales, zero_points, left, row_bytes, depth > 4096 ? 8 : 16};
   return layout;
 }
 

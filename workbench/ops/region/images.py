@@ -19,6 +19,8 @@ PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "mu
 WIDE_ENTRIES = ("wide_64", "wide_128", "wide_sum")
 WARPS = BLOCK_THREADS // 32
 TILE_COLUMNS = 2 * HALF_TILE
+MOST_HELD_TERMS = 256  # of one warp, in 64 registers
+RESIDENT_BLOCKS = 264  # two on each multiprocessor of an H100
 
 
 class Shares(NamedTuple):
@@ -27,6 +29,7 @@ class Shares(NamedTuple):
     tile_warps: int
     warp_tiles: int
     stages: int
+    holds: int = 0
 
 
 def images(program: Program, stem: str, architectures: Sequence[int]) -> Iterator[Image]:
@@ -53,6 +56,8 @@ def shares(whole: Product, architecture: int) -> tuple[Shares, Shares]:
     Each block needs a copy of the rows, so more rows do best with fewer blocks. Long ones take two blocks.
     """
     packed, tiles = whole.quantisation, -(-whole.columns // TILE_COLUMNS)
+    if packed and architecture >= HOPPER and (small := _holding(tiles, whole.depth)):
+        return small, small
     is_roomy = architecture in ROOMY_ARCHITECTURES
     table_bytes = (
         TILE_COLUMNS * (2 * whole.depth // packed.block_size + whole.zero_point_bytes) if packed else 0
@@ -73,3 +78,12 @@ def shares(whole: Product, architecture: int) -> tuple[Shares, Shares]:
 
     more = 90 if not packed else 50 if whole.depth > 4096 else 100
     return with_at_least(224), with_at_least(more)
+
+
+def _holding(tiles: int, depth: int) -> Shares | None:
+    """For a layer whose weights all fit the registers, where they can wait while earlier kernels run."""
+    for warps in (1, 2, 4, WARPS):
+        blocks = tiles * warps // WARPS
+        if depth <= warps * MOST_HELD_TERMS and (blocks >= 90 or warps == WARPS):
+            return Shares(warps, 1, stages=4, holds=1) if blocks <= RESIDENT_BLOCKS else None
+    return None
