@@ -176,6 +176,8 @@ class Generator:
     ) -> tuple[Ids, list[float], bool]:
         runner = self._runner
         plan = decoding.plan(self._model.interface, len(ids), ids.shape[1], count, given=given)
+        if not mask.all():
+            plan = decoding.with_padding(plan, self._model.interface)
         target = decoders.target(runner, self._model, progress)
         tokens, seconds = runner.worker.call(
             decoding.decode, progress, target, plan, ids, mask, count, stop, given

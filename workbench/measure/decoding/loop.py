@@ -136,6 +136,9 @@ class Loop:
 
     def tokens(self, ids: Ids, mask: Ids, count: int, choose: Choose | None) -> Generator[Ids, None, None]:
         plan, past = self._plan, 0
+        if plan.pads_right:
+            past = ids.shape[1] - 1  # the last tokens follow as a step, so that their logits lie together
+            self._run_plainly(plan.feed_before_last(ids, mask))
         for step in range(count):
             feed, length = plan.feed(ids, mask, past), ids.shape[1] - past
             if step and self._feeds_itself and not choose:
@@ -144,9 +147,12 @@ class Loop:
             if graph := self._graph_for(length, feed):
                 graph.queue(feed)
             else:
-                if step and not plan.capacity:
+                if past and not plan.capacity:
                     self._plain.feed_back(plan.present_of)
-                self._run_plainly(length, feed)
+                self._run_plainly(feed)
+                # A graph would keep the logits of all positions for good.
+                if self._graphs and self._plain.output_value(plan.logits).shape()[1:-1] in ([], [1]):
+                    self._worth_capturing.add(length)
             yield (chosen := self._choice(graph.binding if graph else self._plain, len(ids), choose))
             past = ids.shape[1] if plan.present_of else 0
             ids, mask = np.column_stack([ids, chosen]), np.column_stack([mask, np.ones_like(chosen)])
@@ -168,14 +174,11 @@ class Loop:
             self._graphs[length] = _Graph(self._plain, feed, self._plan.logits)
         return self._graphs.get(length)
 
-    def _run_plainly(self, length: int, feed: Arrays) -> None:
+    def _run_plainly(self, feed: Arrays) -> None:
         self._plain.release_outputs()
         for name, array in feed.items():
             self._plain.set_input(name, array)
         self._plain.run(replay.run_options(replay.NO_GRAPH))
-        # A graph would keep the logits of all positions for good.
-        if self._graphs and self._plain.output_value(self._plan.logits).shape()[1:-1] in ([], [1]):
-            self._worth_capturing.add(length)
 
     def _choice(self, binding: Binding, rows: int, choose: Choose | None) -> Ids:
         if self._chooser and not choose:

@@ -1,7 +1,7 @@
 """What a decoder's inputs must hold in each step."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
+from workbench.graph import walk
 from workbench.interface import Kind, ModelInterface, Role
 from workbench.measure import memory
 from workbench.measure.inputs import constant_for
@@ -44,6 +45,7 @@ class Plan:
     logits: str
     capacity: int | None  # of a static cache
     fixed_step: int | None  # the number of tokens in a run, where the model takes only one number
+    pads_right: bool = False  # the prompts have padding, and the model only counts the ones of its mask
 
     def empty_cache(self) -> dict[str, npt.NDArray[Any]]:
         return {cache.name: np.zeros(cache.shape, cache.dtype.numpy()) for cache in self.caches}
@@ -51,6 +53,13 @@ class Plan:
     def feed(self, ids: Ids, mask: Ids, past: int) -> dict[str, npt.NDArray[Any]]:
         """The slots for a run on all of `ids` but the first `past`, which the cache holds."""
         return {slot.name: _fill(slot, ids, mask, past, self.capacity) for slot in self.slots}
+
+    def feed_before_last(self, ids: Ids, mask: Ids) -> dict[str, npt.NDArray[Any]]:
+        """The slots for all of a prompt but its last token, with the padding moved to the right."""
+        order = np.argsort(mask[:, :-1] == 0, axis=1, kind="stable")
+        ids, mask = (np.take_along_axis(array, order, axis=1) for array in (ids, mask))
+        mask[:, 0] = 1  # no row may be empty, and its only token will overwrite this one
+        return self.feed(ids, mask, 0)
 
 
 def plan(
@@ -105,6 +114,22 @@ def plan(
         capacity,
         step if isinstance(step, int) else None,
     )
+
+
+def with_padding(plan: Plan, interface: ModelInterface) -> Plan:
+    """The plan for prompts that are padded on the left."""
+    masks = {slot.name for slot in plan.slots if slot.role is Role.MASK}
+    pending = [item.value for item in interface.inputs if item.name in masks]
+    seen: set[ir.Node] = set()
+    while pending:
+        if (value := pending.pop()).is_graph_output():  # so the places of the padding bear on the result
+            return plan
+        for node in set(value.consumers()) - seen:
+            seen.add(node)
+            pending += () if walk.is_op(node, "ReduceSum", "ReduceMax", "Shape") else node.outputs
+    if plan.present_of and any(walk.is_op(node, "ReduceSum") for node in seen):
+        return replace(plan, pads_right=True)
+    raise WorkbenchError("The model has no mask that hides padding. Give it prompts of one length.")
 
 
 def _fill(slot: LoopInput, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
