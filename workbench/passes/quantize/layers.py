@@ -139,7 +139,7 @@ def weights(source: ir.Value, facts: Facts) -> Array | str | None:
         return f"Its weights have shape {list(array.shape)}, which is empty."
     if array.dtype not in (np.float32, np.float16):
         return f"Its weights are {array.dtype}, and only float32 and float16 can be quantised."
-    if not np.isfinite([array.min(), array.max()]).all():
+    if not np.isfinite(array).all():
         return "Its weights hold an infinity or a NaN, which no scale can cover."
     return array
 

@@ -1,7 +1,9 @@
 """Choosing a matrix's levels: by rounding, by a search for each block's grid, or with error feedback."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +18,7 @@ PARTS = ("weights", "scales", "zero_points")  # of a quantised matrix
 
 _CHUNK = 1 << 18  # weights quantised at a time, so that the temporaries stay in the cache
 _FEEDBACK_CHUNK = 1 << 22  # error feedback takes a Python step for each column, so it wants more rows
+_MOST_THREADS = 8
 _PANEL = 32  # columns between two matrix products
 _WIDTHS = np.linspace(1.04, 0.76, 8)  # of the grids that are tried, as shares of a block's range
 # Correlations count for less than was measured, since other data will have others. To each input's energy
@@ -113,20 +116,24 @@ def quantize_rows(
         return _nearest_levels(values, grid, form), grid
 
     choose: _Choice = rounded
-    height = max(16, _CHUNK // k)
+    height, threads = max(16, _CHUNK // k), min(_MOST_THREADS, os.cpu_count() or 1)
     if method == "gptq" and moments is not None and moments.products.any():
         choose, height = _Feedback(moments, form, rows.dtype).choose, max(256, _FEEDBACK_CHUNK // k)
+        threads = 1  # its products take all the cores already
     blocks = nbits.block_count(k, block_size)
     weights = np.empty((n, blocks, block_size * bits // 8), np.uint8)
     scales, points = np.empty((n, blocks), rows.dtype), np.empty((n, blocks), np.uint8)
-    squared_error = squared_norm = 0.0
-    for part in _slices(n, height):
+
+    def fill(part: slice) -> tuple[float, float]:
         values = form.blocked(rows[part] - common.rows(part) if common else rows[part])
         levels, (scales[part], points[part]) = choose(values)
         weights[part] = nbits.pack(levels, bits)
         restored = (levels - points[part][..., None]) * scales[part][..., None].astype(np.float64)
-        squared_error += float(np.square(restored - values).sum())
-        squared_norm += float(np.square(rows[part], dtype=np.float64).sum())
+        return float(np.square(restored - values).sum()), float(np.square(rows[part], dtype=np.float64).sum())
+
+    with ThreadPoolExecutor(threads) as pool:
+        sums = list(pool.map(fill, _slices(n, height)))
+    squared_error, squared_norm = sum(error for error, _ in sums), sum(norm for _, norm in sums)
     zero_points = None if symmetric else nbits.pack(points, bits)
     return Quantized(weights, scales, zero_points, squared_error, squared_norm, common)
 
