@@ -62,7 +62,7 @@ def decode(timer: Timer) -> None:
         ratio, memory = times["cuDNN"] / times["int8"], layer.rows["key"].nbytes / layer.key.nbytes
         ratios += [ratio] * (2 * layer.key.nbytes > LARGE)
         figures = f"{ratio:.2f}", f"{memory:.3f}", f"{error:.1e}"
-        rows.append([shape, *(f"{time:.1f}" for time in times.values()), *figures])
+        rows.append([shape, *(f"{time:.2f}" for time in times.values()), *figures])
     print_table(
         ["shape", "cuDNN", "ours, float16", "ours, 8 bits", "cuDNN / 8 bits", "memory", "error"], rows
     )

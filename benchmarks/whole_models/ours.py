@@ -13,7 +13,7 @@ import onnxruntime as ort
 import workbench as wb
 from benchmarks.whole_models.catalog import CAPACITY, PAST
 from benchmarks.whole_models.jobs import Job
-from workbench.runtime import cupti, replay
+from workbench.runtime import cupti, host, replay
 from workbench.runtime.binding import Binding
 from workbench.runtime.replay import GraphSession, Replay
 from workbench.runtime.sessions import Target
@@ -76,6 +76,10 @@ def _after_prompt(
         for name, array in feed.items():
             binding.set_input(name, np.ascontiguousarray(array, np.int64), resident=True)
 
+    def first_run(length: int) -> float:
+        bind(0, length)
+        return host.wall_ms(lambda: binding.run(plain))
+
     piece = PAST if batch == 1 else PROMPT_PIECE
     for start in range(0, PAST, piece):
         bind(start, start + piece)
@@ -83,6 +87,7 @@ def _after_prompt(
     if piece == PAST:
         with job.alone():
             figures["prompt_ms"] = job.median_ms(lambda: binding.run(plain))
+            figures["prompt_of_new_length_ms"] = median(first_run(PAST - n) for n in range(1, WARM_CALLS + 1))
     bind(PAST, PAST + 1)
     options = replay.run_options(graph)
     return binding, lambda: binding.run(options), figures
