@@ -70,6 +70,20 @@ def test_padding(pad, conv, pads, expected):
     assert op_types(fused(model)) == expected
 
 
+@pytest.mark.parametrize(
+    ("x", "kernel", "y", "expected"),
+    [
+        ("b,1,5", (1, 4, 1), "b,4,5", "Mul"),
+        ("1,5", (3, 4, 1), "3,4,5", "Mul"),
+        ("1", (4, 1), "4", "MatMul"),
+        ("b,2,5", (4, 2), "b,4,5", "MatMul"),
+    ],
+)
+def test_a_product_of_one_term_is_a_mul(x, kernel, y, expected):
+    model = spelled(f"(T[{x}] x) => (T[{y}] y)", "y = MatMul(k, x)", k=normal(*kernel))
+    assert op_types(fused(model)) == [expected]
+
+
 def test_matmul_and_add_become_gemm():
     model = spelled(
         "(T[b,4] x) => (T[b,9] y)",

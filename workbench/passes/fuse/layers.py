@@ -174,8 +174,18 @@ def _gemm(product: ir.Value, bias: ir.Value, add: ir.Node, fusing: Fusing) -> Fu
     return Fusion("Fused with its MatMul into Gemm", nodes, add.outputs[0], write)
 
 
+def _outer_product(matmul: ir.Node, fusing: Fusing) -> Fusion | None:
+    """As of positions and rotary frequencies. A Mul can join a region, and is never rounded to TF32."""
+    operands = [walk.required_input(matmul, index) for index in (0, 1)]
+    left, right = (fusing.facts.shape(value) or () for value in operands)
+    if min(len(left), len(right)) < 2 or (left[-1], right[-2]) != (1, 1):
+        return None
+    return Fusion("A product of one term", [matmul], matmul.outputs[0], lambda b: b.op("Mul", *operands))
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _scale_or_shift),
     "BatchNormalization": _batch_norm,
     "Conv": _padding,
+    "MatMul": _outer_product,
 }
