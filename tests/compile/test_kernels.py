@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from tests.compile import cards
 from tests.compile.agreement import AGREED
 from tests.compile.layers import LAYERS
-from tests.helpers import parse, run
+from tests.helpers import op_types, parse, run
 from tests.kernels.emulated import sanitizer_environment
 from workbench.kernels import build
 from workbench.kernels.images import registrations_for
@@ -66,11 +66,17 @@ MODELS = {
 }
 
 
+def tied():
+    text = """g (int64[b, n] ids) => (float16[b, n, 300] y) {
+        x = Gather(table, ids)  h = Tanh(x)  turned = Transpose(table)  y = MatMul(h, turned) }"""
+    return parse(text, table=normal(300, 128).astype(np.float16)).apply("quantize:bits=4")
+
+
 @pytest.fixture(scope="module")
 def compiled():
-    return {name: parse(text).apply("compile") for name, text in MODELS.items()} | {
-        f"layer {number}": LAYERS[number].model().apply("compile") for number in (1, 4, 7)
-    }
+    models = {name: parse(text) for name, text in MODELS.items()} | {"tied": tied()}
+    models |= {f"layer {number}": LAYERS[number].model() for number in (1, 4, 7)}
+    return {name: model.apply("compile") for name, model in models.items()}
 
 
 @pytest.fixture(scope="module", params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -104,6 +110,15 @@ def test_an_open_size_may_turn_out_to_be_one_or_zero(card, compiled, a, b):
 def test_shapes_that_the_operators_would_refuse(card, compiled):
     with pytest.raises(InvalidArgument, match=r"shapes \[2, 8\], \[3, 8\], which do not fit"):
         card.session(compiled["broadcast"].to_proto()).run(None, {"x": normal(2, 8), "w": normal(3, 8)})
+
+
+def test_a_tied_quantised_table_is_read_where_it_is_stored(card, compiled):
+    """A Reshape outside the region would be folded into a second copy."""
+    assert "Reshape" in op_types(tied())
+    assert [name[:6] for name in op_types(compiled["tied"])] == ["Region"]
+    feed = {"ids": np.array([[0, 299, 17]])}
+    (y,) = card.session(compiled["tied"].to_proto()).run(None, feed)
+    assert cards.relative_error(y, run(tied(), **feed)[0]) < 3e-3
 
 
 def test_bfloat16(card, compiled):

@@ -17,7 +17,7 @@ from workbench.ops.region.lower.arithmetic import POINTWISE
 from workbench.ops.region.lower.layouts import VIEWS
 from workbench.ops.region.lower.products import PRODUCTS
 from workbench.ops.region.program import MOST_INPUTS, MOST_OUTPUTS
-from workbench.passes.compile.reading import Reading, with_companion
+from workbench.passes.compile.reading import Reading, with_companions
 from workbench.passes.compile.sizes import InputSizes
 from workbench.passes.record import SKIPPED
 
@@ -130,7 +130,7 @@ class Partition:
         edit = self._reading.edit
         if not has_rule(node) or (node.domain, node.op_type) in PRODUCTS or node in self._reading.pinned:
             return False
-        if reason := SKIPPED if edit.skips(node) else self._reading.obstacle(with_companion(node), None):
+        if reason := SKIPPED if edit.skips(node) else self._reading.obstacle(with_companions(node), None):
             edit.decline(node, reason)
         return reason is None
 
@@ -144,7 +144,7 @@ class Partition:
     ) -> str | None:
         """Why these regions and this node cannot be one region."""
         nodes = dict.fromkeys(
-            [*(with_companion(node) if node else []), *(n for region in regions for n in region.nodes)]
+            [*(with_companions(node) if node else []), *(n for region in regions for n in region.nodes)]
         )
         if len(nodes) > MOST_NODES:
             return f"A region holds at most {MOST_NODES} operators."
@@ -205,7 +205,7 @@ class Partition:
         return last
 
     def _copy(self, node: ir.Node, region: PlannedRegion) -> None:
-        for member in with_companion(node):
+        for member in with_companions(node):
             if region not in self._homes[member]:
                 self._homes[member][region] = None
                 region.nodes.append(member)

@@ -9,6 +9,7 @@ from workbench.graph.facts import Dim, product
 from workbench.ops.region.body import NumberedSymbols
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower import has_rule, lower
+from workbench.ops.region.lower.call import CONTRIB
 from workbench.ops.region.lower.sources import MOST_LISTED, listed, of_tensor
 from workbench.ops.region.program import program_of
 from workbench.ops.region.signature import Typed, described
@@ -16,14 +17,19 @@ from workbench.ops.region.tensors import STORAGE, Lowering, Tensor
 from workbench.passes.edit import Edit
 
 
-def with_companion(node: ir.Node) -> list[ir.Node]:
-    """The node, after the one without which it cannot be read: a weight's Transpose, or a sum's Expand."""
-    other = None
+def with_companions(node: ir.Node) -> list[ir.Node]:
+    """The node, after those that belong with it: a sum's Expand, or a weight's Transpose or Reshape.
+
+    Outside the region, ONNX Runtime would fold such a view into a second copy of the weight.
+    """
+    others: list[ir.Node | None] = []
     if walk.is_op(node, "MatMul"):
-        other = walk.made_by(node.inputs[1], "Transpose")
+        others = [walk.made_by(node.inputs[1], "Transpose")]
     elif walk.is_op(node, "CumSum", "ReduceSum"):
-        other = walk.made_by(node.inputs[0], "Expand")
-    return [other, node] if other and other.graph is node.graph else [node]
+        others = [walk.made_by(node.inputs[0], "Expand")]
+    elif walk.is_op(node, "GatherBlockQuantized", domain=CONTRIB):
+        others = [walk.made_by(stored, "Reshape") for stored in (node.inputs[0], *node.inputs[2:])]
+    return [*(other for other in others if other and other.graph is node.graph), node]
 
 
 class Reading:

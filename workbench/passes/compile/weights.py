@@ -6,7 +6,7 @@ from workbench.graph import walk
 from workbench.graph.transposing import transposed_weight
 from workbench.ops.region.expressions import Unsupported
 from workbench.ops.region.lower.products import PRODUCTS, check_product
-from workbench.passes.compile.reading import Reading, with_companion
+from workbench.passes.compile.reading import Reading, with_companions
 from workbench.passes.record import SKIPPED
 
 
@@ -24,7 +24,7 @@ def turn(reading: Reading, *, dense_too: bool) -> list[ir.Node]:
         if not (dense_too or node.domain):
             continue
         reason = SKIPPED if edit.skips(node) else _turn(node, reading)
-        if reason := reason or reading.obstacle(with_companion(node), node.outputs):
+        if reason := reason or reading.obstacle(with_companions(node), node.outputs):
             edit.decline(node, reason)
         else:
             found.append(node)
