@@ -90,7 +90,10 @@ static bool fit(Plan *plan, const Card *card, int64_t blocks) {
 
   int tiles = larger(1, divide_up(plan->arguments.keys, plan->tiling->tile_keys));
   int teams = smaller(tiles, crowded ? MAX_TEAMS / 2 : MAX_TEAMS);
-  if (crowded && lay_out(plan, teams, smaller(MAX_STAGES, divide_up(tiles, teams))) <= half) return true;
+  int stages = smaller(MAX_STAGES, divide_up(tiles, teams));
+  bool three_each = divide_up(blocks, card->multiprocessors) == 3;  // so none is left over for a second wave
+  if (three_each && lay_out(plan, teams, smaller(2, stages)) <= card->shared_bytes / 3 - 1024) return true;
+  if (crowded && lay_out(plan, teams, stages) <= half) return true;
   for (; teams > 0; teams--)
     if (lay_out(plan, teams, 2) <= card->shared_bytes) return true;
   return lay_out(plan, 1, 1) <= card->shared_bytes;
