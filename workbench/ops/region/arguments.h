@@ -34,7 +34,8 @@ enum { TILE_COLUMNS = 16, STEP_BYTES = 64, STAGE_BYTES = TILE_COLUMNS * STEP_BYT
 typedef struct {
   int tile_warps, warp_tiles;  // so many warps share the terms of so many tiles
   int most_stages;
-  int holds;  // its quantised weights, unpacked in the order of dense ones
+  int holds;    // its quantised weights, unpacked in the order of dense ones
+  int is_late;  // it lets the next kernel start only once the one before it has ended
 } ProductShares;
 
 typedef struct {

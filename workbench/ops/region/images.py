@@ -19,7 +19,7 @@ PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "mu
 WIDE_ENTRIES = ("wide_64", "wide_128", "wide_sum")
 WARPS = BLOCK_THREADS // 32
 TILE_COLUMNS = 2 * HALF_TILE
-MOST_HELD_TERMS = 256  # of one warp, in 64 registers
+LARGE_BYTES = 4 << 20
 RESIDENT_BLOCKS = 264  # two on each multiprocessor of an H100
 
 
@@ -30,6 +30,7 @@ class Shares(NamedTuple):
     warp_tiles: int
     stages: int
     holds: int = 0
+    is_late: int = 0
 
 
 def images(program: Program, stem: str, architectures: Sequence[int]) -> Iterator[Image]:
@@ -38,26 +39,47 @@ def images(program: Program, stem: str, architectures: Sequence[int]) -> Iterato
     file, entries = ("product.cu", PRODUCT_ENTRIES) if whole else ("rows.cu", ROW_ENTRIES)
     entries = tuple(stem + entry for entry in entries)
     for number in architectures:
-        settings = _settings(whole, number) if whole else ()
+        settings = _settings(program, whole, number) if whole else ()
         yield Image(FOLDER / file, entries, number, ir.DataType.UNDEFINED, settings, source)
     if whole and whole.quantisation and HOPPER in architectures:  # one serves all layers of a format
         lines = ["", "struct Format {", *format_members(whole), "};", "WIDE_KERNELS(Format)", ""]
         yield Image(FOLDER / "wide.cu", WIDE_ENTRIES, HOPPER, ir.DataType.FLOAT16, (), "\n".join(lines))
 
 
-def _settings(whole: Product, architecture: int) -> tuple[tuple[str, int], ...]:
-    both = zip(("FEW", "MORE"), shares(whole, architecture), strict=True)
-    return tuple((f"{rows}_{k.upper()}", n) for rows, own in both for k, n in own._asdict().items())
+def _settings(program: Program, whole: Product, architecture: int) -> tuple[tuple[str, int], ...]:
+    has_norm = any(part.threads > 1 for part in program.before)
+    can_hold = whole.quantisation and architecture >= HOPPER
+    if can_hold and (small := _holding(whole, has_norm)):
+        few, more = small, small
+    else:
+        few, more = _streaming(whole, architecture)
+
+    # Kernels that start far ahead take room from the one that runs, which pays only for large dense weights.
+    # But a held layer with no norm ends so soon that the next would have no time to unpack.
+    is_late = bool(whole.quantisation) or 2 * whole.columns * whole.depth < LARGE_BYTES
+    both = {
+        "FEW": few._replace(is_late=int(is_late and (has_norm or not few.holds))),
+        "MORE": more._replace(is_late=int(is_late)),
+    }
+    return tuple((f"{rows}_{k.upper()}", n) for rows, own in both.items() for k, n in own._asdict().items())
 
 
-def shares(whole: Product, architecture: int) -> tuple[Shares, Shares]:
+def _holding(whole: Product, has_norm: bool) -> Shares | None:
+    """For a layer whose weights all fit the registers, where they can wait while earlier kernels run."""
+    for warps in (1, 2, 4, WARPS):
+        blocks = -(-whole.columns // TILE_COLUMNS) * warps // WARPS
+        most_terms = 384 if warps == WARPS and not has_norm else 256  # of one warp, with four in a register
+        if whole.depth <= warps * most_terms and (blocks >= 90 or warps == WARPS):
+            return Shares(warps, 1, stages=6, holds=1) if blocks <= RESIDENT_BLOCKS else None
+    return None
+
+
+def _streaming(whole: Product, architecture: int) -> tuple[Shares, Shares]:
     """For a few rows, which do best with two blocks for each multiprocessor, and for more.
 
     Each block needs a copy of the rows, so more rows do best with fewer blocks. Long ones take two blocks.
     """
     packed, tiles = whole.quantisation, -(-whole.columns // TILE_COLUMNS)
-    if packed and architecture >= HOPPER and (small := _holding(tiles, whole.depth)):
-        return small, small
     is_roomy = architecture in ROOMY_ARCHITECTURES
     table_bytes = (
         TILE_COLUMNS * (2 * whole.depth // packed.block_size + whole.zero_point_bytes) if packed else 0
@@ -78,12 +100,3 @@ def shares(whole: Product, architecture: int) -> tuple[Shares, Shares]:
 
     more = 90 if not packed else 50 if whole.depth > 4096 else 100
     return with_at_least(224), with_at_least(more)
-
-
-def _holding(tiles: int, depth: int) -> Shares | None:
-    """For a layer whose weights all fit the registers, where they can wait while earlier kernels run."""
-    for warps in (1, 2, 4, WARPS):
-        blocks = tiles * warps // WARPS
-        if depth <= warps * MOST_HELD_TERMS and (blocks >= 90 or warps == WARPS):
-            return Shares(warps, 1, stages=4, holds=1) if blocks <= RESIDENT_BLOCKS else None
-    return None

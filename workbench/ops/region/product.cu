@@ -9,9 +9,10 @@ DEVICE void mma(Half, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsign
 DEVICE void mma(Brain, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { mma_bfloat16(c, a, b0, b1); }
 
 // The fields of ProductShares.
-template <int TILE_WARPS_, int WARP_TILES_, int STAGES_, bool HOLDS_>
+template <int TILE_WARPS_, int WARP_TILES_, int STAGES_, bool HOLDS_, bool IS_LATE_>
 struct Shares {
-  static constexpr int TILE_WARPS = TILE_WARPS_, WARP_TILES = WARP_TILES_, STAGES = STAGES_, HOLDS = HOLDS_;
+  static constexpr int TILE_WARPS = TILE_WARPS_, WARP_TILES = WARP_TILES_, STAGES = STAGES_;
+  static constexpr bool HOLDS = HOLDS_, IS_LATE = IS_LATE_;
 };
 
 // A warp's sums for GROUPS of 8 rows.
@@ -60,7 +61,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
   const int first_row = (blockIdx.x & is_halved) * a.block_rows, row_count = min(a.block_rows, a.rows - first_row);
   R ring(a, shared, first_tile);
 
-  start_next_kernel();
+  if (!S::IS_LATE) start_next_kernel();
   if (!a.constant_weights) await_previous_kernel();
   ring.fetch_tables(a);
   UNROLL for (int step = 0; step < EARLY; step++) ring.fetch(step);
@@ -71,6 +72,7 @@ DEVICE void multiply_rows(const RegionArguments &a) {
     UNROLL for (int step = 0; step < R::STEPS; step++) held[step] = ring.unpack_in_order(step);
   }
   await_previous_kernel();
+  if (S::IS_LATE) start_next_kernel();
 
   for (int block = 0; block < a.inner_blocks; block++) P::prepare(a, block, Targets{rows, blockIdx.x > 0});
   const bool is_prepared = !a.tensors[P::LEFT];
@@ -143,7 +145,7 @@ DEVICE void dequantise_weights(const RegionArguments &a) {
   }
 }
 
-#define SHARES(rows) Shares<rows##_TILE_WARPS, rows##_WARP_TILES, rows##_STAGES, rows##_HOLDS>
+#define SHARES(rows) Shares<rows##_TILE_WARPS, rows##_WARP_TILES, rows##_STAGES, rows##_HOLDS, rows##_IS_LATE>
 #define PRODUCT_KERNEL(name, ...) \
   SHARING_KERNEL(REGION_THREADS) void NAMED(name)(PARAMETER(RegionArguments) a) { __VA_ARGS__(a); }
 #define PRODUCT_KERNELS(P) \
