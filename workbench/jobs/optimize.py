@@ -63,13 +63,15 @@ def optimize(
     limit: int | None = None,
     progress: Progress | None = None,
 ) -> Optimization:
-    """Without `passes`, the preset "default" is applied. Passes that need a calibration get one.
+    """Apply passes, verify the result, and save it to `output` if it passes.
 
-    With `data`, the result is judged as by `evaluate`, on the examples that no calibration saw.
-    Without, a lossy decoder is judged on text of its own, unless there is a `tolerance`.
-    With a `target`, such as "cann", no preset is applied. The result gets the lossless mends that `check`
-    offers, and is saved only if it then passes that check.
-    The other arguments are `evaluate`'s and `compare`'s.
+    Without `passes`, the preset "default" is applied. Passes that need a calibration get one. With `data`,
+    the result is scored as by `evaluate`, on the examples that were not used for calibration. Without data or
+    a `tolerance`, a lossy decoder is scored on text that the original writes.
+
+    If `target` is a compiler, such as "cann", no preset is applied. The result gets the exact fixes that
+    `check` offers, and is saved only if it then passes that check. The other arguments are those of
+    `evaluate` and `compare`.
     """
     progress, prepare = progress or Progress(), None if target is None else preparation(target)
     chosen = flatten(passes if passes is not None else [] if prepare else "default")

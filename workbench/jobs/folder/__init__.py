@@ -1,7 +1,6 @@
 """`optimize` for a whole model: each graph is rewritten and verified, and the folder is written at once."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from workbench.files import PathLike, user_path
 from workbench.jobs import optimize as one_graph
 from workbench.jobs.check import check
 from workbench.jobs.destinations import open_sizes
+from workbench.jobs.folder.extending import extends
 from workbench.jobs.folder.loading import goes_to_a_folder, whole, whole_is_named
 from workbench.jobs.folder.result import FolderOptimization
 from workbench.jobs.folder.runtimes import RUNTIMES, Runtime, left_out
@@ -31,26 +31,17 @@ class _NotVerified(Exception):
     """Leaves the draft of the folder without moving it in."""
 
 
+@extends(one_graph.optimize)
 def optimize(
     model: ModelSource,
     output: PathLike,
     passes: str | Pass | Recipe | Sequence[str | Pass | Recipe] | None = None,
     **options: Any,
 ) -> one_graph.Optimization:
-    """Apply passes, verify the result, and save it to `output` if it passes.
+    """If the model is a folder or a hub repository, all its graphs are rewritten, and `output` is a folder.
 
-    Without `passes`, the preset "default" is applied. Passes that need a calibration get one. With `data`,
-    the result is scored as by `evaluate`, on the examples that were not used for calibration. Without data or
-    a `tolerance`, a lossy decoder is scored on text that the original writes.
-
-    If `target` is a compiler, such as "cann", no preset is applied. The result gets the exact fixes that
-    `check` offers, and is saved only if it then passes that check. If `target` is "genai" or "optimum",
-    `output` is a folder that this runtime loads.
-
-    If the model is a folder or a hub repository, all its graphs are rewritten, and `output` is a folder. The
-    other arguments are those of `evaluate` and `compare`.
+    If `target` is "genai" or "optimum", `output` is a folder that this runtime loads.
     """
-    inspect.signature(one_graph.optimize).bind(model, output, passes, **options)
     runtime = RUNTIMES.get(str(options.get("target")).strip().lower())
     progress = options.get("progress") or Progress()
     if runtime and names_a_graph(output):
@@ -64,10 +55,6 @@ def optimize(
         options |= {"progress": progress.part(0.2, 1), **({"target": None} if runtime else {})}
         return _optimize_folder(pipeline, output, list(chosen), runtime, options)
     return one_graph.optimize(pipeline, output, passes, **options)
-
-
-optimize.__doc__ = f"{inspect.getdoc(one_graph.optimize)}\n\n{inspect.getdoc(optimize)}"
-vars(optimize)["__signature__"] = inspect.signature(one_graph.optimize)
 
 
 def save_whole(

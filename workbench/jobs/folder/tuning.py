@@ -1,6 +1,5 @@
 """`tune` for a whole model: a search for each graph, and one recipe that holds all their winners."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from workbench.files import PathLike, protecting_inputs
 from workbench.graph.writing import weight_bytes
 from workbench.jobs import tune as one_graph
 from workbench.jobs.folder import save_whole
+from workbench.jobs.folder.extending import extends
 from workbench.jobs.folder.loading import goes_to_a_folder, whole, whole_is_named
 from workbench.jobs.parts import parts
 from workbench.jobs.tune import Tuning
@@ -22,13 +22,13 @@ from workbench.recipes import expand_sweep
 _MAIN_SHARE = 2 / 3  # of a time budget, since a decoder runs for every token
 
 
+@extends(one_graph.tune)
 @protecting_inputs()
 def tune(model: ModelSource, output: PathLike | None = None, **options: Any) -> Tuning:
     """A folder or a hub repository is taken whole, and `output` is then a folder.
 
     Each of its graphs has a search of its own, and they share `time_budget` and `max_size`.
     """
-    inspect.signature(one_graph.tune).bind(model, output, **options)
     if not whole_is_named(model):
         return one_graph.tune(model, output, **options)
     progress = options.get("progress") or Progress()
@@ -45,10 +45,6 @@ def tune(model: ModelSource, output: PathLike | None = None, **options: Any) -> 
         with one_graph.naming_the_recipe(tuning):
             tuning = replace(tuning, saved=save_whole(tuning.model, output, run, others))
     return tuning
-
-
-tune.__doc__ = f"{inspect.getdoc(one_graph.tune)}\n\n{inspect.getdoc(tune)}"
-vars(tune)["__signature__"] = inspect.signature(one_graph.tune)
 
 
 def _searches(pipeline: Pipeline, options: Mapping[str, Any]) -> Iterator[tuple[str, Tuning]]:
