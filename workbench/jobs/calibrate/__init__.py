@@ -80,13 +80,16 @@ def apply_calibrated(
     for at, one in enumerate(passes):
         stage = progress.part(sum(costs[:at]) / sum(costs), sum(costs[: at + 1]) / sum(costs))
         before, measured, whole = result.model, None, one
+        reaches_main = not (isinstance(before, Pipeline) and before.folder.graphs[0] in one.skip)
         if needs_calibration(one) and isinstance(one, Quantize | Int8):
-            others = _of_other_graphs(before, one, samples, stage.part(0, 0), path)
-            one, file, measured = calibrated(before, one, samples, stage, path, sensitivities)
+            others = _of_other_graphs(before, one, samples, stage.part(0, 0 if reaches_main else 1), path)
+            file = None
+            if reaches_main:
+                one, file, measured = calibrated(before, one, samples, stage, path, sensitivities)
             whole = with_calibrations([one, *(applied for applied, _, _ in others)])
             files = filter(None, [file, *(other for _, other, _ in others)])
             result = replace(result, files=(*result.files, *files))
-        if sensitivities and isinstance(one, Quantize):
+        if sensitivities and reaches_main and isinstance(one, Quantize):
             measured = _with_sensitivities(before, one, samples, stage)
         result = replace(result, model=before.apply(whole, progress=stage.part(1, 1)))
         if measured and isinstance(one, Quantize) and measured.made_for.get("sensitivities"):

@@ -62,7 +62,7 @@ class Data:
             return () if takes_labels else (f"The labels in {self.label} were not used: {why}.",)
         others = [name for name in fields if name not in TEXT_KEYS] if self.arrays is None else []
         if takes_labels and others:
-            advice = "To score accuracy, name the column of true classes `label`"
+            advice = "To score against the right answers, name their column `label`"
             return (f"No labels were used: {self.label} has {', '.join(others)}, but no `label`. {advice}.",)
         return ()
 

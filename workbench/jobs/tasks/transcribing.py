@@ -45,13 +45,15 @@ class Transcribing:
             )
         self._encoder = encoder
         self._text, self._preprocessor = Text(model), SoundPreprocessor(model) if is_media(source) else None
+        self._notes: tuple[str, ...] = ()
         references: Sequence[Any]
         if self._preprocessor:
             clips = read_clips(source, settings.limit)
             self._names, references = [c.name for c in clips], [c.transcript for c in clips]
             self._rows: Sequence[str | Path] = [clip.path for clip in clips]
         else:
-            texts, labels = read_data(source).texts()
+            data = read_data(source)
+            (texts, labels), self._notes = data.texts(), data.notes + data.unused_labels(takes_labels=True)
             self._rows = self._names = texts[: settings.limit]
             references = (labels or [None] * len(texts))[: settings.limit]
         absent = [name for name, one in zip(self._names, references, strict=True) if one is None]
@@ -96,7 +98,7 @@ class Transcribing:
         changes = tuple(Change(*row) for row in rows if row[1] != row[2])
         method = "Greedy decoding. Words are compared without letter case and punctuation."
         counted = "clip" if self._preprocessor else "text"
-        return Findings(tuple(scores), len(before), counted, method, changes, first.curve())
+        return Findings(tuple(scores), len(before), counted, method, changes, first.curve(), self._notes)
 
 
 def _rates(texts: Sequence[str], references: Sequence[str]) -> Any:
