@@ -96,9 +96,15 @@ class Pipeline(Model):
 
     def alone(self) -> "Pipeline":
         """The same model, in which passes reach only the main graph."""
+        twin = self.beside(self.graphs)
+        twin._is_alone = True
+        return twin
+
+    def beside(self, others: Mapping[str, Model]) -> "Pipeline":
+        """The same main graph and steps, with these other graphs."""
         twin = Pipeline(self.ir, self.origin, self.parent, *self.steps[-1:])
-        twin._asked, twin._is_alone = self._asked, True
-        twin.graphs = self.graphs | {self.folder.graphs[0]: twin}
+        main, *names = self.folder.graphs
+        twin._asked, twin.graphs = self._asked, {main: twin} | {name: others[name] for name in names}
         return twin
 
     def _with_corrections(self, corrections: Corrections) -> Model:

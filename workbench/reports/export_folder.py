@@ -67,16 +67,29 @@ class ExportDraft:
 
     @property
     def verdict(self) -> str:
-        return self.run.accuracy.verdict if self.run else "error"
+        found = {run.accuracy.verdict if run else "error" for run in (self.run, *self._other_runs().values())}
+        return next(verdict for verdict in ("fail", "error", "pass") if verdict in found)
 
     def verdict_words(self) -> str:
-        caveat = self.run and self.run.accuracy.caveat
+        runs = (self.run, *self._other_runs().values()) if self.verdict == "pass" else ()
+        caveat = next((run.accuracy.caveat for run in runs if run and run.accuracy.caveat), None)
         return VERDICTS[self.verdict] + (f" ({caveat})" if caveat else "")
+
+    def _other_runs(self) -> dict[str, Comparison | None]:
+        """The run, if there is one, of each graph beside the main one that a pass has changed."""
+        _, *others = graphs_of(self.tuned).items()
+        runs = self.run.other_graphs if self.run else {}
+        return {name: runs.get(name) for name, graph in others if graph.ir is not graph.original.ir}
 
     def grounds(self) -> str:
         if not (run := self.run):
             return "this exact result has not been run."
         said = f"{run.accuracy.reason} {sentences.where(run)}, at {sentences.dims(run.dims)}."
+        for name, own in self._other_runs().items():
+            if own is None:
+                said += f" But {name} was rewritten too, and has not been run. Compare the whole model."
+            elif own.accuracy.reason not in said:
+                said += f" In {name}: {own.accuracy.reason}"
         if self.verdict == "pass" and (other := self.failure):
             said += f" But it failed another run, at {sentences.dims(other.dims)}: {other.accuracy.reason}"
         return said

@@ -51,9 +51,7 @@ def _where_it_runs(result: FolderOptimization) -> list[str]:
     """Which runtimes load the folder, and at which of its two speeds."""
     if not result.runtimes:
         return []
-    advice = next(
-        filter(None, (sentences.speed_advice(graph.model) for graph in result.graphs.values())), None
-    )
+    advice = sentences.speed_advice(result.model)
     lines = [f"ONNX Runtime loads every graph. {advice or 'They have one speed, and need nothing else.'}"]
     for outcome in result.runtimes:
         speed = " at the stock speed, without our kernels" * bool(

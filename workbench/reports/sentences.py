@@ -10,6 +10,7 @@ from workbench.measure.latency import Latency
 from workbench.measure.results import Comparison
 from workbench.model import Model
 from workbench.passes.record import Decline, Rewrite, Step
+from workbench.pipeline import graphs_of
 from workbench.runtime.environment import Environment
 
 Item = TypeVar("Item", bound=Rewrite | Decline)
@@ -137,7 +138,9 @@ def as_flags(passes: Sequence[str]) -> str:
 
 def speed_advice(model: Model) -> str | None:
     """Which of its two speeds a saved file gives, and how to get the faster."""
-    if not any(map(ops.has_kernel, walk.nodes(model.ir.graph))):
+    if not any(
+        ops.has_kernel(node) for one in graphs_of(model).values() for node in walk.nodes(one.ir.graph)
+    ):
         return None
     return (
         "Stock ONNX Runtime runs this file's fused calls as standard operators. For their kernels on CUDA, "

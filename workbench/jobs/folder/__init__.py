@@ -150,17 +150,28 @@ def _optimize_graphs(
     pipeline: Pipeline, draft: Path, chosen: list[Pass], flat: bool, options: dict[str, Any]
 ) -> dict[str, one_graph.Optimization]:
     """It stops at the first graph that fails."""
-    results = {}
+    results, by_name = {}, {}
     for part in parts([pipeline], options):
         (graph,), file = part.models, pipeline.place_of(part.name, flat)
         shares = (pipeline.share_of(one, part.name) for one in chosen if part.name not in one.skip)
         passes = chosen if graph is pipeline else list(shares)  # a task is scored on the whole model
-        results[file] = one_graph.optimize(graph, draft / file, passes, **part.settings)
+        results[file] = by_name[part.name] = one_graph.optimize(graph, draft / file, passes, **part.settings)
         if not results[file].saved:
-            break
+            return results
         if graph is pipeline:  # which has named every graph's calibration
             chosen = list(results[file].model.recipe.passes[len(pipeline.steps) :][: len(chosen)])
-    return results
+    return results | {next(iter(results)): _with_the_others(by_name)}
+
+
+def _with_the_others(results: Mapping[str, one_graph.Optimization]) -> one_graph.Optimization:
+    """The main graph's result, with the other graphs as they were saved: each may have had its own mends."""
+    (_, main), *others = results.items()
+    runs = {name: one.verification for name, one in others if one.verification}
+    return dataclasses.replace(
+        main,
+        model=whole(main.model).beside({name: one.model for name, one in others}),
+        verification=main.verification and dataclasses.replace(main.verification, other_graphs=runs),
+    )
 
 
 def _for_runtimes(

@@ -13,6 +13,7 @@ from workbench.jobs.folder.extending import extends
 from workbench.jobs.folder.loading import goes_to_a_folder, whole, whole_is_named
 from workbench.jobs.parts import parts
 from workbench.jobs.tune import Tuning
+from workbench.measure.results import Comparison
 from workbench.model import ModelSource, load
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline
@@ -40,8 +41,7 @@ def tune(model: ModelSource, output: PathLike | None = None, **options: Any) -> 
     tuning = _joined(pipeline, dict(_searches(pipeline, options)), options.get("max_size"))
     if output is not None and tuning.verified:
         progress.report("Saving", 1.0)
-        run = next(iter(tuning.comparisons), None)
-        others = {name: one.comparisons[0] for name, one in tuning.other_graphs.items() if one.comparisons}
+        run, others = next(iter(tuning.comparisons), None), _runs_of_others(tuning)
         with one_graph.naming_the_recipe(tuning):
             tuning = replace(tuning, saved=save_whole(tuning.model, output, run, others))
     return tuning
@@ -114,5 +114,10 @@ def _joined(pipeline: Pipeline, searches: dict[str, Tuning], max_size: float | N
         max_bytes=one_graph.in_bytes(max_size) if others else main.max_bytes,
     )
     tuned = pipeline.apply(tuning.recipe)
-    runs = (replace(run, passes=tuned.passes_since(pipeline)) for run in main.comparisons)
+    passes, beside = tuned.passes_since(pipeline), _runs_of_others(tuning)
+    runs = (replace(run, passes=passes, other_graphs=beside) for run in main.comparisons)
     return replace(tuning, model=tuned, comparisons=tuple(runs))
+
+
+def _runs_of_others(tuning: Tuning) -> dict[str, Comparison]:
+    return {name: one.comparisons[0] for name, one in tuning.other_graphs.items() if one.comparisons}
