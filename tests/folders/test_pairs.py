@@ -10,6 +10,7 @@ from tests.folders.folders import words
 from tests.folders.pairs import SOURCE, encoder, pair_folder
 from tests.helpers import run
 from workbench.cli import main
+from workbench.jobs.kernel_library import check_kernel_library
 from workbench.jobs.tasks import transcribing
 from workbench.pipeline import one_recipe
 
@@ -102,6 +103,27 @@ def test_a_comparison_with_another_encoder_verifies_no_export(pair, tmp_path):
     assert wb.export_folder(compared, tmp_path / "out", run).verified
 
 
+def test_an_export_is_verified_only_if_every_rewritten_graph_was_run(pair, tmp_path):
+    def exported(passes):
+        tuned = pair.apply(passes)
+        run = wb.compare(pair.origin.path, tuned, provider="cpu", dims=SHORT, seconds=0)
+        assert (run.accuracy.verdict, run.other_graphs) == ("pass", {})
+        assert "encoder_model.onnx" in run.notes[-1]
+        return wb.export_folder(tuned, tmp_path / "out", run)
+
+    assert exported("fp16:skip=encoder_model.onnx").verified
+    export = exported("fp16")
+    assert export.verdict == "error"
+    assert "encoder_model.onnx was rewritten too" in (export.folder / "summary.txt").read_text()
+
+
+def test_optimize_hands_on_every_graph_as_it_was_saved_and_verified(pair, tmp_path):
+    flags = {"provider": "cpu", "dims": SHORT, "target": "migraphx"}
+    result = wb.optimize(pair, tmp_path / "out", "compile:skip=model.onnx", **flags)
+    assert [step.name for step in result.model.encoder.steps] == ["compile", "lower"]
+    assert wb.export_folder(result.model, result.saved, result.verification, with_model=False).verified
+
+
 def test_a_recipe_can_leave_a_graph_out(pair, tmp_path):
     recipe = one_recipe(
         {"model.onnx": ["gather-rewrite", "cleanup"], "encoder_model.onnx": ["fp16", "cleanup"]}
@@ -137,6 +159,57 @@ def test_each_graph_is_calibrated_on_the_encoders_texts(pair, tmp_path):
         assert any(node.op_type == "QuantizeLinear" for node in graph.ir.graph)
     with pytest.raises(wb.WorkbenchError, match="calibration of one graph"):
         wb.calibrate(pair, "int8:mode=static", texts, output=tmp_path / "one.npz")
+
+
+def test_a_graph_that_the_pass_skips_is_not_calibrated(pair):
+    made = wb.calibrate(pair, "int8:mode=static,skip=model.onnx", [{"text": words(SOURCE)}])
+    assert len(made.files) == 1
+    assert [bool(graph.steps[-1].rewritten) for graph in pair.apply(made.recipe).graphs.values()] == [
+        False,
+        True,
+    ]
+
+
+def test_check_finds_and_mends_a_fault_of_the_encoder(pair):
+    tuned = pair.apply("compile:skip=model.onnx")
+    found = wb.check(tuned, "migraphx")
+    assert wb.check(pair, "migraphx").passed
+    assert {one["graph"] for one in found.to_dict()["unsupported"]} == {"encoder_model.onnx"}
+    assert "nodes of encoder_model.onnx" in repr(found)
+    mended = tuned.apply(*found.unsupported[0].mend)
+    assert wb.check(mended, "migraphx").passed
+    assert "model.onnx" in mended.recipe.passes[-1].skip
+
+
+def test_each_graph_has_its_own_atc_command_and_sizes(pair):
+    found = wb.check(pair, "cann", dims={**SHORT, "sequence_length": 1, "encoder_sequence_length": 7})
+    assert "input_ids:1,1;" in found.command
+    assert found.other_graphs["encoder_model.onnx"].command.endswith("=input_ids:1,7")
+    fixed = pair.apply(*(one for warning in found.warnings for one in warning.mend))
+    assert [list(graph.ir.graph.inputs[0].shape) for graph in fixed.graphs.values()] == [[1, 1], [1, 7]]
+
+
+def test_inspect_covers_both_graphs(pair):
+    found = wb.inspect(pair)
+    own = found.to_dict()["other_graphs"]["encoder_model.onnx"]
+    assert (own["nodes"], own["dims"]["sequence_length"]) == (4, found.dims["encoder_sequence_length"])
+    assert "encoder_model.onnx: 4 nodes" in repr(found)
+
+
+def test_a_job_on_the_main_graph_says_what_it_left_out(pair):
+    settings = {"provider": "cpu", "dims": SHORT}
+    for result in (
+        wb.sweep(pair, "cleanup", seconds=0, **settings),
+        wb.waterfall(pair, "cleanup", seconds=0, **settings),
+        wb.diagnose(pair, **settings),
+    ):
+        assert "leaves out encoder_model.onnx" in repr(result)
+    assert "leaves out" not in repr(wb.diagnose(pair.origin.path, **settings))
+
+
+def test_a_kernel_library_must_serve_the_encoder_too(pair, tmp_path):
+    (library := tmp_path / "empty.so").write_bytes(b"\x7fELF RegisterCustomOps")
+    assert check_kernel_library(library, pair.apply("compile:skip=model.onnx")).missing
 
 
 def test_tune_shares_the_room_between_the_graphs(pair):
@@ -199,9 +272,9 @@ def test_a_wrong_encoder_shows_in_compare_and_in_the_word_error_rate(pair, expec
     ).accuracy
     assert (accuracy.verdict, accuracy.reason[:22]) == ("fail", "In encoder_model.onnx:")
     reference = wb.generate(pair, words(SOURCE), provider="cpu").text
-    result = wb.evaluate(
-        pair, tmp_path / "out", [{"text": words(SOURCE), "label": reference}], provider="cpu"
-    )
+    (data := tmp_path / "data.csv").write_text(f"text,label\n,units\n{words(SOURCE)},{reference}\n")
+    result = wb.evaluate(pair, tmp_path / "out", data, provider="cpu")
+    assert "has no text, so it was left out" in result.notes[-1]
     assert (result.task, result.verdict, result.scores[0].before) == ("wer", "fail", 0)
     assert result.scores[0].after == pytest.approx(100 - result.score("word agreement").after)
     assert json.dumps(result.to_dict(), allow_nan=False)

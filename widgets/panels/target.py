@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError
 from workbench.jobs.check import TARGETS, TargetCheck, check
 from workbench.jobs.explain_log import LogExplanation, explain_log
 from workbench.jobs.parity import Parity, parity
+from workbench.pipeline import graphs_of
 from workbench.progress import Progress
 from workbench.reports.markup import Markup
 from workbench.reports.sentences import count
@@ -79,10 +80,13 @@ class CheckPanel(FlaggingPanel[TargetCheck]):
             tuned = request.tuned(progress.part(0, 0))
             open_now = {str(size) for value in tuned.ir.graph.inputs for size in value.shape or ()}
             dims = {label: size for label, size in request.setup.dims.items() if label in open_now}
-            is_changed = any(step.rewritten for step in tuned.steps)
+            is_changed = any(step.rewritten for graph in graphs_of(tuned).values() for step in graph.steps)
             after = check(tuned if is_changed else tuned.original, target, dims=dims, progress=progress)
             before = check(tuned.original, target, mend=False, progress=progress) if is_changed else after
-            reasons = ({f.node: f.reason for f in one.unsupported if f.node} for one in (before, after))
+            reasons = (
+                {f.node: f.reason for f in one.unsupported if f.node and not f.graph}
+                for one in (before, after)
+            )
             return after, Flags.of(f"not taken by {LABELS[target]}", *reasons)
 
         return self.start_flagging(work)

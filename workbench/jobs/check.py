@@ -1,18 +1,21 @@
 """What a target will not take, found before its compiler is run, and which passes mend that."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from workbench.display import Result
 from workbench.errors import WorkbenchError, unknown
 from workbench.graph import walk
+from workbench.jobs.parts import parts
 from workbench.measure.inputs import InputMaker
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model, ModelSource, load
 from workbench.passes.fix_dims import FixDims
+from workbench.pipeline import one_recipe
 from workbench.progress import Progress
 from workbench.targets import atc_command
 from workbench.targets.cann import CANN
@@ -37,6 +40,8 @@ class TargetCheck(Result):
     warnings: tuple[Finding, ...]  # the target takes these, with a catch
     command: str | None = None  # for cann
     notes: tuple[str, ...] = ()
+    # Of a whole model, by file name. Their findings are in `unsupported` and `warnings` too.
+    other_graphs: dict[str, "TargetCheck"] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -47,7 +52,14 @@ class TargetCheck(Result):
             key: [{**asdict(finding), "mend": list(finding.mend)} for finding in getattr(self, key)]
             for key in ("unsupported", "warnings")
         }
-        return {"version": FORMAT_VERSION, **vars(self), **findings, "notes": list(self.notes)}
+        others = {name: one.to_dict() for name, one in self.other_graphs.items()}
+        return {
+            "version": FORMAT_VERSION,
+            **vars(self),
+            **findings,
+            "notes": list(self.notes),
+            "other_graphs": others,
+        }
 
 
 def check(
@@ -63,13 +75,30 @@ def check(
 
     `dims` gives sizes to the open dimensions, for `fix-dims` and for the `atc` command. `soc_version` is the
     chip for that command. With `mend`, each finding lists the passes that fix it.
+
+    Of a whole model every graph is checked. A finding outside the main graph names its file as `graph`.
     """
     key = str(target).strip().lower().removesuffix("executionprovider")
     if key not in TARGETS:
         raise unknown("target", target, TARGETS)
     progress = progress or Progress()
     progress.report("Loading")
-    loaded, judge = load(model), COMPILERS.get(key) or ProviderRules(key)
+    settings = {"dims": dims, "soc_version": soc_version, "mend": mend, "progress": progress}
+    each = parts([load(model, progress=progress.part(0, 0))], settings)
+    return _joined({part.name: check_graph(part.models[0], key, **part.settings) for part in each})
+
+
+def check_graph(
+    loaded: Model,
+    key: str,
+    *,
+    dims: Mapping[str, int] | None,
+    soc_version: str | None = None,
+    mend: bool = True,
+    progress: Progress,
+) -> TargetCheck:
+    """Of a whole model, only the main graph."""
+    judge = COMPILERS.get(key) or ProviderRules(key)
     if dims:
         _all_sizes(loaded, dims)  # refuses a misspelt name
     command, notes = atc_command.command(loaded, dims or {}, soc_version) if key == "cann" else (None, [])
@@ -94,6 +123,34 @@ def check(
         tuple(warnings),
         command,
         tuple(notes),
+    )
+
+
+def _joined(checks: Mapping[str, TargetCheck]) -> TargetCheck:
+    """Each mend becomes one for the whole model, which skips the graphs that it was not offered for."""
+    main, *others = checks
+    if not others:
+        return checks[main]
+    offered = {name: {f.mend for f in (*one.unsupported, *one.warnings)} for name, one in checks.items()}
+
+    @functools.cache
+    def for_the_whole(mend: tuple[str, ...]) -> tuple[str, ...]:
+        recipe = one_recipe({name: mend if mend in own else () for name, own in offered.items()})
+        return tuple(map(str, recipe.passes))
+
+    def placed(name: str, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        graph = None if name == main else name
+        return tuple(replace(one, graph=graph, mend=for_the_whole(one.mend)) for one in findings)
+
+    each = {
+        name: replace(one, unsupported=placed(name, one.unsupported), warnings=placed(name, one.warnings))
+        for name, one in checks.items()
+    }
+    return replace(
+        each[main],
+        unsupported=tuple(finding for one in each.values() for finding in one.unsupported),
+        warnings=tuple(finding for one in each.values() for finding in one.warnings),
+        other_graphs={name: replace(each[name], model=name) for name in others},
     )
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from workbench.errors import unknown
-from workbench.jobs.check import COMPILERS, TargetCheck, check
+from workbench.jobs.check import COMPILERS, TargetCheck, check_graph
 from workbench.model import Model
 from workbench.passes.fix_dims import FixDims
 from workbench.progress import Progress
@@ -22,7 +22,9 @@ def mended(
     """Apply what `check` offers, one mend at a time. None is lossy, and only `dims` allows pinning sizes."""
     for done in range(MOST_MENDS + 1):
         sizes = open_sizes(model, dims)
-        found = check(model, target, dims=sizes, progress=progress.part(done / MOST_MENDS, done / MOST_MENDS))
+        found = check_graph(
+            model, target, dims=sizes, progress=progress.part(done / MOST_MENDS, done / MOST_MENDS)
+        )
         offered = (flatten(finding.mend) for finding in found.unsupported if finding.mend)
         allowed = (
             passes

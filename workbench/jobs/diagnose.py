@@ -8,6 +8,7 @@ from typing import Any, Literal
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.files import PathLike, protecting_inputs
 from workbench.jobs import locating
+from workbench.jobs.parts import main_graph_alone
 from workbench.jobs.preparing import prepare
 from workbench.jobs.reference import Reference
 from workbench.jobs.runner import Runner
@@ -63,7 +64,7 @@ def diagnose(
         if folder:
             result = replace(result, cut_out=job.cut(seen, folder, progress.part(0.9, 1)))
         progress.report("Done", 1.0)
-        return replace(result, notes=tuple(runner.notes))
+        return replace(result, notes=(*runner.notes, *main_graph_alone(first, second)))
 
 
 @dataclass(frozen=True)

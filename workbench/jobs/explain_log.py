@@ -8,6 +8,7 @@ from typing import Any
 from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text
+from workbench.jobs.parts import main_graph_alone
 from workbench.measure.results import FORMAT_VERSION
 from workbench.model import Model, ModelSource, load
 from workbench.targets import atc_command, atc_log, atc_names
@@ -90,9 +91,8 @@ def explain_log(
         [item.name for item in loaded.interface.inputs] if loaded else (),
         _shape_option(loaded, lines),
     )
-    return LogExplanation(
-        failures, tuple(advise(evidence)), loaded.name if loaded else None, _notes(failures, loaded)
-    )
+    notes = (*_notes(failures, loaded), *(main_graph_alone(loaded) if loaded else ()))
+    return LogExplanation(failures, tuple(advise(evidence)), loaded.name if loaded else None, notes)
 
 
 def _read(log: PathLike) -> str:

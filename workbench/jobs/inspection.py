@@ -1,15 +1,17 @@
 """What a model is made of, and what each pass would find in it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from workbench.display import Result
 from workbench.errors import WorkbenchError
 from workbench.graph.summary import Summary, summarize
 from workbench.interface import RoleEntry
+from workbench.jobs.parts import parts
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.results import FORMAT_VERSION
-from workbench.model import ModelSource, load
+from workbench.model import Model, ModelSource, load
 from workbench.passes import PASSES
 from workbench.passes.record import Step
 from workbench.progress import Progress
@@ -23,6 +25,7 @@ class Inspection(Result):
     findings: list[Step]  # each pass by itself, with its default options
     refusals: dict[str, str]  # by pass
     roles: tuple[RoleEntry, ...] = ()
+    other_graphs: dict[str, "Inspection"] = field(default_factory=dict)  # of a whole model, by file name
 
     @property
     def suggested_recipe(self) -> str | None:
@@ -44,14 +47,26 @@ class Inspection(Result):
             "passes": [step.to_dict() for step in self.findings],
             "suggested_recipe": self.suggested_recipe,
             "refusals": self.refusals,
+            "other_graphs": {name: one.to_dict() for name, one in self.other_graphs.items()},
         }
 
 
 def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspection:
-    """Describe a model's inputs, outputs and operators, and what each pass would find in it."""
+    """Describe a model's inputs, outputs and operators, and what each pass would find in it.
+
+    Of a whole model every graph is inspected, and the result's `other_graphs` has all but the main one.
+    """
     progress = progress or Progress()
     progress.report("Loading")
-    loaded, findings, refusals = load(model), [], {}
+    each = parts([load(model, progress=progress.part(0, 0))], {"progress": progress})
+    (_, main), *others = ((part.name, _inspect_graph(*part.models, **part.settings)) for part in each)
+    return replace(main, other_graphs=dict(others))
+
+
+def _inspect_graph(
+    loaded: Model, /, *, progress: Progress, dims: Mapping[str, int] | None = None
+) -> Inspection:
+    findings, refusals = [], {}
     for position, cls in enumerate(PASSES):
         progress.report(f"Trying {cls.name}", position / len(PASSES))
         try:
@@ -61,7 +76,7 @@ def inspect(model: ModelSource, *, progress: Progress | None = None) -> Inspecti
     return Inspection(
         loaded.name,
         summarize(loaded.ir),
-        open_dimensions(loaded),
+        open_dimensions(loaded, dims),
         findings,
         refusals,
         loaded.interface.entries,

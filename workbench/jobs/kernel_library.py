@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx_ir as ir
+
 from workbench import kernels, ops
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, check_writable, staged, user_path
@@ -13,6 +15,7 @@ from workbench.graph import walk
 from workbench.kernels.images import kernel_variants
 from workbench.model import ModelSource, load
 from workbench.ops.region import REGION
+from workbench.pipeline import graphs_of
 from workbench.progress import Progress
 
 LIBRARY_NAME = "libworkbench_kernels.so"
@@ -25,7 +28,7 @@ def write_kernel_library(
     check_writable(target := user_path(folder) / LIBRARY_NAME)
     named = [_architecture(part) for text in architectures or () for part in text.split(",")]
     numbers = sorted(set(named or kernels.ARCHITECTURES))
-    variants = None if model is None else kernel_variants(load(model).ir)
+    variants = None if model is None else {one for graph in _graphs(model) for one in kernel_variants(graph)}
     if variants is not None and not variants:
         raise WorkbenchError(f"{model} calls no fused kernel. Apply flash-decoding or compile to it first.")
     activity = "Compiling the kernels, which takes minutes the first time"
@@ -54,14 +57,21 @@ def check_kernel_library(library: PathLike, model: ModelSource) -> LibraryCheck:
         raise WorkbenchError(f"Cannot read {library}: {error.strerror}.") from error
     if not content.startswith(b"\x7fELF") or b"RegisterCustomOps" not in content:
         raise WorkbenchError(f"{library} is not a library that `workbench kernels` wrote.")
-    graph = load(model).ir
     calls = [
-        n for root in walk.roots(graph) for n in walk.nodes(root) if REGION.is_call(n) and ops.has_kernel(n)
+        (node, graph)
+        for graph in _graphs(model)
+        for root in walk.roots(graph)
+        for node in walk.nodes(root)
+        if REGION.is_call(node) and ops.has_kernel(node)
     ]
-    names = {call.op_type for call in calls}
+    names = {call.op_type for call, _ in calls}
     held = {name for name in names if name.encode() + b"\0" in content}
-    edited = held & {call.op_type for call in calls if not REGION.details(call, graph).function}
+    edited = held & {call.op_type for call, graph in calls if not REGION.details(call, graph).function}
     return LibraryCheck(sorted(held - edited), sorted(names - held), sorted(edited))
+
+
+def _graphs(model: ModelSource) -> list[ir.Model]:
+    return [graph.ir for graph in graphs_of(load(model)).values()]
 
 
 def _architecture(text: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.jobs.parts import main_graph_alone
 from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.results import Comparison, Sweep
 from workbench.measure.user_inputs import UserInputs
@@ -62,7 +63,8 @@ def sweep(
             raise measurer.refusals[0]
         stored = measurer.stored(trials) if overlay else []
     swept = tuple(label for label, sizes in choices.items() if len(sizes) > 1)
-    return Sweep(found, swept, tuple(Sweep(runs, swept) for runs in _on_other_devices(stored, found[0])))
+    elsewhere = tuple(Sweep(runs, swept) for runs in _on_other_devices(stored, found[0]))
+    return Sweep(found, swept, elsewhere, main_graph_alone(original))
 
 
 def _choices(dims: Mapping[str, Any]) -> dict[str, list[Any]]:

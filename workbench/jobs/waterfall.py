@@ -1,10 +1,12 @@
 """Measure a recipe pass by pass."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.graph.writing import weight_bytes
+from workbench.jobs.parts import main_graph_alone
 from workbench.jobs.trials import Measurer, TrialRequest
 from workbench.measure.inputs import open_dimensions
 from workbench.measure.user_inputs import UserInputs
@@ -81,4 +83,5 @@ def waterfall(
         for one in reversed(snapshots)
         for step in one.steps[-1:]
     ]
-    return from_comparisons(steps, results[0])
+    found = from_comparisons(steps, results[0])
+    return replace(found, notes=(*found.notes, *main_graph_alone(first)))

@@ -71,6 +71,7 @@ class Sweep(TabularResult):
     trials: tuple[Comparison, ...]
     swept_dims: tuple[str, ...] = ()  # those that were given several sizes
     elsewhere: tuple["Sweep", ...] = ()  # what other devices have stored of the same trials
+    notes: tuple[str, ...] = ()
 
     def by_size(self) -> dict[tuple[int, ...], "Sweep"]:
         """The sweep at each combination of the sizes of `swept_dims`. Each has its own `best`."""
@@ -95,12 +96,14 @@ class Sweep(TabularResult):
             "trials": [{**trial.to_dict(), "latency_ms": trial.latency_ms} for trial in self.trials],
             "swept_dims": list(self.swept_dims),
             "elsewhere": [other.to_dict() for other in self.elsewhere],
+            "notes": list(self.notes),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Sweep":
         trials, elsewhere = map(Comparison.from_dict, stored["trials"]), stored.get("elsewhere", ())
-        return cls(tuple(trials), tuple(stored.get("swept_dims", ())), tuple(map(cls.from_dict, elsewhere)))
+        swept, notes = (tuple(stored.get(key, ())) for key in ("swept_dims", "notes"))
+        return cls(tuple(trials), swept, tuple(map(cls.from_dict, elsewhere)), notes)
 
 
 def accuracy_from_dict(stored: Mapping[str, Any]) -> Accuracy:

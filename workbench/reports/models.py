@@ -1,6 +1,7 @@
 """A model, the steps that made it, and what an inspection found in it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from workbench.checkpoints.result import CheckpointExport
 from workbench.graph.summary import Port, Summary, summarize
@@ -43,8 +44,13 @@ def describe_inspection(found: Inspection) -> Document:
         *step_blocks(found.findings, most=3),
         *(point(name, f" {refusal}") for name, refusal in found.refusals.items()),
     ]
+    for name, other in found.other_graphs.items():
+        blocks += describe_inspection(replace(other, name=name)).blocks
     if found.suggested_recipe:
-        blocks.append(Heading(f"This is a decoder with a KV cache. Try --recipe {found.suggested_recipe}."))
+        subject = "The main graph" if found.other_graphs else "This"
+        blocks.append(
+            Heading(f"{subject} is a decoder with a KV cache. Try --recipe {found.suggested_recipe}.")
+        )
     return Document(blocks, "Inspection")
 
 

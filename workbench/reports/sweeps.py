@@ -55,7 +55,7 @@ def _remarks(sweep: Sweep) -> list[Line]:
     typical = max(sweep.trials, key=lambda trial: (not trial.stored, trial.latency is not None))
     method = sentences.method_sentence(typical, all_dims(sweep))
     others = dict.fromkeys(note for trial in sweep.trials for note in trial.notes)
-    return [*notes(*reasons, tone="warning"), *notes(method, *others)]
+    return [*notes(*reasons, tone="warning"), *notes(method, *others, *sweep.notes)]
 
 
 def provenance(sweep: Sweep) -> str:

@@ -1,6 +1,7 @@
 """A target check, an explained log and a parity run in words."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from workbench.jobs.check import TargetCheck
 from workbench.jobs.explain_log import Failure, LogExplanation
@@ -17,6 +18,20 @@ MOST_NODES = 8
 
 def describe_check(check: TargetCheck, most: int = MOST_NODES, as_flags: bool = False) -> Document:
     """With `as_flags`, the passes that mend a finding are written for `workbench optimize`."""
+    main = replace(
+        check,
+        model=f"the main graph of {check.model}" if check.other_graphs else check.model,
+        unsupported=tuple(finding for finding in check.unsupported if not finding.graph),
+        warnings=tuple(finding for finding in check.warnings if not finding.graph),
+    )
+    graphs = main, *check.other_graphs.values()
+    blocks = [block for one in graphs for block in _graph_blocks(one, most, as_flags)]
+    remarks = dict.fromkeys(note for one in graphs for note in one.notes)
+    blocks += notes(*remarks, f"The rules are those of {check.release}, taken from {check.source}.")
+    return Document(blocks, "What the target will not take")
+
+
+def _graph_blocks(check: TargetCheck, most: int, as_flags: bool) -> list[Block]:
     blocks: list[Block] = [point(_check_sentence(check), tone="pass" if check.passed else "fail")]
     for prefix, findings in (("", check.unsupported), ("Warning about ", check.warnings)):
         for (title, reason, mend), nodes in _alike(findings).items():
@@ -28,8 +43,7 @@ def describe_check(check: TargetCheck, most: int = MOST_NODES, as_flags: bool = 
                 blocks.append(Line("Mended by ", Span(passes, "good", passes=mend), indent=2))
     if check.command:
         blocks.append(Command(check.command))
-    blocks += notes(*check.notes, f"The rules are those of {check.release}, taken from {check.source}.")
-    return Document(blocks, "What the target will not take")
+    return blocks
 
 
 def _check_sentence(check: TargetCheck) -> str:
@@ -48,7 +62,8 @@ def _alike(findings: Iterable[Finding]) -> dict[tuple[str, str, tuple[str, ...]]
     for finding in findings:
         reason = f"{finding.reason} ({finding.source})" if finding.source else finding.reason
         nodes = groups.setdefault((finding.op_type or finding.kind, reason, finding.mend), [])
-        nodes += [Span(finding.node, "name", node=finding.node)] if finding.node else []
+        link = None if finding.graph else finding.node  # the widget draws only the main graph
+        nodes += [Span(finding.node, "name", node=link)] if finding.node else []
     return groups
 
 

@@ -30,6 +30,7 @@ class Finding:
     effect: Effect = "refused"
     dtype: str | None = None  # the type at fault
     source: str | None = None  # where the vendor says so, if more is known than the table's own source
+    graph: str | None = None  # its file, where that is not the main graph of a whole model
 
 
 class TargetRules(Protocol):

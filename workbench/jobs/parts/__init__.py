@@ -54,8 +54,21 @@ def on_each_graph(job: Callable[..., R], models: Sequence[Model], **settings: An
     main, *others = parts(models, settings)
     result: Any = job(*main.models, **main.settings)
     by_name = {part.name: job(*part.models, **part.settings) for part in others}
+    notes += () if others else main_graph_alone(*models)
     whole: R = replace(result, other_graphs=by_name, notes=(*result.notes, *notes))
     return whole
+
+
+def main_graph_alone(*models: Model) -> tuple[str, ...]:
+    """The note of a job that looks only at the main graph, where there are others."""
+    folders = (model.folder for model in models if isinstance(model, Pipeline))
+    if (folder := next((one for one in folders if one.graphs[1:]), None)) is None:
+        return ()
+    main, *others = folder.graphs
+    return (
+        f"This covers only the main graph, {main}, and leaves out {', '.join(others)}. "
+        f"To look at another graph, name its file, such as {folder.root / others[0]}.",
+    )
 
 
 def _usual_length(whole: Pipeline, name: str, graph: Model) -> dict[str, int]:

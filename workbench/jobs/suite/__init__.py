@@ -10,6 +10,7 @@ from typing import Any
 from workbench.errors import WorkbenchError, check_amount
 from workbench.files import PathLike
 from workbench.interface import Kind
+from workbench.jobs.parts import main_graph_alone
 from workbench.jobs.suite.file import Test, read_suite
 from workbench.jobs.suite.judging import against_baseline, measured_row
 from workbench.jobs.trials import Measurer, Trial, TrialRequest
@@ -79,6 +80,7 @@ class _Entry:
         if isinstance(result, str):
             return SuiteRow(self.name, batch, "error", result)
         row = measured_row(self.name, batch, result)
+        row = replace(row, reason=" ".join([row.reason, *main_graph_alone(self.trial.model)]).strip())
         return row if self.trial.passes or self.trial.after else replace(row, flag=None)  # it raced itself
 
 
