@@ -41,6 +41,10 @@ def test_parity_in_float32():
     assert {(row.status, row.verdict) for row in rows} == {("ran", "pass")}
 
 
+def test_check_takes_the_cpu_as_a_target():
+    assert wb.check(parse(MIXED), "cpu").passed
+
+
 def test_options():
     session = wb.session(parse(MIXED), "openvino", {"disable_dynamic_shapes": True, "num_of_threads": 1})
     (y,) = session.run(None, {"x": np.eye(2, dtype="f")[None].repeat(4, 0)})

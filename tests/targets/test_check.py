@@ -109,10 +109,11 @@ def test_cuda_names_fallbacks_but_not_arithmetic_on_sizes():
     assert found[0].reason == "CUDA has no kernel for Det, so it falls back to the CPU."
 
 
-@pytest.mark.parametrize("release", ["1.30", "1.32"])
-def test_a_gpu_build_is_judged_by_its_release_s_stored_registry(release, monkeypatch):
+@pytest.mark.parametrize(("release", "vendor"), [("1.30", "CUDA"), ("1.32", "OpenVINO")])
+def test_a_vendor_s_build_is_judged_by_its_release_s_stored_registry(release, vendor, monkeypatch):
     monkeypatch.setattr(registry.ort, "__version__", f"{release}.4")
-    monkeypatch.setattr(registry.providers, "installed", lambda: ["cuda", "cpu"])
+    listed = [f"{vendor}ExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(registry.ort, "get_available_providers", lambda: listed)
     monkeypatch.setattr(registry, "ask_runtime", None)  # which would end such a process
     assert registry.registry.__wrapped__("cpu").version == f"{release}.0"
 

@@ -21,6 +21,7 @@ from workbench.runtime.builds import release
 
 FOLDER = Path(__file__).parent
 OPEN_END = 2**31 - 1
+_OF_THE_PLAIN_BUILD = {"CPUExecutionProvider", "AzureExecutionProvider"}
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,11 @@ class Registry:
 
 @functools.cache
 def registry(provider: str) -> Registry:
-    """The installed runtime's, or that of the newest stored release which is no newer."""
-    if provider == "cpu" and providers.installed() == ["cpu"]:
+    """The installed runtime's, or that of the newest stored release which is no newer.
+
+    Only the plain build is asked. Listing the kernels of a vendor's build can crash the process.
+    """
+    if provider == "cpu" and set(ort.get_available_providers()) <= _OF_THE_PLAIN_BUILD:
         return _decoded(ask_runtime())
     stored = sorted((release(path.stem), path) for path in FOLDER.glob("kernels-*.json"))
     fitting = [path for stored_for, path in stored if stored_for <= release(ort.__version__)]
