@@ -13,7 +13,7 @@ from workbench.jobs.check import COMPILERS
 from workbench.jobs.runner import Runner
 from workbench.measure.results import FORMAT_VERSION
 from workbench.progress import Progress
-from workbench.runtime import host, providers, tensors
+from workbench.runtime import host, old_releases, providers, tensors
 from workbench.runtime.environment import Environment
 from workbench.runtime.sessions import Target
 from workbench.targets.findings import judge_model
@@ -128,6 +128,7 @@ def _row(runner: Runner, case: ParityCase, target: Target, progress: Progress) -
         return replace(row, status="did not run", reason=str(error))
     error_found, max_abs, reason = _errors(outputs, case.expected)
     row = replace(row, error=error_found, max_abs=max_abs, reason=reason)
+    placed += _unlisted(case, placed)
     if strays := _strays(placed, runner.provider):
         return replace(row, status="fell back", reason=strays)
     operator = case.form.removeprefix("com.microsoft.").partition(",")[0]
@@ -147,6 +148,15 @@ def _errors(outputs: Arrays, expected: Arrays) -> tuple[float | None, float | No
             return None, None, f"{name} holds NaN or Inf."
         scaled, absolute = max(scaled, (gap / (1 + np.abs(wanted))).max()), max(absolute, gap.max())
     return float(scaled), float(absolute), ""
+
+
+def _unlisted(case: ParityCase, placed: Sequence[Placed]) -> list[Placed]:
+    """Older releases do not list a float16 node that no provider takes. The CPU runs it in float32."""
+    if case.dtype != "float16" or not old_releases.is_before("1.27") or (placed and case.form != "unfused"):
+        return []
+    listed = {node.name for node in placed}
+    nodes = (node for node in case.model.ir.graph if node.name not in listed and node.op_type != "Constant")
+    return [Placed(node.name or "", node.op_type, "cpu") for node in nodes]
 
 
 def _strays(placed: Sequence[Placed], provider: str) -> str:

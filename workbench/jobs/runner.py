@@ -19,7 +19,7 @@ from workbench.kernels.images import kernel_variants
 from workbench.measure.inputs import InputSet
 from workbench.model import Model
 from workbench.progress import Progress
-from workbench.runtime import host, providers, replay
+from workbench.runtime import host, old_releases, providers, replay
 from workbench.runtime.sessions import (
     Target,
     as_options,
@@ -126,6 +126,9 @@ class Runner:
         in_place = tuple(cache.names.items()) if cache.static_length else ()
         stock = Target(self.file(model.ir), self.provider, self._options, in_place=in_place)
         stock = stock.with_options_of(model.ir)
+        for fault in old_releases.faults_in(model.ir) if self.provider == "cpu" else ():
+            if fault.effect == "wrong result":
+                self.note(fault.sentence)
         library = None
         if self.provider == "cuda" and (variants := kernel_variants(model.ir)):
             try:

@@ -21,6 +21,7 @@ from workbench.measure.probes import Probe, Trace
 from workbench.measure.tolerance import FLOAT32, WIDEST, Tolerance
 from workbench.model import Model
 from workbench.progress import Progress
+from workbench.runtime import old_releases
 from workbench.runtime.sessions import Target
 
 MOST_CHANGED_ANSWERS = 0.1  # a larger share gets a caveat
@@ -199,7 +200,19 @@ class _Verification:
             return self._judge_unoptimized(result)
         case = failed[0].case
         self._locate(case, self._candidate, min(one.output.allowed for one in failed))
-        return replace(result, reason=result.reason + self._sizes_of(case))
+        return self._with_runtime_fault(replace(result, reason=result.reason + self._sizes_of(case)))
+
+    def _with_runtime_fault(self, result: Accuracy) -> Accuracy:
+        """An old release's fault can part the models only if just one of them meets it."""
+        before, after = (
+            old_releases.faults_in(m.ir) for m in (self._reference.source, self._candidate.model)
+        )
+        if spoilt := [fault for fault in before if fault not in after and fault.effect != "refused"]:
+            doubt = " ".join(["But the original's outputs may be wrong.", *(one.sentence for one in spoilt)])
+            return replace(result, verdict="error", reason=f"{result.reason} {doubt}")
+        blamed = self.culprit.op_type if self.culprit and self._runner.provider == "cpu" else None
+        causes = [fault.sentence for fault in after if fault not in before and fault.operator == blamed]
+        return replace(result, reason=" ".join([result.reason, *causes]))
 
     def _sizes_of(self, case: Case) -> str:
         """A sentence for a fault that the sizes in the report would not show."""

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 
 from workbench.errors import WorkbenchError, unknown
-from workbench.runtime import builds, plugins
+from workbench.runtime import builds, old_releases, plugins
 
 PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
@@ -250,7 +250,10 @@ def _probe(provider: str, options: Mapping[str, str]) -> ort.InferenceSession | 
 
 
 def runtime_message(error: BaseException | str) -> str:
-    """An ONNX Runtime error on one line, without its status code and C++ locations."""
+    """An ONNX Runtime error on one line, without its status code and C++ locations.
+
+    If a later release would run the model, it says which.
+    """
     text = " ".join(str(error).split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
     text = re.sub(
@@ -262,4 +265,6 @@ def runtime_message(error: BaseException | str) -> str:
     text = re.sub(
         r"/\S+\.(?:cc|h|cu|cpp):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?", "", text
     )
-    return (text[:400] + "...") if len(text) > 400 else text.rstrip(". ") or type(error).__name__
+    short = (text[:400] + "...") if len(text) > 400 else text.rstrip(". ") or type(error).__name__
+    fault = old_releases.behind(text)
+    return f"{short}. {fault.sentence.removesuffix('.')}" if fault else short

@@ -14,6 +14,7 @@ from workbench.graph import walk
 from workbench.model import ModelSource, load
 from workbench.runtime import providers, tensors
 from workbench.runtime.binding import Binding
+from workbench.runtime.old_releases import is_before
 from workbench.runtime.sessions import Target, target_for
 
 MOST_GRAPHS = 64  # each keeps its inputs and outputs on the device, and ONNX Runtime frees none
@@ -47,8 +48,7 @@ def hazard(model: ir.Model) -> str | None:
 
 def version_refusal() -> str | None:
     """In older versions, a run with other shapes overwrites host memory that a graph's Concat still reads."""
-    is_old = tuple(map(int, ort.__version__.split(".")[:2])) < (1, 30)
-    return "CUDA graphs need ONNX Runtime 1.30 or later" if is_old else None
+    return "CUDA graphs need ONNX Runtime 1.30 or later" if is_before("1.30") else None
 
 
 def refusal_in(error: RunError) -> str:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.summary import type_name
+from workbench.runtime import old_releases
 from workbench.targets import bodies, limits, registry
 from workbench.targets.findings import Objection, operator_name
 from workbench.targets.inlined import Inlined
@@ -112,6 +113,9 @@ class ProviderRules:
                 return None
         if flaw := limits.first_broken(_CPU_LIMITS.get(operator, ()), node, model, "The CPU provider"):
             return flaw
+        for fault in old_releases.faults_of(node):
+            if fault.effect != "on some inputs":
+                return Objection("attribute", fault.sentence, fault.effect)
         on_cpu = self._lack("cpu", operator, schema.since_version, bindings)
         if on_cpu and bodies.is_function(node, opset):
             body = bodies.written_out(node, model, opset)
