@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.jobs.encoded_inputs import with_own_encoding
 from workbench.jobs.reference import Reference
 from workbench.jobs.runner import Runner
 from workbench.measure.inputs import InputMaker, InputSet
@@ -28,6 +29,8 @@ def prepare(
     """The reference's results, and the inputs to time with."""
     maker = InputMaker(before)
     sets = maker.sets(after, dims, inputs)
+    if inputs is None:
+        sets = with_own_encoding(runner, before, sets, progress.part(0, 0))
     reference = Reference(runner, before, sets, progress)
     if not reference.failure:
         return reference, sets[0]
