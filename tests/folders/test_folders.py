@@ -106,7 +106,12 @@ def test_genai_generates_from_its_folder_what_we_do(tmp_path):
     write_json(
         source / "genai_config.json", model={"decoder": {"session_options": {"custom_ops_library": "x"}}}
     )
+    write_json(source / "tokenizer_config.json", model_max_length=64)
     result = wb.optimize(source / "model.onnx", out, "llm-decode", target="genai", provider="cpu")
+    assert json.loads((out / "tokenizer_config.json").read_text()).keys() == {
+        "model_max_length",
+        "tokenizer_class",
+    }
     assert [outcome.verdict for outcome in result.runtimes] == ["pass", "untried"], result
     assert len(result.runtimes[0].text.split()) == trying.NEW_TOKENS
     assert "static-cache is left out" in result.summary()

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.folders.folders import words
+from tests.folders.folders import words, write_json
 from tests.folders.pairs import SOURCE, encoder, pair_folder
 from tests.helpers import run
 from workbench.cli import main
 from workbench.jobs.kernel_library import check_kernel_library
+from workbench.jobs.parts import merging
+from workbench.jobs.preparing import prepare
+from workbench.jobs.runner import Runner
 from workbench.jobs.tasks import transcribing
 from workbench.pipeline import one_recipe
 
@@ -239,6 +242,22 @@ def test_the_decoder_is_measured_at_the_length_that_its_encoder_always_gives(pai
     )
     tuned = wb.load(tmp_path / "out").apply("add-mask", "static-cache:max_length=24")
     assert wb.open_dimensions(tuned)["encoder_sequence_length"] == 300
+
+
+def test_a_merged_decoder_is_verified_on_what_its_encoder_gives(pair):
+    model, progress = merging.merged(pair), wb.Progress()
+    table = pair.encoder.ir.graph.initializers["table"].const_value.numpy()
+    with Runner("cpu", None, progress) as runner:
+        reference, _ = prepare(runner, model, model, SHORT, None, progress)
+    assert len(reference.cases) >= 3
+    for case in reference.cases:
+        assert np.isin(case.inputs.arrays["encoder_hidden_states"], table).all()
+
+
+def test_heads_that_optimum_would_misjudge_are_refused(pair, tmp_path):
+    write_json(pair.save(tmp_path / "in") / "config.json", d_model=12)
+    with pytest.raises(wb.WorkbenchError, match=r"heads have the size 8\..* which is 12"):
+        wb.optimize(tmp_path / "in", tmp_path / "out", target="optimum")
 
 
 @pytest.mark.slow

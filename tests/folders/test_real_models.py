@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 import workbench as wb
+from workbench.jobs.folder.runtimes import RUNTIMES
+from workbench.jobs.folder.trying import try_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.hub, pytest.mark.exports]
 
@@ -37,13 +39,17 @@ def same_text_after_llm_decode(name, **prompt):
     return after
 
 
-def test_whisper_transcribes(tmp_path):
+@pytest.mark.runtimes
+def test_whisper_transcribes_and_runs_in_optimum(tmp_path):
     subprocess.run(
         ["espeak-ng", "-s", "140", "-w", tmp_path / "said.wav", "We are going to the park."], check=True
     )
     assert "going to the park" in same_text_after_llm_decode(
         "hf://openai/whisper-tiny", audio=tmp_path / "said.wav"
     )
+    result = wb.optimize("hf://openai/whisper-tiny", tmp_path / "out", [], target="optimum", verify=False)
+    outcome = try_in(RUNTIMES["optimum"], wb.load(result.saved), wb.Progress())
+    assert (outcome.verdict, bool(outcome.text)) == ("pass", True), outcome
 
 
 @pytest.mark.runtimes

@@ -9,11 +9,12 @@ import importlib.util
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 
-def in_genai(folder: str, ids: list[int], prompt: str, count: int, start: list[int] | None) -> dict[str, Any]:
+def in_genai(folder: str, ids: list[int], prompt: str, count: int) -> dict[str, Any]:
     genai = importlib.import_module("onnxruntime_genai")
     config = genai.Config(folder)
     config.clear_providers()
@@ -32,14 +33,20 @@ def in_genai(folder: str, ids: list[int], prompt: str, count: int, start: list[i
 
 
 def in_optimum(
-    folder: str, ids: list[int], prompt: str, count: int, start: list[int] | None
+    folder: str,
+    ids: list[int],
+    prompt: str,
+    count: int,
+    start: Sequence[int] = (),
+    languages: Sequence[int] = (),
+    sound: Any = None,
 ) -> dict[str, Any]:
-    """`start` is what the decoder of a pair reads first."""
+    """`start` is what the decoder of a pair reads first. It may choose another of the `languages`."""
     optimum, torch, transformers = map(
         importlib.import_module, ("optimum.onnxruntime", "torch", "transformers")
     )
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    if count:
+    if count and sound is None:
         task = "Seq2SeqLM" if start else "CausalLM"
     elif config.is_encoder_decoder:
         task = "SpeechSeq2Seq" if hasattr(config, "num_mel_bins") else "Vision2Seq"
@@ -54,10 +61,18 @@ def in_optimum(
             prompt
         )
     greedy = transformers.GenerationConfig(pad_token_id=0, decoder_start_token_id=start[0] if start else None)
-    model.generation_config, batch = greedy, torch.tensor([ids])
-    begun = {"decoder_input_ids": torch.tensor([start])} if start else {}
-    tokens = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=count, **begun)
-    return {"prompt_ids": prompt_ids, "tokens": tokens[0, len(start or ids) :].tolist()}
+    model.generation_config, batch = greedy, torch.tensor([ids] if sound is None else sound)
+    masked = {"attention_mask": torch.ones_like(batch)} if sound is None else {}
+
+    def continued(first: Sequence[int], most: int) -> Any:
+        begun = {"decoder_input_ids": torch.tensor([first])} if first else {}
+        # Not Whisper's own `generate`, which chooses and suppresses tokens by rules of its own.
+        tokens = transformers.GenerationMixin.generate(model, batch, max_new_tokens=most, **masked, **begun)
+        return tokens[0, len(first or ids) :].tolist()
+
+    if languages and (heard := continued(start[:1], 1)[0]) in languages:
+        start = [start[0], heard, *start[2:]]
+    return {"prompt_ids": prompt_ids, "tokens": continued(start, count)}
 
 
 def main(runtime: str, request: str, reply: str) -> None:
@@ -67,9 +82,8 @@ def main(runtime: str, request: str, reply: str) -> None:
         "optimum": (in_optimum, ["optimum", "optimum.onnxruntime"]),
     }[runtime]
     try:
-        result = (
-            run(**json.loads(request)) if all(map(importlib.util.find_spec, modules)) else {"absent": True}
-        )
+        asked = json.loads(Path(request).read_text(encoding="utf-8"))
+        result = run(**asked) if all(map(importlib.util.find_spec, modules)) else {"absent": True}
     except Exception as error:
         result = {"error": " ".join(str(error).split())[:400] or type(error).__name__}
     Path(reply).write_text(json.dumps(result), encoding="utf-8")

@@ -59,6 +59,7 @@ class GenAI(Runtime):
         path = model.folder.root / GENAI_CONFIG
         if fits and (wanted or path.exists()):
             path.write_text(json.dumps(_genai_config(model), indent=2) + "\n", encoding="utf-8")
+            _name_the_tokenizers_class(model)
         else:
             path.unlink(missing_ok=True)  # it describes the original
 
@@ -78,6 +79,11 @@ class Optimum(Runtime):
         names = [item.name for item in model.interface.inputs if item.is_encoder_side]
         if names and merging.HIDDEN not in names:
             return f"The runtime needs a decoder that reads {merging.HIDDEN}, as --for optimum writes it."
+        if names and (sizes := _misjudged_head_size(model)):
+            return (
+                f"Its heads have the size {sizes[0]}. {self.package} 0.1 takes that to be the model's width "
+                f"over the number of heads, which is {sizes[1]}."
+            )
         return super().obstacle(model)
 
 
@@ -92,6 +98,16 @@ def left_out(applied: Pass, runtime: Runtime) -> str | None:
         return "It serves only the static cache."
     if isinstance(applied, FixDims):
         return f"{runtime.title} chooses the sizes of the inputs itself."
+    return None
+
+
+def _misjudged_head_size(model: Pipeline) -> tuple[int, int] | None:
+    """The real size, and the one with which Optimum makes the empty cache of a pair, if they differ."""
+    configs = Configs(model)
+    width = configs.integers("d_model") or configs.integers("hidden_size")
+    match width, [item.axes for item in model.interface.inputs if item.role is Role.CACHE]:
+        case [hidden], [(_, int(heads), _, int(size)), *_] if heads and hidden // heads != size:
+            return size, hidden // heads
     return None
 
 
@@ -163,6 +179,15 @@ def _genai_config(model: Pipeline) -> dict[str, Any]:
         },
         "search": {**search, "past_present_share_buffer": in_place},
     }
+
+
+def _name_the_tokenizers_class(model: Pipeline) -> None:
+    """GenAI loads no tokenizer without one. Older models leave it out, as transformers can infer it."""
+    name = "tokenizer_config.json"
+    settings = Configs(model).read(name)
+    if model.companion("tokenizer.json") and not settings.get("tokenizer_class"):
+        content = json.dumps(settings | {"tokenizer_class": "PreTrainedTokenizerFast"}, indent=2)
+        (model.folder.root / name).write_text(content + "\n", encoding="utf-8")
 
 
 def _section(config: dict[str, Any], *path: str) -> dict[str, Any]:

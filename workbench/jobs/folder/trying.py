@@ -11,17 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
 from workbench.interface import Role
 from workbench.jobs.folder.runtimes import Runtime
-from workbench.jobs.generate import generate
+from workbench.jobs.generate import Generator
 from workbench.jobs.real_input import pairs
 from workbench.jobs.real_input.text import Text
-from workbench.jobs.warm import unload
+from workbench.jobs.runner import Runner
+from workbench.measure.inputs import make_inputs
 from workbench.pipeline import Pipeline
 from workbench.progress import Progress
 
 PROMPT, NEW_TOKENS = "Once upon a time there was a girl who lived in a forest. One day she found", 16
+SOUND = "input_features"
 SCRIPT = Path(__file__).with_name("in_runtime.py")
 
 
@@ -39,14 +43,18 @@ def python_variable(runtime: Runtime) -> str:
 
 
 def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
-    """A model of text must generate there the tokens that it generates here. Any other model must load."""
+    """A model that writes text from text or sound must generate there the tokens that it generates here.
+
+    Any other model must load.
+    """
     progress.report(f"Trying the folder in {runtime.title}")
-    text, interface = Text(model), model.interface
-    encoder = model.encoder
-    generates = interface.is_decoder and any(
-        item.role is Role.TOKENS for item in (encoder or model).interface.inputs
-    )
-    encoded = text.encode(PROMPT) if text.tokenizer and generates else None
+    text, is_decoder, encoder = Text(model), model.interface.is_decoder, model.encoder
+    read = (encoder or model).interface.inputs
+    reads_text = is_decoder and any(item.role is Role.TOKENS for item in read)
+    hears = is_decoder and [item.name for item in read] == [SOUND]
+    sound = make_inputs(encoder) if encoder and hears else None
+    generates = reads_text or sound is not None
+    encoded = text.encode(PROMPT) if text.tokenizer and reads_text else None
     ends = text.end_tokens()
     padding = {0, *ends, *text.configs.integers("pad_token_id")}  # GenAI masks it at the start of a prompt
     ids = list(itertools.dropwhile(padding.__contains__, encoded or [])) or [min({*range(99)} - padding)]
@@ -56,8 +64,13 @@ def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
         "prompt": PROMPT,
         "count": NEW_TOKENS * generates,
     }
-    request["start"] = pairs.start_tokens(text.configs) if encoder and generates else None
-    reply = _ask(runtime, request, progress)
+    if encoder and generates:
+        languages = pairs.languages(text.configs)
+        request |= {
+            "start": pairs.start_tokens(text.configs, next(iter(languages), None)),
+            "languages": languages,
+        }
+    reply = _ask(runtime, request | ({"sound": sound[SOUND].tolist()} if sound else {}), progress)
     if reply.get("absent"):
         advice = f"Install {runtime.package}, or set {python_variable(runtime)} to a Python that has it."
         return Outcome(runtime.name, "untried", f"It was not tried, since it is not installed. {advice}")
@@ -65,10 +78,9 @@ def try_in(runtime: Runtime, model: Pipeline, progress: Progress) -> Outcome:
         return Outcome(runtime.name, "fail", f"It failed there: {reply['error']}")
     if not generates:
         return Outcome(runtime.name, "pass", "It was loaded there, and not run.")
-    try:
-        ours = generate(model, ids, NEW_TOKENS, provider="cpu", progress=progress).tokens[0].tolist()
-    finally:
-        unload()  # the folder is about to move
+    with Runner("cpu", None, progress) as runner:
+        prompt = None if sound else (np.array([ids], np.int64), np.ones((1, len(ids)), np.int64))
+        ours = Generator(runner, model, encoder, progress).run(prompt, NEW_TOKENS, sound).tokens[0].tolist()
     ours, theirs = (_before_the_end(tokens, ends or frozenset([0])) for tokens in (ours, reply["tokens"]))
     said = text.decode(theirs)
     if ours != theirs:
@@ -90,8 +102,9 @@ def _before_the_end(tokens: list[int], ends: frozenset[int]) -> list[int]:
 def _ask(runtime: Runtime, request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     python = os.environ.get(python_variable(runtime)) or sys.executable
     with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
-        reply, log = Path(scratch, "reply.json"), Path(scratch, "log")
-        command = [python, "-P", str(SCRIPT), runtime.name, json.dumps(request), str(reply)]
+        asked, reply, log = (Path(scratch, name) for name in ("request.json", "reply.json", "log"))
+        asked.write_text(json.dumps(request), encoding="utf-8")
+        command = [python, "-P", str(SCRIPT), runtime.name, str(asked), str(reply)]
         try:
             with log.open("wb") as output:
                 process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
