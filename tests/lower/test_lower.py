@@ -56,6 +56,33 @@ def test_functions_are_written_out_in_subgraphs_too():
     assert [item.node for item in after.steps[0].rewritten] == ["first", "inner"]
 
 
+def embedding(bits, points, attributes=""):
+    """Three blocks to a row, so that the packed zero points have padding."""
+    return parse(
+        f"""g (int64[2,3] ids) => (float[2,3,48] y) {{
+            y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=16{attributes}>
+                (w, ids, s{points}) }}""",
+        w=RANDOM.integers(256, size=(5, 6 * bits), dtype="u1"),
+        s=RANDOM.random((5, 3), "f"),
+        z=RANDOM.integers(256, size=(5, -(-3 * bits // 8)), dtype="u1"),
+    )
+
+
+@pytest.mark.parametrize("points", ["", ", z"])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_a_quantised_embedding_becomes_standard_operators(bits, points):
+    after = lowered(embedding(bits, points), feed={"ids": np.array([[4, 0, 1], [-2, 2, 4]])})
+    assert "GatherBlockQuantized" not in op_types(after)
+    assert wb.check(after, "migraphx").passed
+
+
+def test_an_embedding_that_is_read_by_columns_stays():
+    model = embedding(8, "", attributes=", gather_axis=1")
+    after = model.apply("lower")
+    assert after.ir is model.ir
+    assert "Only rows" in after.steps[0].declined[0].reason
+
+
 def test_a_skipped_call_stays():
     after = parse(TWICE).apply("lower:skip=first")
     assert op_types(after) == ["Outer", "If"]

@@ -1,4 +1,4 @@
-"""The `lower` pass: `spellings` rewrites single nodes, and `opsets` takes a model to an earlier opset."""
+"""The `lower` pass: `spellings` and `embeddings` rewrite single nodes, and `opsets` lowers the opset."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,7 @@ from workbench.graph.editing import remove_dead, remove_dead_functions
 from workbench.graph.inlining import inline_calls
 from workbench.passes.base import Pass
 from workbench.passes.edit import Edit
-from workbench.passes.lower import opsets, spellings
+from workbench.passes.lower import embeddings, opsets, spellings
 from workbench.passes.options import option
 from workbench.passes.record import SKIPPED
 
@@ -33,6 +33,7 @@ class Lower(Pass):
     def run(self, edit: Edit) -> None:
         _inline(edit)
         rest = edit.fresh()  # which knows the bodies' nodes
+        rest.each_match(embeddings.match, embeddings.rewrite)
         rest.each_match(spellings.match, spellings.rewrite)
         if self.opset != "keep" and rest.opset > self.opset:
             opsets.lower(rest, self.opset)
