@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import workbench as wb
-from tests.helpers import parse, run
+from tests.helpers import op_types, parse, run
 from workbench.jobs import decoders, warm
 from workbench.jobs.decoder_graph import for_generation
 from workbench.kernels import toolchain
@@ -106,19 +106,25 @@ def test_the_graph_for_generation_gives_the_same_tokens(passes, decoder, decode)
     np.testing.assert_allclose(run(lean, **feed)[0], run(model, **feed)[0][:, -1:], atol=1e-4)
 
 
-def test_on_the_cpu_the_empty_part_of_a_cache_is_not_read(static):
+@pytest.mark.parametrize("trim", ["auto", "false"])
+def test_the_empty_part_of_a_cache_is_left_unread_on_the_cpu_alone(decoder, trim):
+    static = decoder.apply(f"llm-decode:max_length=16,trim={trim}")
     feed = wb.make_inputs(static, {"past_sequence_length": 2, "sequence_length": 1})
     wanted = run(static, **feed)[0]
     for name in static.interface.cache.names:
-        feed[name][:, :, 8:] = np.nan
-    assert np.isnan(run(static, **feed)[0]).all()
+        feed[name][:, :, 3:] = np.nan
     np.testing.assert_allclose(run(for_generation(static, "cpu"), **feed)[0], wanted, atol=1e-4)
+    on_cuda = for_generation(static, "cuda")
+    assert np.isnan(run(on_cuda, **feed)[0]).all()  # its sizes are fixed, as a CUDA graph needs
+    assert op_types(on_cuda).count("FlashDecode") == op_types(static).count("FlashDecode") > 0
 
 
 @pytest.mark.parametrize(
     ("tail", "positions"),
     [
         ("c = Tanh(s) logits = Mul(c, bias)", 1),
+        ("low = MatMul(h, down) c = MatMul(low, up) logits = Add(s, c)", 1),
+        ("low = MatMul(h, down) sums = CumSum(low, axis) c = MatMul(sums, up) logits = Add(s, c)", 3),
         ("logits = CumSum(s, axis)", 3),
         ("c = CumSum(s, axis) logits = Add(s, c)", 3),
     ],
@@ -131,6 +137,8 @@ def test_a_tied_head_is_cut_only_where_positions_stay_apart(tail, positions):
         table=random.random((9, 4), np.float32),
         bias=random.random(9, np.float32),
         axis=np.array(1),
+        down=random.random((4, 6), np.float32),
+        up=random.random((6, 9), np.float32),
     )
     lean, ids = for_generation(model, "cuda"), np.array([[1, 2, 3], [4, 5, 6]])
     np.testing.assert_allclose(

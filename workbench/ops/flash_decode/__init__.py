@@ -24,6 +24,8 @@ Attributes
     splits             int, the number of parts along N; 0 chooses at run time
     span               int, the index of the input that is a span; left out or 0 where there is none
     span_adds          int; if 1, the term with the span adds `fill` to a score instead of replacing it
+    trim_keys          int, optional; whether the body cuts K and V at a last term that is a limit of shape
+                       [1]. It changes no result. The kernel does not read it, and always stops at a limit.
 
 Outputs
     O [B, Hq, M, Dv] and, as an optional second, the log-sum-exp of the scores, [B, Hq, M, 1]; both of type T.
@@ -61,6 +63,7 @@ from workbench.ops.spec import Example, Image, Slot, Use, Variant, WrittenOp
 
 MAX_TERMS = 3
 UPCAST = "upcast_scores"  # an attribute for the body alone: the kernel's scores are always float32
+TRIM = "trim_keys"
 ATTRIBUTES = {
     "scale": ir.AttributeType.FLOAT,
     "softcap": ir.AttributeType.FLOAT,
@@ -93,12 +96,17 @@ class FlashDecode(WrittenOp):
         heads = tuple(size if isinstance(size, int) else None for size in (query[1], key[1]))
         attributes = call.attributes
         splits = max(1, attributes.get_int("splits", 0))
+        trimmed = self.trimmed_inputs(call, facts)
         return Signature(
             dtype=dtypes[0],
             terms=tuple(dtypes[3:]),
             heads=None if query[1] == key[1] is not None else (heads[0], heads[1]),
             splits=splits,
-            even=splits > 1 and isinstance(key[2], int) and key[2] > 0 and key[2] % splits == 0,
+            even=splits > 1
+            and not trimmed
+            and isinstance(key[2], int)
+            and key[2] > 0
+            and key[2] % splits == 0,
             scale=None if opset >= 12 else attributes.get_float("scale", 1.0),
             softcap=attributes.get_float("softcap", 0.0),
             fill=attributes.get_float("fill", -math.inf),
@@ -108,7 +116,23 @@ class FlashDecode(WrittenOp):
             quantized=dtypes[1] == INT8,
             span=attributes.get_int("span", 0),
             span_adds=bool(attributes.get_int("span_adds")),
+            trimmed=trimmed,
         )
+
+    def trimmed_inputs(self, call: ir.Node, facts: Facts) -> tuple[int, ...]:
+        """Those that the body cuts at a static cache's used length.
+
+        Sizes that depend on data rule out a CUDA graph wherever the body runs on CUDA. So by default they are
+        kept to float32, which is the CPU's type, and to calls that the kernel can take over.
+        """
+        if not reads_static_cache(call, facts):
+            return ()
+        inputs = [walk.required_input(call, at) for at in range(len(call.inputs))]
+        suits = facts.dtype(inputs[0]) == ir.DataType.FLOAT and not self.obstacle(call, facts)
+        shapes = {at: facts.shape(x) for at, x in enumerate(inputs) if facts.dtype(x) != ir.DataType.INT32}
+        if not call.attributes.get_int(TRIM, suits) or None in shapes.values():
+            return ()
+        return tuple(at for at, shape in shapes.items() if at and shape)
 
     def obstacle(self, call: ir.Node, facts: Facts) -> str | None:
         if wrong_type := super().obstacle(call, facts):
@@ -141,6 +165,7 @@ class FlashDecode(WrittenOp):
         else:
             scale = b.constant(signature.scale, signature.product_type)
         rare = {UPCAST: signature.upcast_scores, "span": signature.span, "span_adds": signature.span_adds}
+        rare[TRIM] = signature.terms[-1:] == (ir.DataType.INT32,)
         declared = ATTRIBUTES | {name: ir.AttributeType.INT for name, is_set in rare.items() if is_set}
         return body.finish(write_body(b, names.fresh, signature, body.inputs, scale), declared)
 
@@ -177,6 +202,12 @@ class FlashDecode(WrittenOp):
 
 
 FLASH_DECODE = FlashDecode()
+
+
+def reads_static_cache(call: ir.Node, facts: Facts) -> bool:
+    """Whether its last term is one limit for all rows, as `static-cache` writes it."""
+    last = walk.required_input(call, len(call.inputs) - 1)
+    return facts.dtype(last) == ir.DataType.INT32 and facts.shape(last) == (1,)
 
 
 def _tilings(variant: Variant, architecture: int) -> list[Tiling]:

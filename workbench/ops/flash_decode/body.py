@@ -42,6 +42,7 @@ class Signature:
     quantized: bool = False  # K and V have 8 bits
     span: int = 0
     span_adds: bool = False
+    trimmed: tuple[int, ...] = ()  # the inputs that are cut at the last term, which is one limit for all rows
 
     @property
     def product_type(self) -> ir.DataType:
@@ -69,7 +70,8 @@ class _Body:
         self, b: Builder, fresh: Callable[[str], str], signature: Signature, inputs: Sequence[ir.Value]
     ) -> None:
         self.b, self.fresh, self.signature = b, fresh, signature
-        self.query, self.key, self.value, *self.terms = inputs
+        self._made: dict[object, ir.Value] = {}
+        self.query, self.key, self.value, *self.terms = self.trimmed(inputs) if signature.trimmed else inputs
         dtype = signature.dtype
         if signature.quantized:
             self.key = self.named("dequantize_key", write_dequantize(b, self.key, dtype))
@@ -79,7 +81,21 @@ class _Body:
         wide |= signature.span_adds and signature.fill < float(dtype.min)
         self.work = FLOAT if wide and dtype in HALVES else where_type(signature.product_type, b.opset)
         self.lowest = float(self.work.min)
-        self._made: dict[object, ir.Value] = {}
+
+    def trimmed(self, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        """One key always stays, so that a term which broadcasts along the keys is left as it is."""
+        b, cut = self.b, list(inputs)
+        limit = self.cast("limit_int64", inputs[-1], INT32, INT64)
+        end = self.op("used_length", "Where", self.has_keys(inputs[-1]), limit, b.ints([1]))
+        for at in self.signature.trimmed:
+            name = {1: "used_keys", 2: "used_values"}.get(at, "used_part_of_term")
+            cut[at] = self.named(name, b.slice(inputs[at], [0], end, [2 if at < 3 else -1]))
+        return cut
+
+    def has_keys(self, limit: ir.Value) -> ir.Value:
+        if "has_keys" not in self._made:
+            self._made["has_keys"] = self.op("has_keys", "Greater", limit, self.b.constant(0, INT32))
+        return self._made["has_keys"]
 
     def write(self, scale: ir.Value) -> list[ir.Value]:
         attend = self.in_one_piece if self.signature.splits == 1 else self.in_parts
@@ -122,6 +138,10 @@ class _Body:
                     scores = self.op("add_mask", "Add", scores, bias)
                 else:
                     scores = self.op("apply_mask", "Where", keep, scores, self.number("fill", fill))
+            elif self.signature.trimmed and index == 2 + len(self.terms):  # it can hide only that one key
+                zero, hidden = self.number("zero", 0), self.minus_infinity()
+                bias = self.op("limit_as_bias", "Where", self.has_keys(term), zero, hidden)
+                scores = self.op("apply_limit", "Add", scores, bias)
             elif dtype == INT32:
                 visible = self.op("within_limit", "Less", self.key_positions(self.key_count()), term)
                 scores = self.op("apply_limit", "Where", visible, scores, self.minus_infinity())

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from workbench.graph import tables, walk
 from workbench.graph.editing import remove_dead
 from workbench.interface import LENGTH_AXIS, Cache, ModelInterface, Role
-from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.ops.flash_decode import FLASH_DECODE, TRIM
 from workbench.ops.flash_decode.quantized import TRAILER
 from workbench.passes.base import Pass
 from workbench.passes.cleanup import Cleanup
@@ -47,6 +47,12 @@ class StaticCache(Pass):
     keep_in_place: bool = option(False, KEEP_IN_PLACE, rare=True)
     dtype: Literal["auto", "int8"] = option(
         "auto", "The cache's type. auto keeps it. int8 is lossy, and about half of float16's size.", rare=True
+    )
+    trim: Literal["auto", "true", "false"] = option(
+        "auto",
+        "Read only the used part of the cache without the kernel too, which then rules out a CUDA graph. "
+        "auto does so in float32.",
+        rare=True,
     )
 
     def expected_loss(self) -> float | None:
@@ -108,6 +114,8 @@ class StaticCache(Pass):
             )
             copying.rewrite(work, cache, lengths)
             return "copied in each step"
+        for call in changes.calls if self.trim != "auto" else ():
+            call.attributes[TRIM] = ir.AttrInt64(TRIM, int(self.trim == "true"))
         in_place.rewrite(work, changes, lengths)
         return "written in place"
 
