@@ -32,7 +32,7 @@ DECODER, ENCODER, CLASSIFIER = (
     "microsoft/resnet-50",
 )
 WINDOWS, WINDOW, PROMPT, NEW_TOKENS = 8, 512, 32, 64
-SESSIONS, TURN = 5, 4
+SESSIONS, TURN = 25, 4
 SENTENCES, CALIBRATION_IMAGES, SCORED_IMAGES = 200, 64, 400
 SEARCH = {"provider": "cpu", "time_budget": 600}  # enough for a busy machine
 EXACT = ["flash-decoding", "cleanup", "fuse:attention=true"]
@@ -74,9 +74,13 @@ def seconds_in_turns(actions, rounds):
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
+def plan_of(path):
+    return decoding.plan(wb.load(path).ir, 1, 1, 1)
+
+
 class Decoder:
-    def __init__(self, path):
-        self._session, self._plan = opened(path), decoding.plan(wb.load(path).ir, 1, 1, 1)
+    def __init__(self, path, plan=None):
+        self._session, self._plan = opened(path), plan or plan_of(path)
 
     def step(self, ids, past=0, cache=None):
         plan, names = self._plan, [self._plan.logits, *self._plan.present_of.values()]
@@ -106,16 +110,27 @@ class Decoder:
 def rates(files, prompt):
     """Turns are short, since a busy machine's pace changes within a second.
 
-    Two sessions of one file can differ by a tenth, so each is opened several times, in changing order.
+    Two sessions of one file can differ by a tenth, so each is opened many times, in changing order.
     """
     names, found = list(files), []
+    plans = {name: plan_of(path) for name, path in files.items()}
     for at in range(SESSIONS):
         order = names[at % len(names) :] + names[: at % len(names)]
-        turns = {name: Decoder(files[name]).generating(prompt) for name in order}
-        found.append(seconds_in_turns(turns, 2 * NEW_TOKENS // TURN))
+        turns = {name: Decoder(files[name], plans[name]).generating(prompt) for name in order}
+        found.append(seconds_in_turns(turns, NEW_TOKENS // TURN))
         del turns
         print({name: round(TURN / found[-1][name]) for name in names}, "tokens/s", flush=True)
-    return {name: TURN / statistics.mean(each[name] for each in found) for name in names}
+    return {name: [TURN / each[name] for each in found] for name in names}
+
+
+def speed_cells(rates, baseline):
+    """The mean rate, and its ratio to the baseline's in the same turns, with a 95% interval."""
+    if not rates:
+        return ["", ""]
+    logs = np.log(rates) - np.log(baseline)
+    margin = 2 * logs.std(ddof=1) / len(logs) ** 0.5
+    ratio, low, high = np.exp(logs.mean() + np.array([0, -margin, margin]))
+    return [f"{statistics.geometric_mean(rates):.0f}", f"{ratio:.3f} ({low:.3f} to {high:.3f})"]
 
 
 def gguf_logits(path):
@@ -144,7 +159,7 @@ def decoder(folder, text, peers):
     decoders = {name: path for name, path in files.items() if path.suffix == ".onnx"}
     ids = Tokenizer.from_file(str(source.with_name("tokenizer.json"))).encode(text[:50_000]).ids
     windows = np.reshape(ids[: WINDOWS * WINDOW], (WINDOWS, WINDOW))
-    speeds = rates(decoders, windows[0, :PROMPT])
+    speeds, last = rates(decoders, windows[0, :PROMPT]), [*decoders][-1]
     rows, expected, losses = [], [], {}
     for name, path in files.items():
         read = Decoder(path).logits if name in decoders else gguf_logits(path)
@@ -154,10 +169,10 @@ def decoder(folder, text, peers):
             [p[np.arange(WINDOW - 1), ids[1:]] for p, ids in zip(found, windows, strict=True)]
         )
         divergence = np.mean(list(map(divergences, expected, found)))
-        rise, rate = np.expm1(losses[name] - losses["float"]), speeds.get(name)
+        rise, speed = np.expm1(losses[name] - losses["float"]), speed_cells(speeds.get(name), speeds[last])
         perplexity = f"{np.exp(losses[name]):.2f} ({rise:+.1%})"
-        rows.append([name, megabytes(path), perplexity, f"{divergence:.4f}", f"{rate:.0f}" if rate else ""])
-    return Table(["SmolLM2-135M-Instruct", "MB", "perplexity", "KL", "tokens/s"], rows)
+        rows.append([name, megabytes(path), perplexity, f"{divergence:.4f}", *speed])
+    return Table(["SmolLM2-135M-Instruct", "MB", "perplexity", "KL", "tokens/s", f"to {last}"], rows)
 
 
 def encoder(folder, text):

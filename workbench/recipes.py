@@ -31,7 +31,7 @@ PRESETS = {
         *("gather-rewrite", "zero-point", "cleanup", "fuse", "compile"),
     ),
     "llm-4bit": (
-        *("flash-decoding:keep_in_place=true", "cleanup"),
+        *("flash-decoding:keep_in_place=true", "gather-rewrite", "cleanup"),
         *("quantize:method=gptq,block_size=64,headroom=12", "fuse:attention=true"),
     ),
     "fast": (

@@ -29,7 +29,7 @@ from workbench.runtime.sessions import Target
 
 __all__ = ["Calibration", "calibrate"]
 
-METHOD_VERSION = 2  # raise it when a calibration improves, so that stored ones are not used again
+METHOD_VERSION = 3  # raise it when a calibration improves, so that stored ones are not used again
 
 
 @protecting_inputs()

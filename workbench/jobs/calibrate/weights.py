@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from workbench.errors import WorkbenchError
 from workbench.graph.arrays import Array
+from workbench.interface import ModelInterface
 from workbench.jobs.calibrate.probing import Probing
 from workbench.jobs.calibrate.stages import cut, first_state
 from workbench.measure.stepping import as_it_runs
@@ -81,17 +82,31 @@ def _with_moments(
             readers[layer.input].append(layer)
             waiting[layer.key] += 1
     sums: dict[str, Moments] = {}
+    writers = _cache_writers(model, layers)
     for value, arrays in _tensors(model, target, layers, list(readers), feeds):
-        by_layout: dict[bool, Moments] = {}
+        by_kind: dict[tuple[bool, bool], Moments] = {}
         for layer in readers[value]:
-            if (turned := layer.is_turned) not in by_layout:
-                by_layout[turned] = _moments(layer, arrays)
-            sums[layer.key] = sums[layer.key] + by_layout[turned] if layer.key in sums else by_layout[turned]
+            if (kind := (layer.is_turned, layer in writers)) not in by_kind:
+                by_kind[kind] = _moments(layer, arrays, layer in writers)
+            sums[layer.key] = sums[layer.key] + by_kind[kind] if layer.key in sums else by_kind[kind]
             waiting[layer.key] -= 1
             if not waiting[layer.key]:
                 yield layer, sums.pop(layer.key)
     unseen = {layer.key: layer for layer in layers if waiting.get(layer.key, 1)}
     yield from ((layer, None) for layer in unseen.values())
+
+
+def _cache_writers(model: ir.Model, layers: Sequence[Layer]) -> set[Layer]:
+    """The last layers before each present."""
+    results = {layer.node.outputs[0] for layer in layers}
+    pending = list(ModelInterface(model).cache.presents.values())
+    seen = set(pending)
+    while pending:
+        value = pending.pop()
+        if value not in results and (node := value.producer()) and node.op_type != "Shape":
+            pending += (new := {one for one in node.inputs if one is not None} - seen)
+            seen |= new
+    return {layer for layer in layers if layer.node.outputs[0] in seen}
 
 
 def _tensors(
@@ -112,13 +127,19 @@ def _tensors(
         yield from ((value, seen[value]) for value in wanted if value in seen)
 
 
-def _moments(layer: Layer, inputs: Sequence[Array]) -> Moments:
+def _moments(layer: Layer, inputs: Sequence[Array], writes_cache: bool) -> Moments:
     k = layer.rows.shape[1]
     rows = [(x.T if layer.is_turned else x).reshape(-1, k) for x in inputs]
+    firsts: list[Array] = []
+    for at, text in enumerate(rows if writes_cache else ()):
+        length = inputs[at].shape[1] if inputs[at].ndim == 3 else len(text)  # a batch holds several texts
+        if length > 1:
+            firsts += list(text[::length].copy())
+            rows[at] = text.reshape(-1, length, k)[:, 1:].reshape(-1, k)
     products, together = np.zeros((k, k)), max(1, _ROWS_AT_ONCE // max(1, *map(len, rows)))
     for start in range(0, len(rows), together):
         x = np.concatenate(rows[start : start + together], dtype=np.float32)
         products += x.T @ x
-    if not np.isfinite(np.trace(products)):
+    if not np.isfinite(np.trace(products) + np.sum(firsts, dtype=np.float64)):
         raise WorkbenchError(f"On the calibration's examples, the input of {layer.name} holds NaN or Inf.")
-    return Moments(products, sum(map(len, rows)))
+    return Moments(products, sum(map(len, rows)), tuple(firsts))

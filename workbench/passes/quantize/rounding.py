@@ -21,6 +21,7 @@ _WIDTHS = np.linspace(1.04, 0.76, 8)  # of the grids that are tried, as shares o
 # Correlations count for less than was measured, since other data will have others. To each input's energy
 # come a share of the mean energy, and a share of its own that grows where the examples are few.
 DAMPING, SHRINKAGE = 0.04, 0.05
+FIRST_TOKENS_SHARE = 0.3  # of the energy of all the other tokens
 REFINEMENTS = 2
 
 
@@ -77,13 +78,19 @@ class Format:
 
 @dataclass(frozen=True)
 class Moments:
-    """XᵀX, for the `count` rows of X that a layer has multiplied."""
+    """XᵀX, for the `count` rows of X that a layer has multiplied.
+
+    In a layer that writes a decoder's cache, each text's first token is kept apart and given a fixed weight.
+    Most heads attend to it in every step, so its error never averages out, however faint its row.
+    """
 
     products: Array
     count: int
+    first_tokens: tuple[Array, ...] = ()  # rows that are not among the others
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(self.products + other.products, self.count + other.count)
+        firsts = self.first_tokens + other.first_tokens
+        return Moments(self.products + other.products, self.count + other.count, firsts)
 
 
 Grid = tuple[Array, Array]  # each block's scale, in the weights' type, and its zero point
@@ -207,6 +214,8 @@ class _Feedback:
         h = moments.products / np.diag(moments.products).mean()
         energy = np.diag(h).copy()
         h[np.diag_indices(k)] += DAMPING + energy * (SHRINKAGE + k / moments.count)
+        firsts = np.reshape(moments.first_tokens, (-1, k)).astype(np.float64)
+        h += firsts.T @ firsts * (FIRST_TOKENS_SHARE * k / (np.square(firsts).sum() or 1))
         self._order = np.argsort(-energy, kind="stable")
         # H = U Uᵀ with U upper triangular. U's diagonal is what no later column can make up for.
         backwards = self._order[::-1]
