@@ -89,8 +89,10 @@ def test_a_calibrated_table_keeps_what_its_rows_have_in_common_apart(measured):
     assert relative_error(got[0], want) < 0.7 * relative_error(got[1], want)
 
 
-@pytest.mark.parametrize(("harm", "chosen"), [(1.5, "alone"), (100, "first")])
-def test_layers_on_one_input_part_only_for_a_large_gain(harm, chosen):
+@pytest.mark.parametrize(
+    ("keep_stacks", "harm", "chosen"), [(False, 1.5, "first"), (True, 1.5, "alone"), (True, 100, "first")]
+)
+def test_layers_on_one_input_part_only_for_a_large_gain(keep_stacks, harm, chosen):
     model = parse(
         """g (float[1,64] x) => (float[1,256] a, float[1,256] b, float[1,256] c) {
             [first] a = MatMul(x, u)  [second] b = MatMul(x, v)  y = Relu(x)  [alone] c = MatMul(y, w) }""",
@@ -98,5 +100,6 @@ def test_layers_on_one_input_part_only_for_a_large_gain(harm, chosen):
     )
     layers = list(matches(prepared(model, frozenset()), wb.Quantize().match).values())
     harms = {one.key: {"harm": harm if one.name == "first" else 1} for one in layers}
-    layouts = choose_layouts(layers, wb.Quantize(**OPTIONS).format, {}, 40, harms)  # room for one
+    form = wb.Quantize(**OPTIONS).format
+    layouts = choose_layouts(layers, form, {}, 40, harms, keep_stacks=keep_stacks)  # room for one
     assert [one.name for one in layers if layouts[one.key].form.bits == 8] == [chosen]

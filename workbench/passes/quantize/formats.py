@@ -85,11 +85,12 @@ def choose_layouts(
     headroom: int,
     measured: Mapping[str, Any],
     may_refine: bool = True,
+    keep_stacks: bool = False,
 ) -> dict[str, Layout]:
     """By the matrices' keys. The headroom goes, step by step, to where a byte removes the most harm.
 
-    Layers on one input run as one while they have the same bits. So the first to part from the others is also
-    charged for the time that this costs.
+    Layers on one input run as one while they have the same bits. With `keep_stacks`, the first to part from
+    the others is also charged for the time that this costs.
     """
     matrices, pinned = {layer.key: layer for layer in layers}, pinned_bits(pins, layers)
     layouts = {key: Layout(replace(usual, bits=pinned.get(key, usual.bits))) for key in matrices}
@@ -111,7 +112,7 @@ def choose_layouts(
     def gain(offer: _Offer) -> float:
         return taken[offer.key].harm - offer.harm
 
-    siblings = _siblings(layers)
+    siblings = _siblings(layers) if keep_stacks else {}
 
     def charge(offer: _Offer) -> int:
         others = {layouts[key].form for key in siblings.get(offer.key, ())}
