@@ -31,8 +31,8 @@ PRESETS = {
         *("gather-rewrite", "zero-point", "cleanup", "fuse", "compile"),
     ),
     "llm-4bit": (
-        *("flash-decoding:keep_in_place=true", "cleanup"),
-        *("quantize:method=gptq,block_size=64,headroom=12", "fuse:attention=true"),
+        *("flash-decoding:keep_in_place=true", "gather-rewrite", "cleanup"),
+        *("quantize:method=gptq,block_size=64,headroom=12,keep_stacks=true", "fuse:attention=true"),
     ),
     "fast": (
         *("flash-decoding:keep_in_place=true", "gather-rewrite", "zero-point", "cleanup", "fuse"),
