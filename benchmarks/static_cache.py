@@ -22,9 +22,9 @@ STATIC = f"llm-decode:max_length={CAPACITY}"
 WAYS = {  # the passes, and whether each present is bound to its past's buffer
     "growing, as given": ((), False),
     "growing, flash-decoding, cleanup, fuse": (("flash-decoding", "cleanup", "fuse"), False),
+    "static, trimmed, one buffer": ((f"{STATIC},trim=true",), True),
     "static, one buffer": ((STATIC,), True),
-    "static, one buffer, trim=false": ((f"{STATIC},trim=false",), True),
-    "static, plain run": ((STATIC,), False),
+    "static, trimmed, plain run": ((f"{STATIC},trim=true",), False),
 }
 
 

@@ -123,7 +123,7 @@ def test_the_graph_for_generation_gives_the_same_tokens(passes, decoder, decode)
     np.testing.assert_allclose(run(lean, **feed)[0], run(model, **feed)[0][:, -1:], atol=1e-4)
 
 
-@pytest.mark.parametrize("trim", ["auto", "false"])
+@pytest.mark.parametrize("trim", ["true", "false"])
 def test_the_empty_part_of_a_cache_is_left_unread_on_the_cpu_alone(decoder, trim):
     static = decoder.apply(f"llm-decode:max_length=16,trim={trim}")
     feed = wb.make_inputs(static, {"past_sequence_length": 2, "sequence_length": 1})
@@ -214,7 +214,9 @@ def test_the_device_chooses_as_numpy_does(dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("passes", [(), ("llm-decode:max_length=16",)])
+@pytest.mark.parametrize(
+    "passes", [(), ("llm-decode:max_length=16",), ("llm-decode:max_length=16,trim=true",)]
+)
 def test_one_prompt_after_another_on_the_gpu(passes, decoder, decode):
     model = decoder.apply(*passes)
     for ids, mask in [*PROMPTS, *other_prompts([3, 4, 3, 1, 4, 3, 2, 4])]:

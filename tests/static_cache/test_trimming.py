@@ -1,4 +1,4 @@
-"""The portable body reads only the used part of a static cache."""
+"""The portable body can read only the used part of a static cache."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from tests.helpers import run
 from tests.static_cache.test_static_cache import CAPACITY, IN_PLACE, assert_same_steps, decoder
 
 STATIC = f"static-cache:max_length={CAPACITY}"
+TRIMMED = f"{STATIC},trim=true"
 
 
 def step(model, used, unused=0.0):
@@ -22,17 +23,16 @@ def step(model, used, unused=0.0):
 @pytest.mark.parametrize(
     ("passes", "is_trimmed"),
     [
-        ([STATIC], True),
-        ([STATIC, "fuse", "compile"], True),
-        ([STATIC, "flash-decoding:splits=4"], True),
-        ([f"{STATIC},trim=false"], False),
-        ([f"{STATIC},trim=false", "flash-decoding:splits=4"], False),
-        ([STATIC, "fp16"], False),
-        ([f"{STATIC},trim=true", "fp16"], True),
-        ([STATIC, "flash-decoding:inline=true"], False),
+        ([STATIC], False),  # as in every release, a stock session can capture it
+        ([STATIC, "flash-decoding:splits=4"], False),
+        ([TRIMMED], True),
+        ([TRIMMED, "fuse", "compile"], True),
+        ([TRIMMED, "flash-decoding:splits=4"], True),
+        ([TRIMMED, "fp16"], True),
+        ([TRIMMED, "flash-decoding:inline=true"], True),
     ],
 )
-def test_a_saved_file_reads_the_unused_part_only_where_sizes_must_be_fixed(passes, is_trimmed, tmp_path):
+def test_a_trimmed_file_leaves_the_unused_part_unread(passes, is_trimmed, tmp_path):
     saved = wb.load(decoder().apply(*passes).save(tmp_path / "static.onnx"))
     clean, poisoned = step(saved, 5), step(saved, 5, np.nan)
     assert np.isfinite(clean).all()

@@ -87,8 +87,10 @@ def _rank(value: ir.Value | None, facts: Facts) -> int | None:
 def _set_trimming(edit: Edit, is_wanted: bool) -> None:
     """Whatever the file chose: the CPU gains by reading less, and any other device by fixed sizes."""
     calls = [node for node in edit.model.graph if FLASH_DECODE.is_call(node)]
-    is_affected = reads_static_cache if is_wanted else FLASH_DECODE.trimmed_inputs
-    calls = [call for call in calls if is_affected(call, edit.facts)]
+    calls = [c for c in calls if (TRIM in c.attributes) != is_wanted and reads_static_cache(c, edit.facts)]
     for call in calls:
-        call.attributes[TRIM] = ir.AttrInt64(TRIM, int(is_wanted))
+        if is_wanted:
+            call.attributes[TRIM] = ir.AttrInt64(TRIM, 1)
+        else:
+            del call.attributes[TRIM]
     bind_calls(edit, calls)

@@ -120,17 +120,12 @@ class FlashDecode(WrittenOp):
         )
 
     def trimmed_inputs(self, call: ir.Node, facts: Facts) -> tuple[int, ...]:
-        """Those that the body cuts at a static cache's used length.
-
-        Sizes that depend on data rule out a CUDA graph wherever the body runs on CUDA. So by default they are
-        kept to float32, which is the CPU's type, and to calls that the kernel can take over.
-        """
-        if not reads_static_cache(call, facts):
+        """Those that the body cuts at a static cache's used length."""
+        if not (call.attributes.get_int(TRIM) and reads_static_cache(call, facts)):
             return ()
         inputs = [walk.required_input(call, at) for at in range(len(call.inputs))]
-        suits = facts.dtype(inputs[0]) == ir.DataType.FLOAT and not self.obstacle(call, facts)
         shapes = {at: facts.shape(x) for at, x in enumerate(inputs) if facts.dtype(x) != ir.DataType.INT32}
-        if not call.attributes.get_int(TRIM, suits) or None in shapes.values():
+        if None in shapes.values():
             return ()
         return tuple(at for at, shape in shapes.items() if at and shape)
 
@@ -165,7 +160,7 @@ class FlashDecode(WrittenOp):
         else:
             scale = b.constant(signature.scale, signature.product_type)
         rare = {UPCAST: signature.upcast_scores, "span": signature.span, "span_adds": signature.span_adds}
-        rare[TRIM] = signature.terms[-1:] == (ir.DataType.INT32,)
+        rare[TRIM] = bool(signature.trimmed)
         declared = ATTRIBUTES | {name: ir.AttributeType.INT for name, is_set in rare.items() if is_set}
         return body.finish(write_body(b, names.fresh, signature, body.inputs, scale), declared)
 

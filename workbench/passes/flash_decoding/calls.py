@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from workbench.graph.builder import Builder
 from workbench.graph.calls import DOMAIN
-from workbench.ops.flash_decode import FLASH_DECODE, TRIM, UPCAST
+from workbench.ops.flash_decode import FLASH_DECODE, UPCAST
 from workbench.ops.flash_decode.body import write_body
 from workbench.passes.edit import Edit
 
@@ -43,7 +43,6 @@ def write_call(b: Builder, inputs: Sequence[ir.Value], settings: CallOptions) ->
 
 def inline_call(edit: Edit, call: ir.Node) -> ir.Node:
     """Put the body in the call's place, and give the node that makes its output."""
-    call.attributes.setdefault(TRIM, ir.AttrInt64(TRIM, 0))  # the compilers that need this want fixed sizes
     signature = FLASH_DECODE.signature(call, edit.facts, edit.opset)
     assert signature is not None
     b, inputs = edit.before(call), [value for value in call.inputs if value is not None]

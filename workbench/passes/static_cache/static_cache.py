@@ -48,10 +48,10 @@ class StaticCache(Pass):
     dtype: Literal["auto", "int8"] = option(
         "auto", "The cache's type. auto keeps it. int8 is lossy, and about half of float16's size.", rare=True
     )
-    trim: Literal["auto", "true", "false"] = option(
-        "auto",
-        "Read only the used part of the cache without the kernel too, which then rules out a CUDA graph. "
-        "auto does so in float32.",
+    trim: bool = option(
+        False,
+        "Read only the used part of the cache in stock ONNX Runtime too. This is faster on the CPU, "
+        "but rules out a CUDA graph without our kernel.",
         rare=True,
     )
 
@@ -114,8 +114,8 @@ class StaticCache(Pass):
             )
             copying.rewrite(work, cache, lengths)
             return "copied in each step"
-        for call in changes.calls if self.trim != "auto" else ():
-            call.attributes[TRIM] = ir.AttrInt64(TRIM, int(self.trim == "true"))
+        for call in changes.calls if self.trim else ():
+            call.attributes[TRIM] = ir.AttrInt64(TRIM, 1)
         in_place.rewrite(work, changes, lengths)
         return "written in place"
 
