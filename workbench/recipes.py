@@ -32,7 +32,7 @@ PRESETS = {
     ),
     "llm-4bit": (
         *("flash-decoding:keep_in_place=true", "gather-rewrite", "cleanup"),
-        *("quantize:method=gptq,block_size=64,headroom=12,keep_stacks=true", "fuse:attention=true"),
+        *("quantize:method=gptq,block_size=64,headroom=12", "fuse:attention=true"),
     ),
     "fast": (
         *("flash-decoding:keep_in_place=true", "gather-rewrite", "zero-point", "cleanup", "fuse"),

@@ -14,7 +14,6 @@ from workbench.jobs.tasks.language import vocabulary_size
 from workbench.jobs.tasks.subject import Ports
 from workbench.measure.divergence import divergences, log_probabilities
 from workbench.passes.calibration import Measurements
-from workbench.passes.quantize.formats import choose_layouts
 from workbench.passes.quantize.layers import matches
 from workbench.runtime.sessions import Target
 
@@ -87,19 +86,3 @@ def test_a_calibrated_table_keeps_what_its_rows_have_in_common_apart(measured):
     plain = tied().apply(wb.Quantize(layer_bits="layer:8", **OPTIONS))
     want, *got = (run(model, input_ids=IDS)[0] for model in (tied(), centred, plain))
     assert relative_error(got[0], want) < 0.7 * relative_error(got[1], want)
-
-
-@pytest.mark.parametrize(
-    ("keep_stacks", "harm", "chosen"), [(False, 1.5, "first"), (True, 1.5, "alone"), (True, 100, "first")]
-)
-def test_layers_on_one_input_part_only_for_a_large_gain(keep_stacks, harm, chosen):
-    model = parse(
-        """g (float[1,64] x) => (float[1,256] a, float[1,256] b, float[1,256] c) {
-            [first] a = MatMul(x, u)  [second] b = MatMul(x, v)  y = Relu(x)  [alone] c = MatMul(y, w) }""",
-        **{name: normal(64, 256) + at for at, name in enumerate("uvw")},
-    )
-    layers = list(matches(prepared(model, frozenset()), wb.Quantize().match).values())
-    harms = {one.key: {"harm": harm if one.name == "first" else 1} for one in layers}
-    form = wb.Quantize(**OPTIONS).format
-    layouts = choose_layouts(layers, form, {}, 40, harms, keep_stacks=keep_stacks)  # room for one
-    assert [one.name for one in layers if layouts[one.key].form.bits == 8] == [chosen]

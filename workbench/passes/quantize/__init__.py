@@ -54,11 +54,6 @@ class Quantize(CalibratedPass):
     )
     layer_bits: str = option("", "Bits for some layers, such as *v_proj*:8;lm_head/MatMul:8.")
     calibration: str = option("", "A calibration file. Without one, optimize makes it where it is needed.")
-    keep_stacks: bool = option(
-        False,
-        "Spend less headroom on giving Q, K and V different bits: faster, and a little less accurate.",
-        rare=True,
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,7 +120,7 @@ class _Store:
             )
         may_refine = edit.opset >= writing.REFINES_SINCE
         self._layouts = choose_layouts(
-            chosen, options.format, options.pins, options.headroom, known, may_refine, options.keep_stacks
+            chosen, options.format, options.pins, options.headroom, known, may_refine
         )
         self._stored: dict[str, list[StoredMatrix]] = {}  # a matrix, and perhaps the errors of its first rows
 

@@ -11,7 +11,6 @@ from workbench.passes.quantize.layers import Layer
 from workbench.passes.quantize.rounding import Format
 
 FEWEST_REFINED_ROWS = 256
-BYTES_PER_NODE = 1 << 17  # of weights that a decode step could read in the time that one more layer takes
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,8 @@ def choose_layouts(
     headroom: int,
     measured: Mapping[str, Any],
     may_refine: bool = True,
-    keep_stacks: bool = False,
 ) -> dict[str, Layout]:
-    """By the matrices' keys. The headroom goes, step by step, to where a byte removes the most harm.
-
-    Layers on one input run as one while they have the same bits. With `keep_stacks`, the first to part from
-    the others is also charged for the time that this costs.
-    """
+    """By the matrices' keys. The headroom goes, step by step, to where a byte removes the most harm."""
     matrices, pinned = {layer.key: layer for layer in layers}, pinned_bits(pins, layers)
     layouts = {key: Layout(replace(usual, bits=pinned.get(key, usual.bits))) for key in matrices}
     room = sum(usual.stored_bytes(layer.rows) for layer in matrices.values()) * headroom / 100
@@ -112,22 +106,8 @@ def choose_layouts(
     def gain(offer: _Offer) -> float:
         return taken[offer.key].harm - offer.harm
 
-    siblings = _siblings(layers) if keep_stacks else {}
-
-    def charge(offer: _Offer) -> int:
-        others = {layouts[key].form for key in siblings.get(offer.key, ())}
-        return cost(offer) + BYTES_PER_NODE * (others == {usual} != {offer.layout.form})
-
     while useful := [offer for offer in offers if cost(offer) <= room and gain(offer) > 0]:
-        best = max(useful, key=lambda offer: gain(offer) / charge(offer))
+        best = max(useful, key=lambda offer: gain(offer) / cost(offer))
         room -= cost(best)
         taken[best.key], layouts[best.key] = best, best.layout
     return layouts
-
-
-def _siblings(layers: Sequence[Layer]) -> dict[str, set[str]]:
-    """For each matrix, the others that multiply the same input."""
-    keys: dict[object, set[str]] = {}
-    for layer in (products := [layer for layer in layers if not layer.is_lookup]):
-        keys.setdefault(layer.input, set()).add(layer.key)
-    return {layer.key: keys[layer.input] - {layer.key} for layer in products}
