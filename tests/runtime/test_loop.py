@@ -1,6 +1,7 @@
 import collections
 import ctypes
 import importlib.util
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -93,6 +94,12 @@ def test_a_loop_that_feeds_itself_serves_one_prompt_after_another(decoder, stati
     assert len(stopped[0]) <= 4
     assert [decode(static, *prompt, 12, graph=True) for prompt in PROMPTS] == wanted
     assert [chooser.most_pending for chooser in made] == [2, 2]  # one for each size of batch
+
+
+def test_a_plan_for_padding_on_the_right_also_takes_the_token_that_warms_a_gpu_up(decoder, tmp_path):
+    plan, one = replace(decoding.plan(decoder.ir, 1, 1, 1), pads_right=True), np.ones((1, 1), np.int64)
+    warming = loop.Loop(Target(decoder.save(tmp_path / "model.onnx")), plan, 1, {})
+    assert next(warming.tokens(one, one, 1, None)) == wb.generate(decoder, one, 1, provider="cpu").tokens
 
 
 def other_prompts(lengths):

@@ -99,7 +99,8 @@ def worst_step(results, wanted):
     return (np.linalg.norm(got - want, axis=-1) / np.linalg.norm(want, axis=-1)).max()
 
 
-@pytest.mark.parametrize("weights", [(), ("quantize:bits=4",)], ids=["16 bits", "4 bits"])
+# By default the CPU would round the activations of the reference to 8 bits.
+@pytest.mark.parametrize("weights", [(), ("quantize:bits=4,accuracy_level=0",)], ids=["16 bits", "4 bits"])
 def test_the_logits_stay_within_rounding(exported, weights, tmp_path):
     original = exported.apply(*weights)
     half = original.apply("fp16:keep_io_types=false")

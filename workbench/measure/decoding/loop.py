@@ -136,7 +136,7 @@ class Loop:
 
     def tokens(self, ids: Ids, mask: Ids, count: int, choose: Choose | None) -> Generator[Ids, None, None]:
         plan, past = self._plan, 0
-        if plan.pads_right:
+        if plan.pads_right and not mask.all():
             past = ids.shape[1] - 1  # the last tokens follow as a step, so that their logits lie together
             self._run_plainly(plan.feed_before_last(ids, mask))
         for step in range(count):
