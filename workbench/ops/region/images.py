@@ -19,7 +19,7 @@ PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "mu
 WIDE_ENTRIES = ("wide_64", "wide_128", "wide_sum")
 WARPS = BLOCK_THREADS // 32
 TILE_COLUMNS = 2 * HALF_TILE
-LARGE_BYTES = 4 << 20
+LARGE_BYTES = 4 << 20  # of dense weights
 RESIDENT_BLOCKS = 264  # two on each multiprocessor of an H100
 
 

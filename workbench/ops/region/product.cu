@@ -22,7 +22,8 @@ struct Sums {
   float of_tile[TILES][GROUPS][CHAINS][4] = {};
 
   template <int EIGHTS>
-  DEVICE void add(const unsigned (&weights)[EIGHTS][2 * TILES][4], const int (&terms)[EIGHTS], const char *const *rows) {
+  DEVICE void add(const unsigned (&weights)[EIGHTS][2 * TILES][4], const int (&terms)[EIGHTS],
+                  const char *const *rows) {
     UNROLL for (int eight = 0; eight < EIGHTS; eight++)
       UNROLL for (int group = 0; group < GROUPS; group++) {
         const Chunk x = *(const Chunk *)(rows[group] + 2 * terms[eight]);

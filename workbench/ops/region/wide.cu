@@ -140,7 +140,7 @@ DEVICE void add_parts(const WideArguments &a) {
   ((unsigned *)a.result)[pair] = pack_float16(sum.x, sum.y);
 }
 
-#define WIDE_KERNELS(F)                                                                         \
+#define WIDE_KERNELS(F)                                                                        \
   KERNEL(WIDE_THREADS) void wide_64(PARAMETER(WideArguments) a) { multiply_wide<F, 64>(a); }   \
   KERNEL(WIDE_THREADS) void wide_128(PARAMETER(WideArguments) a) { multiply_wide<F, 128>(a); } \
   KERNEL(REGION_THREADS) void wide_sum(PARAMETER(WideArguments) a) { add_parts(a); }
