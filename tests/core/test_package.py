@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 OUTSIDE = ("sample_models", "widgets", "notebooks")
 # Each layer may import from those before it.
 LAYERS = [
-    "display errors files progress sample_models notebooks",
+    "cores display errors files progress sample_models notebooks",
     "graph",
     "ops",
     "interface",

@@ -2,14 +2,13 @@
 
 import ctypes
 import hashlib
-import os
 import platform
-import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from workbench.cores import usable_cores
 from workbench.files import folders, seal
 from workbench.graph.calls import DOMAIN
 from workbench.kernels import toolchain
@@ -60,7 +59,7 @@ def library(
         toolchain.c_compiler()  # before the slow part
         report(0, len(images) + 1)
         cubins = {}
-        with ThreadPoolExecutor(_cores()) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             for image, path in zip(images, pool.map(cubin, images), strict=True):
                 cubins[image] = path
                 report(len(cubins), len(images) + 1)
@@ -77,12 +76,6 @@ def images_of(registered: Mapping[FusedOp, Sequence[Registration]]) -> list[Imag
     return list(
         dict.fromkeys(i for entries in registered.values() for entry in entries for i in entry.images)
     )
-
-
-def _cores() -> int | None:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count()
 
 
 def _loadable(path: Path) -> Path:

@@ -3,13 +3,13 @@
 That is the KL divergence for a decoder, and else the squared relative error. Both add up over layers.
 """
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx_ir as ir
 
+from workbench.cores import usable_cores
 from workbench.graph.arrays import Array
 from workbench.jobs.calibrate.stages import State, cut, first_state
 from workbench.measure.divergence import divergences, log_probabilities
@@ -50,7 +50,7 @@ class Probing:
 
     def harms(self, changes: Changes, progress: Progress) -> Iterator[tuple[Layer, list[float]]]:
         """A harm for each of a layer's changes."""
-        threads, states, batch = min(MOST_THREADS, os.cpu_count() or 1), self._states, []
+        threads, states, batch = min(MOST_THREADS, usable_cores()), self._states, []
 
         def harms(job: tuple[int, Layer, list[State]]) -> tuple[Layer, list[float]]:
             at, layer, known = job

@@ -1,7 +1,6 @@
 """Choosing a matrix's levels: by rounding, by a search for each block's grid, or with error feedback."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from workbench.cores import usable_cores
 from workbench.graph import nbits
 from workbench.graph.arrays import Array
 from workbench.passes.quantize.common_part import CommonPart
@@ -123,7 +123,7 @@ def quantize_rows(
         return _nearest_levels(values, grid, form), grid
 
     choose: _Choice = rounded
-    height, threads = max(16, _CHUNK // k), min(_MOST_THREADS, os.cpu_count() or 1)
+    height, threads = max(16, _CHUNK // k), min(_MOST_THREADS, usable_cores())
     if method == "gptq" and moments is not None and moments.products.any():
         choose, height = _Feedback(moments, form, rows.dtype).choose, max(256, _FEEDBACK_CHUNK // k)
         threads = 1  # its products take all the cores already
