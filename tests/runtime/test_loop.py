@@ -97,9 +97,9 @@ def test_a_loop_that_feeds_itself_serves_one_prompt_after_another(decoder, stati
 
 
 def test_a_plan_for_padding_on_the_right_also_takes_the_token_that_warms_a_gpu_up(decoder, tmp_path):
-    plan, one = replace(decoding.plan(decoder.ir, 1, 1, 1), pads_right=True), np.ones((1, 1), np.int64)
-    warming = loop.Loop(Target(decoder.save(tmp_path / "model.onnx")), plan, 1, {})
-    assert next(warming.tokens(one, one, 1, None)) == wb.generate(decoder, one, 1, provider="cpu").tokens
+    plan = replace(decoding.plan(decoder.ir, 1, 1, 1), pads_right=True)
+    chosen = loop._warm_up(Target(decoder.save(tmp_path / "model.onnx")), plan, 1, {})
+    assert chosen == wb.generate(decoder, [0], 1, provider="cpu").tokens
 
 
 def other_prompts(lengths):

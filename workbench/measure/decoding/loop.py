@@ -8,11 +8,13 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
+import onnxruntime as ort
 
 from workbench.interface import Role
 from workbench.kernels import KernelUnavailable
@@ -84,10 +86,14 @@ def _loop_for(target: Target, plan: Plan, rows: int, given: Arrays) -> "Loop":
         return loop
     del loop  # its cache, before the next is allocated
     if target.provider != "cpu" and not target.replays_graph and target not in _warmed_up:
-        ids = np.zeros((rows, plan.fixed_step or 1), np.int64)
-        next(Loop(target, plan, rows, given).tokens(ids, np.ones_like(ids), 1, None))
+        _warm_up(target, plan, rows, given)
         _warmed_up.add(target)
     return Loop(target, plan, rows, given)
+
+
+def _warm_up(target: Target, plan: Plan, rows: int, given: Arrays) -> Ids:
+    ids, unpadded = np.zeros((rows, plan.fixed_step or 1), np.int64), replace(plan, pads_right=False)
+    return next(Loop(target, unpadded, rows, given).tokens(ids, np.ones_like(ids), 1, None))
 
 
 class _Graph:
@@ -119,7 +125,8 @@ class Loop:
         logits = next(output for output in self._session.get_outputs() if output.name == plan.logits)
         self._chooser = _chooser(target, rows) if logits.type in _DEVICE_READS else None
         self._graphs: dict[int, _Graph] = {}  # by the number of tokens in a run
-        self._worth_capturing: set[int] = set()
+        self._lengths: set[int] = set()  # of the prompts so far
+        self._worth_capturing: dict[int, Arrays] = {}
         if target.replays_graph:  # on a made-up first token, whose place in the cache the prompt overwrites
             ids = np.zeros((rows, 1), np.int64)
             self._graphs[1] = _Graph(self._plain, plan.feed(ids, np.ones_like(ids), 0), plan.logits)
@@ -136,7 +143,7 @@ class Loop:
 
     def tokens(self, ids: Ids, mask: Ids, count: int, choose: Choose | None) -> Generator[Ids, None, None]:
         plan, past = self._plan, 0
-        if plan.pads_right and not mask.all():
+        if plan.pads_right:
             past = ids.shape[1] - 1  # the last tokens follow as a step, so that their logits lie together
             self._run_plainly(plan.feed_before_last(ids, mask))
         for step in range(count):
@@ -144,16 +151,16 @@ class Loop:
             if step and self._feeds_itself and not choose:
                 yield from self._run_ahead(feed, ids.shape[1], count - step)
                 return
-            if graph := self._graph_for(length, feed):
+            if graph := self._graphs.get(length):
                 graph.queue(feed)
+                binding, logits = graph.binding, graph.logits
             else:
                 if past and not plan.capacity:
                     self._plain.feed_back(plan.present_of)
                 self._run_plainly(feed)
-                # A graph would keep the logits of all positions for good.
-                if self._graphs and self._plain.output_value(plan.logits).shape()[1:-1] in ([], [1]):
-                    self._worth_capturing.add(length)
-            yield (chosen := self._choice(graph.binding if graph else self._plain, len(ids), choose))
+                binding, logits = self._plain, self._plain.output_value(plan.logits)
+                self._note_prompt(length, feed, logits)
+            yield (chosen := self._choice(binding, logits, len(ids), choose))
             past = ids.shape[1] if plan.present_of else 0
             ids, mask = np.column_stack([ids, chosen]), np.column_stack([mask, np.ones_like(chosen)])
 
@@ -164,15 +171,20 @@ class Loop:
         """
         if not (self._graphs and self._chooser):
             return False
+        # Capturing takes several runs, so no first token waits for it.
+        while self._worth_capturing:
+            length, feed = self._worth_capturing.popitem()
+            self._graphs[length] = _Graph(self._plain, feed, self._plan.logits)
         self._chooser.reset([self._plain.input_value(cache.name) for cache in self._plan.caches])
         return True
 
-    def _graph_for(self, length: int, feed: Arrays) -> _Graph | None:
-        """A prompt is captured when its length comes again, since launching it takes longer than its work."""
-        if length in self._worth_capturing and len(self._graphs) < MOST_GRAPHS:
-            self._worth_capturing.remove(length)
-            self._graphs[length] = _Graph(self._plain, feed, self._plan.logits)
-        return self._graphs.get(length)
+    def _note_prompt(self, length: int, feed: Arrays, logits: ort.OrtValue) -> None:
+        """A length that comes again gets a graph, since launching a prompt takes longer than its work."""
+        has_room = 0 < len(self._graphs) < MOST_GRAPHS
+        # A graph would keep the logits of all positions for good.
+        if has_room and length in self._lengths and logits.shape()[1:-1] in ([], [1]):
+            self._worth_capturing[length] = feed
+        self._lengths.add(length)
 
     def _run_plainly(self, feed: Arrays) -> None:
         self._plain.release_outputs()
@@ -180,13 +192,13 @@ class Loop:
             self._plain.set_input(name, array)
         self._plain.run(replay.run_options(replay.NO_GRAPH))
 
-    def _choice(self, binding: Binding, rows: int, choose: Choose | None) -> Ids:
+    def _choice(self, binding: Binding, logits: ort.OrtValue, rows: int, choose: Choose | None) -> Ids:
         if self._chooser and not choose:
-            self._chooser.queue(binding.output_value(self._plan.logits))
+            self._chooser.queue(logits)
             return self._chooser.take()
         binding.io.synchronize_outputs()
-        logits = binding.output(self._plan.logits)
-        scores = logits.reshape(rows, -1, logits.shape[-1])[:, -1].astype(np.float32)
+        on_host = binding.output(self._plan.logits)
+        scores = on_host.reshape(rows, -1, on_host.shape[-1])[:, -1].astype(np.float32)
         return choose(scores) if choose else scores.argmax(-1)
 
     def _run_ahead(self, first_feed: Arrays, length: int, count: int) -> Iterator[Ids]:

@@ -45,7 +45,7 @@ class Plan:
     logits: str
     capacity: int | None  # of a static cache
     fixed_step: int | None  # the number of tokens in a run, where the model takes only one number
-    pads_right: bool = False  # the model only counts the ones of its mask
+    pads_right: bool = False  # the prompts have padding, and the model only counts the ones of its mask
 
     def empty_cache(self) -> dict[str, npt.NDArray[Any]]:
         return {cache.name: np.zeros(cache.shape, cache.dtype.numpy()) for cache in self.caches}
