@@ -36,29 +36,6 @@ def test_padding_changes_no_token(decoder, without_cache):
     )
 
 
-@pytest.mark.parametrize("passes", [(), ("flash-decoding", "static-cache"), ("llm-decode",)])
-def test_a_model_that_only_counts_its_mask_gets_its_padding_on_the_right(passes):
-    random, cache = np.random.default_rng(0), "float[batch, 1, past, 16]"
-    model = parse(
-        f"""g (int64[batch, new] input_ids, int64[batch, total] attention_mask,
-                {cache} past_key, {cache} past_value) => (float[batch, new, 30] logits,
-                float[batch, 1, total, 16] present_key, float[batch, 1, total, 16] present_value) {{
-            x = Gather(table, input_ids)  narrow = Cast<to=6>(attention_mask)
-            count = ReduceSum<keepdims=0>(narrow, axes)  last = Sub(count, one)
-            sizes = Shape(attention_mask)  wide = Gather(sizes, one)  length = Cast<to=6>(wide)
-            y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(
-                x, "", "", past_key, past_value, last, length)
-            logits = MatMul(y, head) }}""",
-        table=random.standard_normal((30, 48), np.float32),
-        head=random.standard_normal((16, 30), np.float32),
-        axes=np.array([1]),
-        one=np.array(1, np.int32),
-    ).apply(*passes)
-    ids = np.array([[0, 0, 0, 5, 9], [1, 2, 3, 4, 5], [0, 0, 0, 0, 7]])
-    alone = [wb.generate(model, row[row > 0], 8, provider="cpu").tokens[0].tolist() for row in ids]
-    assert wb.generate(model, ids, 8, attention_mask=ids > 0, provider="cpu").tokens.tolist() == alone
-
-
 def test_padding_needs_a_model_with_a_mask():
     model = parse(
         "g (int64[b, n] input_ids) => (float[b, n, 9] logits) { logits = Gather(table, input_ids) }",

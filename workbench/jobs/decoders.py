@@ -9,6 +9,7 @@ from workbench import model as models
 from workbench.jobs import warm
 from workbench.jobs.decoder_graph import for_generation
 from workbench.jobs.runner import Runner
+from workbench.measure.decoding import takes_buffers
 from workbench.model import Model, ModelSource
 from workbench.progress import Progress
 from workbench.runtime import providers
@@ -49,8 +50,12 @@ def target(runner: Runner, model: Model, progress: Progress) -> Target:
     """The fastest way to generate with the model on this runner."""
     known = _targets.setdefault(runner, {})
     if model not in known:
-        staged = runner.stage(for_generation(model, runner.provider), progress)
-        is_static = model.interface.cache.static_length is not None
-        replays = is_static and runner.provider == "cuda" and not runner.capture_refusal(staged, progress)
+        has_buffers = takes_buffers(model.interface, runner.provider)
+        staged = runner.stage(for_generation(model, runner.provider), progress, has_buffers=has_buffers)
+        replays = (
+            staged.best.in_place
+            and runner.provider == "cuda"
+            and not runner.capture_refusal(staged, progress)
+        )
         known[model] = staged.best.with_graph() if replays else staged.best
     return known[model]

@@ -179,6 +179,8 @@ class Generator:
         if not mask.all():
             plan = decoding.with_padding(plan, self._model.interface)
         target = decoders.target(runner, self._model, progress)
+        if target.in_place and not plan.capacity:
+            plan = decoding.with_buffers(plan, self._model.interface, ids.shape[1] + count - 1)
         tokens, seconds = runner.worker.call(
             decoding.decode, progress, target, plan, ids, mask, count, stop, given
         )

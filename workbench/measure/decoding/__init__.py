@@ -1,7 +1,19 @@
 """Driving a decoder, to generate or to score. It runs in the worker, with the cache on the device."""
 
+from workbench.measure.decoding.buffers import takes_buffers, with_buffers
 from workbench.measure.decoding.loop import decode
 from workbench.measure.decoding.planning import Ids, Plan, plan, with_padding
 from workbench.measure.decoding.scoring import logits_of, require_causal, score
 
-__all__ = ["Ids", "Plan", "decode", "logits_of", "plan", "require_causal", "score", "with_padding"]
+__all__ = [
+    "Ids",
+    "Plan",
+    "decode",
+    "logits_of",
+    "plan",
+    "require_causal",
+    "score",
+    "takes_buffers",
+    "with_buffers",
+    "with_padding",
+]

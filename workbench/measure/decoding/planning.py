@@ -46,13 +46,15 @@ class Plan:
     capacity: int | None  # of a static cache
     fixed_step: int | None  # the number of tokens in a run, where the model takes only one number
     pads_right: bool = False  # the prompts have padding, and the model only counts the ones of its mask
+    pads_prompt_mask: bool = True  # to the capacity, as that of a step
 
     def empty_cache(self) -> dict[str, npt.NDArray[Any]]:
         return {cache.name: np.zeros(cache.shape, cache.dtype.numpy()) for cache in self.caches}
 
     def feed(self, ids: Ids, mask: Ids, past: int) -> dict[str, npt.NDArray[Any]]:
         """The slots for a run on all of `ids` but the first `past`, which the cache holds."""
-        return {slot.name: _fill(slot, ids, mask, past, self.capacity) for slot in self.slots}
+        width = self.capacity if self.pads_prompt_mask or ids.shape[1] - past == 1 else None
+        return {slot.name: _fill(slot, ids, mask, past, width) for slot in self.slots}
 
     def feed_before_last(self, ids: Ids, mask: Ids) -> dict[str, npt.NDArray[Any]]:
         """The slots for all of a prompt but its last token, with the padding moved to the right."""
@@ -132,11 +134,11 @@ def with_padding(plan: Plan, interface: ModelInterface) -> Plan:
     raise WorkbenchError("The model has no mask that hides padding. Give it prompts of one length.")
 
 
-def _fill(slot: LoopInput, ids: Ids, mask: Ids, past: int, capacity: int | None) -> npt.NDArray[Any]:
+def _fill(slot: LoopInput, ids: Ids, mask: Ids, past: int, mask_width: int | None) -> npt.NDArray[Any]:
     if slot.role in (Role.TOKENS, Role.TOKEN_TYPES):
         values = ids[:, past:] * (slot.role is Role.TOKENS)
     elif slot.role is Role.MASK:
-        values = np.pad(mask, [(0, 0), (0, capacity - mask.shape[1])]) if capacity else mask
+        values = np.pad(mask, [(0, 0), (0, mask_width - mask.shape[1])]) if mask_width else mask
     elif slot.role is Role.POSITIONS and len(slot.shape) == 2:
         values = np.maximum(mask.cumsum(1) - 1, 0)[:, past:]  # padding takes up no position
     elif slot.role is Role.POSITIONS:

@@ -1,0 +1,85 @@
+"""Generating with GroupQueryAttention, which only counts its mask, and can append to its cache in place."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import parse, run
+from workbench.measure import decoding
+
+HEAD, POSITIONS = 64, 300
+PADDED = np.array([[0, 0, 0, 5, 9], [1, 2, 3, 4, 5], [0, 0, 0, 0, 7]])
+
+
+def counting_decoder(more_inputs="", extra="Identity(half)"):
+    """`extra` is added to the logits."""
+    random, cache = np.random.default_rng(0), f"float[batch, 1, past, {HEAD}]"
+    present, angles = cache.replace("past", "total"), np.outer(range(POSITIONS), random.random(HEAD // 2))
+    return parse(
+        f"""g (int64[batch, new] input_ids, int64[batch, total] attention_mask,
+                {cache} past_key, {cache} past_value)
+            => (float[batch, new, 30] logits, {present} present_key, {present} present_value) {{
+            x = Gather(table, input_ids)  narrow = Cast<to=6>(attention_mask)
+            count = ReduceSum<keepdims=0>(narrow, axes)  last = Sub(count, one)
+            sizes = Shape(attention_mask)  wide = Gather(sizes, one)  length = Cast<to=6>(wide)
+            y, present_key, present_value = com.microsoft.GroupQueryAttention
+                <num_heads=1, kv_num_heads=1, do_rotary=1>
+                (x, "", "", past_key, past_value, last, length, cos, sin {more_inputs})
+            scores = MatMul(y, head)  extra = {extra}  logits = Add(scores, extra) }}""",
+        table=random.standard_normal((30, 3 * HEAD), np.float32),
+        head=random.standard_normal((HEAD, 30), np.float32),
+        cos=np.cos(angles, dtype=np.float32),
+        sin=np.sin(angles, dtype=np.float32),
+        axes=np.array([1]),
+        one=np.array(1, np.int32),
+        half=np.array(0.5, np.float32),
+    )
+
+
+def shortfall(model, prompt, tokens):
+    """How far a chosen token's logit is below the best at most, in one run with no cache."""
+    ids, empty = np.array([[*prompt, *tokens[:-1]]]), np.zeros((1, 1, 0, HEAD), np.float32)
+    logits = run(model, input_ids=ids, attention_mask=np.ones_like(ids), past_key=empty, past_value=empty)[0]
+    scores = logits[0, len(prompt) - 1 :]
+    return (scores.max(1) - scores[range(len(tokens)), tokens]).max()
+
+
+@pytest.mark.parametrize("passes", [(), ("flash-decoding", "static-cache"), ("llm-decode",)])
+def test_its_padding_goes_to_the_right(passes):
+    model = counting_decoder()
+    result = wb.generate(model.apply(*passes), PADDED, 8, attention_mask=PADDED > 0, provider="cpu")
+    assert [shortfall(model, r[r > 0], new) for r, new in zip(PADDED, result.tokens, strict=True)] == [0] * 3
+
+
+@pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_one_prompt_after_another_up_to_the_last_position(provider):
+    model, is_half = counting_decoder(), provider == "cuda"
+    tuned = model.apply("fp16:keep_io_types=false", "llm-decode") if is_half else model
+    whole = np.random.default_rng(1).integers(1, 30, (3, POSITIONS))
+    prompts = [PADDED, whole[:, :5], whole[:, 5:10], PADDED, whole[:, :1], PADDED[:, -2:]]
+    for ids, count in [*((ids, 64) for ids in prompts), (whole[:, :250], POSITIONS - 249), (PADDED, 3)]:
+        result = wb.generate(tuned, ids, count, attention_mask=ids > 0, provider=provider)
+        assert result.cuda_graph == is_half
+        for row, new in zip(ids, result.tokens, strict=True):
+            assert shortfall(model, row[row > 0], new) <= 0.05 * is_half  # of logits that spread by about 4
+
+
+@pytest.mark.parametrize(("length", "capacity"), [(1, 256), (256, 256), (257, POSITIONS)])
+def test_buffers_end_with_the_table_of_positions(length, capacity):
+    interface = counting_decoder().interface
+    assert decoding.takes_buffers(interface, "cpu")
+    plan = decoding.with_buffers(decoding.plan(interface, 2, 1, length), interface, length)
+    assert [cache.shape for cache in plan.caches] == [(2, 1, capacity, HEAD)] * 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"extra": "Cast<to=1>(wide)"},
+        {"extra": "ReduceMean<keepdims=0>(present_key)"},
+        {"extra": "ReduceMean<keepdims=0>(past_value)"},
+        {"more_inputs": ', "", half'},
+    ],
+)
+def test_a_model_that_could_see_the_length_of_a_buffer_gets_none(changes):
+    assert not decoding.takes_buffers(counting_decoder(**changes).interface, "cpu")
