@@ -68,6 +68,7 @@ def test_one_prompt_after_another_up_to_the_last_position(provider):
 def test_buffers_end_with_the_table_of_positions(length, capacity):
     interface = counting_decoder().interface
     assert decoding.takes_buffers(interface, "cpu")
+    assert not decoding.takes_buffers(interface, "cuda")  # which would run it on the CPU, in float32
     plan = decoding.with_buffers(decoding.plan(interface, 2, 1, length), interface, length)
     assert [cache.shape for cache in plan.caches] == [(2, 1, capacity, HEAD)] * 2
 

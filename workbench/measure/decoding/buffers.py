@@ -13,7 +13,8 @@ from workbench.interface import ModelInterface
 from workbench.measure import memory
 from workbench.measure.decoding.planning import Plan
 
-PROVIDERS = ("cpu", "cuda")
+# With any other type, ONNX Runtime would convert or move the whole buffer in each step.
+CACHE_TYPES = {"cpu": (ir.DataType.FLOAT,), "cuda": (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)}
 SHORTEST = 256  # tokens. Lengths are powers of two, so that most calls find the buffers of the last
 _PAST_KEY, _PAST_VALUE, _TOTAL_LENGTH, _BIAS = 3, 4, 6, 10  # its inputs
 _PASS_A_SIZE_ON = ("Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Cast")
@@ -21,8 +22,8 @@ _PASS_A_SIZE_ON = ("Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Cast")
 
 def takes_buffers(interface: ModelInterface, provider: str) -> bool:
     """Whether nothing in the model depends on how long its cache and its mask are."""
-    cache = interface.cache
-    if provider not in PROVIDERS or not cache.presents or cache.mask is None:
+    cache, types = interface.cache, CACHE_TYPES.get(provider, ())
+    if not cache.presents or cache.mask is None or any(past.dtype not in types for past in cache.presents):
         return False
     appends = all(_is_appended_to(past, present) for past, present in cache.presents.items())
     return appends and all(_only_counts(node) for node, _ in _ends(cache.mask, ("Cast",)))
