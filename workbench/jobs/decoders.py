@@ -3,17 +3,22 @@
 import contextlib
 import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from workbench import model as models
 from workbench.jobs import warm
 from workbench.jobs.decoder_graph import for_generation
-from workbench.jobs.runner import Runner
+from workbench.jobs.runner import Runner, Staged
 from workbench.measure.decoding import takes_buffers
 from workbench.model import Model, ModelSource
 from workbench.progress import Progress
 from workbench.runtime import providers
 from workbench.runtime.sessions import Target, as_options
+
+# For ONNX Runtime's own attention: flash, memory-efficient and plain. cuDNN's plans anew for each length,
+# which takes far longer than a step.
+_ATTENTION_WITHOUT_CUDNN = str(1 | 2 | 16)
 
 _by_files: weakref.WeakValueDictionary[object, Model] = weakref.WeakValueDictionary()
 _targets: weakref.WeakKeyDictionary[Runner, dict[Model, Target]] = weakref.WeakKeyDictionary()
@@ -50,12 +55,13 @@ def target(runner: Runner, model: Model, progress: Progress) -> Target:
     """The fastest way to generate with the model on this runner."""
     known = _targets.setdefault(runner, {})
     if model not in known:
-        has_buffers = takes_buffers(model.interface, runner.provider)
-        staged = runner.stage(for_generation(model, runner.provider), progress, has_buffers=has_buffers)
-        replays = (
-            staged.best.in_place
-            and runner.provider == "cuda"
-            and not runner.capture_refusal(staged, progress)
-        )
-        known[model] = staged.best.with_graph() if replays else staged.best
+        staged = runner.stage(for_generation(model, runner.provider), progress)
+        best = staged.best
+        if takes_buffers(model.interface, runner.provider):
+            best = replace(best, in_place=tuple(model.interface.cache.names.items()))
+        if runner.provider == "cuda":
+            best = best.with_options(sdpa_kernel=_ATTENTION_WITHOUT_CUDNN)
+            if best.in_place and not runner.capture_refusal(Staged(staged.model, best, None), progress):
+                best = best.with_graph()
+        known[model] = best
     return known[model]

@@ -121,10 +121,9 @@ class Runner:
             self._feeds[key] = stored
         return self._feeds[key]
 
-    def stage(self, model: Model, progress: Progress, *, has_buffers: bool = False) -> Staged:
-        """With `has_buffers`, a growing cache is bound as a static one is: past and present to one buffer."""
+    def stage(self, model: Model, progress: Progress) -> Staged:
         cache = model.interface.cache
-        in_place = tuple(cache.names.items()) if cache.static_length or has_buffers else ()
+        in_place = tuple(cache.names.items()) if cache.static_length else ()
         stock = Target(self.file(model.ir), self.provider, self._options, in_place=in_place)
         stock = stock.with_options_of(model.ir)
         for fault in old_releases.faults_in(model.ir) if self.provider == "cpu" else ():

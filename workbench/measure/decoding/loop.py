@@ -179,10 +179,11 @@ class Loop:
         return True
 
     def _note_prompt(self, length: int, feed: Arrays, logits: ort.OrtValue) -> None:
-        """A length that comes again gets a graph, since launching a prompt takes longer than its work."""
+        """A length that is likely to return gets a graph, as launching takes longer than the work."""
         has_room = 0 < len(self._graphs) < MOST_GRAPHS
+        is_likely = length in self._lengths or not self._lengths  # the first, as a cell is often run again
         # A graph would keep the logits of all positions for good.
-        if has_room and length in self._lengths and logits.shape()[1:-1] in ([], [1]):
+        if has_room and is_likely and logits.shape()[1:-1] in ([], [1]):
             self._worth_capturing[length] = feed
         self._lengths.add(length)
 

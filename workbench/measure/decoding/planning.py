@@ -138,7 +138,8 @@ def _fill(slot: LoopInput, ids: Ids, mask: Ids, past: int, mask_width: int | Non
     if slot.role in (Role.TOKENS, Role.TOKEN_TYPES):
         values = ids[:, past:] * (slot.role is Role.TOKENS)
     elif slot.role is Role.MASK:
-        values = np.pad(mask, [(0, 0), (0, mask_width - mask.shape[1])]) if mask_width else mask
+        values = np.zeros((len(mask), mask_width or mask.shape[1]), np.int64)  # much quicker than np.pad
+        values[:, : mask.shape[1]] = mask
     elif slot.role is Role.POSITIONS and len(slot.shape) == 2:
         values = np.maximum(mask.cumsum(1) - 1, 0)[:, past:]  # padding takes up no position
     elif slot.role is Role.POSITIONS:
