@@ -55,10 +55,11 @@ def _settings(program: Program, whole: Product, architecture: int) -> tuple[tupl
         few, more = _streaming(whole, architecture)
 
     # Kernels that start far ahead take room from the one that runs, which pays only for large dense weights.
-    # But a held layer with no norm ends so soon that the next would have no time to unpack.
+    # But a held layer with no norm ends so soon that the next, if held too, would have no time to unpack.
     is_late = bool(whole.quantisation) or 2 * whole.columns * whole.depth < LARGE_BYTES
+    next_needs_time = few.holds and not has_norm and whole.columns <= NARROW_MODEL
     both = {
-        "FEW": few._replace(is_late=int(is_late and (has_norm or not few.holds))),
+        "FEW": few._replace(is_late=int(is_late and not next_needs_time)),
         "MORE": more._replace(is_late=int(is_late)),
     }
     return tuple((f"{rows}_{k.upper()}", n) for rows, own in both.items() for k, n in own._asdict().items())
