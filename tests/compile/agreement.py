@@ -1,6 +1,6 @@
 """Generated kernels against the operators that they were generated from, on fenced buffers.
 
-    python -m tests.compile.agreement emulator|gpu FIRST_SEED COUNT [products|more-products]
+    python -m tests.compile.agreement emulator|gpu FIRST_SEED COUNT [products|more-products|tall-tiles]
 
 A fault ends the process, so the tests run this in one of its own, under AddressSanitizer for the emulator.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.compile import cards
-from tests.compile.layers import LAYERS, MORE_LAYERS, ROWS
+from tests.compile.layers import LAYERS, MORE_LAYERS, ROWS, TALL_TILE_LAYERS, TALL_TILE_ROWS
 from tests.compile.random_regions import RandomGraph
 from tests.helpers import run
 from tests.kernels.bounds import SANITIZE
@@ -20,13 +20,19 @@ from tests.kernels.fences import Card, Heap, run_fenced
 
 AGREED = "All agreed."
 LIMITS = {"float32": 1e-5, "float16": 3e-3}  # relative L2 error
+PRODUCTS = {
+    "": ([], []),
+    "products": (LAYERS, ROWS),
+    "more-products": (MORE_LAYERS, ROWS),
+    "tall-tiles": (TALL_TILE_LAYERS, TALL_TILE_ROWS),
+}
 
 
 def widened(feed):
     return {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feed.items()}
 
 
-def cases(seeds, layers):
+def cases(seeds, layers, row_counts):
     """A compiled model, one that computes the same in float32, the inputs to try, and a label."""
     for seed in seeds:
         graph = RandomGraph(seed, np.float16 if seed % 3 else np.float32)
@@ -40,12 +46,12 @@ def cases(seeds, layers):
         compiled = layer.model().apply("compile")
         assert not compiled.steps[0].declined, compiled.steps[0].declined
         assert len(compiled.steps[0].rewritten) == 1, compiled.steps[0].rewritten
-        yield compiled, layer.model(exact=True), [layer.feed(*rows) for rows in ROWS], repr(layer)
+        yield compiled, layer.model(exact=True), [layer.feed(*rows) for rows in row_counts], repr(layer)
 
 
 def main(where, first, count, products=""):
-    layers = {"": [], "products": LAYERS, "more-products": MORE_LAYERS}[products]
-    every = list(cases(range(int(first), int(first) + int(count)), layers))
+    layers, row_counts = PRODUCTS[products]
+    every = list(cases(range(int(first), int(first) + int(count)), layers, row_counts))
     models = [model for model, *_ in every]
     with tempfile.TemporaryDirectory() as folder:
         card = cards.real(models) if where == "gpu" else cards.emulated(Path(folder), models, SANITIZE)

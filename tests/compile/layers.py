@@ -125,3 +125,9 @@ ROWS = [
     (5, 8),
     (1, 70),
 ]  # batch and length, for each way that the launcher has
+# On an H100 these have room for two tiles of rows, which must then have each of the heights that there are.
+TALL_TILE_LAYERS = [
+    Layer("gate", 1056, 16384, bits=4, zero_points="uint8"),
+    Layer("bias", 800, 16130, bits=8, block_size=16, zero_points="float16"),
+]
+TALL_TILE_ROWS = [(2, 61), (3, 63), (5, 51), (4, 80), (5, 75), (11, 69)]

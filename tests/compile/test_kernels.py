@@ -11,7 +11,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from tests.compile import cards
-from tests.compile.agreement import AGREED
+from tests.compile.agreement import AGREED, PRODUCTS, widened
 from tests.compile.layers import LAYERS
 from tests.helpers import op_types, parse, run
 from tests.kernels.emulated import sanitizer_environment
@@ -34,7 +34,9 @@ def test_under_address_sanitizer(cases, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("cases", [(0, 60), (60, 60), (120, 60), (0, 0, "products"), (0, 0, "more-products")])
+@pytest.mark.parametrize(
+    "cases", [(0, 60), (60, 60), (120, 60), *((0, 0, name) for name in PRODUCTS if name)]
+)
 def test_between_unmapped_pages(cases):
     agree("gpu", *cases)
 
@@ -75,7 +77,7 @@ def tied():
 @pytest.fixture(scope="module")
 def compiled():
     models = {name: parse(text) for name, text in MODELS.items()} | {"tied": tied()}
-    models |= {f"layer {number}": LAYERS[number].model() for number in (1, 4, 7)}
+    models |= {f"layer {number}": LAYERS[number].model() for number in (1, 4, 7, 8)}
     return {name: model.apply("compile") for name, model in models.items()}
 
 
@@ -163,6 +165,20 @@ def test_few_rows_take_one_launch_and_cublas_gets_what_no_kernel_takes(
     card.set(launches=0, gemms=0)
     card.session(compiled[f"layer {layer}"].to_proto()).run(None, LAYERS[layer].feed(*rows))
     assert (card.get("launches"), card.get("gemms")) == (launches, gemms)
+
+
+@pytest.mark.parametrize("layer", [7, 8])
+@pytest.mark.parametrize("length", [30, 40, 50, 63])
+def test_one_multiprocessor_takes_many_rows_in_one_tall_tile(card, compiled, layer, length):
+    if card.provider != "CPUExecutionProvider":
+        pytest.skip("only the emulated card can be made so small")
+    feed, usual = LAYERS[layer].feed(3, length), card.get("multiprocessors")
+    card.set(multiprocessors=1)
+    try:
+        _, y, _ = card.session(compiled[f"layer {layer}"].to_proto()).run(None, feed)
+    finally:
+        card.set(multiprocessors=usual)
+    assert cards.relative_error(y, run(LAYERS[layer].model(exact=True), **widened(feed))[1]) < 3e-3
 
 
 @pytest.mark.parametrize(

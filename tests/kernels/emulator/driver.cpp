@@ -171,10 +171,10 @@ int cuLibraryGetKernel(void **found, void *library, const char *name) { return !
 int cuLibraryLoadData(void **library, const char *path) { return !(*library = dlopen(path, RTLD_NOW)); }
 
 int cuTensorMapEncodeTiled(PanelMap *map, int, unsigned, const char *data, const uint64_t *sizes,
-                           const uint64_t *strides, const unsigned *panel) {
-  *map = {data, {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1]}, panel[1]};
+                           const uint64_t *strides, const unsigned *panel, const unsigned *, int, int swizzle) {
+  *map = {data, {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1]}, panel[1], panel[0] / 8};
   bool fits = sizes[0] && sizes[1] && sizes[2] && panel[1] <= 256 && (size_t(data) | strides[0] | strides[1]) % 16 == 0;
-  return failure = "a tensor map that the driver refuses", !fits;
+  return failure = "a tensor map that the driver refuses", !fits || 2 * panel[0] != 16u << swizzle;
 }
 
 int cuDeviceGetAttribute(int *value, int which, int) {

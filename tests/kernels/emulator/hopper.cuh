@@ -11,7 +11,9 @@ struct alignas(8) uint2 {
 // Not a multiple of 1,024, as on a card.
 constexpr int SHARED_START = 128;
 inline unsigned shared_address(const void *pointer) { return (const char *)pointer - shared_memory() + SHARED_START; }
-inline char *swizzled(unsigned address) { return shared_memory() - SHARED_START + (address ^ (address >> 3 & 0x70)); }
+inline char *swizzled(unsigned address, unsigned row_chunks = 8) {
+  return shared_memory() - SHARED_START + (address ^ address / 128 % row_chunks * 16);
+}
 
 struct Signal {
   int bytes;
@@ -33,13 +35,13 @@ struct Signal {
 inline void copy_panel(char *to, const void *map, int column, int row, int matrix, Signal &signal) {
   const PanelMap &tensor = *(const PanelMap *)map;
   if (shared_address(to) % 1024 || size_t(map) % 64) fault("a misaligned panel or map");
-  for (int i = 0; i < tensor.rows * 8; i++) {
-    size_t x = column + i % 8 * 8, y = row + i / 8;
-    char *chunk = (char *)memset(swizzled(shared_address(to) + 16 * i), 0, 16);
+  for (int i = 0; i < tensor.rows * tensor.chunks; i++) {
+    size_t x = column + i % tensor.chunks * 8, y = row + i / tensor.chunks;
+    char *chunk = (char *)memset(swizzled(shared_address(to) + 16 * i, tensor.chunks), 0, 16);
     if (x < tensor.sizes[0] && y < tensor.sizes[1] && matrix < tensor.sizes[2])
       memcpy(chunk, tensor.data + matrix * tensor.strides[1] + y * tensor.strides[0] + 2 * x, 16);
   }
-  signal.count(0, -128 * tensor.rows);
+  signal.count(0, -16 * tensor.chunks * tensor.rows);
 }
 
 inline void prefetch_map(const void *) {}

@@ -23,7 +23,7 @@ struct PendingProduct {
 struct PanelMap {
   const char *data;
   uint64_t sizes[3], strides[2];
-  unsigned rows;
+  unsigned rows, chunks;  // of a panel, and of 16 bytes in its rows
 };
 
 struct Thread {

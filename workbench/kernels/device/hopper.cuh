@@ -91,9 +91,10 @@ DEVICE void pin(float (&sums)[PIECES][4]) {
 #define FIRST_32                                                           \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FIRST_64                                                                              \
-  FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-           ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FIRST_48 FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define FIRST_64 FIRST_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FIRST_80 FIRST_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define FIRST_96 FIRST_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 
 // c = A Bᵀ, or c += A Bᵀ, for 16 columns of A [64 rows] and of B [WIDTH rows].
 template <int WIDTH>
@@ -112,12 +113,15 @@ DEVICE void multiply_rows(float (*c)[4], unsigned long long a, unsigned long lon
 // If TURNED, B is stored as in multiply_rows().
 template <int WIDTH, bool TURNED = false>
 DEVICE void multiply(float (*c)[4], const unsigned (&a)[4], unsigned long long b, int adds) {
-  if constexpr (WIDTH == 64)
-    asm volatile(PRODUCT(64, "%37") "{" FIRST_32 "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38; }"
-                 : SUMS_64(0)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int(!TURNED)));
-  else
-    asm volatile(PRODUCT(128, "%69") "{" FIRST_64 "}, {%64, %65, %66, %67}, %68, adds, 1, 1, %70; }"
-                 : SUMS_64(0), SUMS_64(8)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int(!TURNED)));
+#define MULTIPLY(width, sums, left, right, flag, turned, ...)                                          \
+  if constexpr (WIDTH == width)                                                                        \
+  asm volatile(PRODUCT(width, flag) "{" sums "}, {" left "}, " right ", adds, 1, 1, " turned "; }"     \
+               : __VA_ARGS__                                                                           \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds), "n"(int(!TURNED)))
+  static_assert(WIDTH >= 64 && WIDTH <= 192 && WIDTH % 32 == 0);
+  MULTIPLY(64, FIRST_32, "%32, %33, %34, %35", "%36", "%37", "%38", SUMS_64(0));
+  MULTIPLY(96, FIRST_48, "%48, %49, %50, %51", "%52", "%53", "%54", SUMS_64(0), SUMS_32(8));
+  MULTIPLY(128, FIRST_64, "%64, %65, %66, %67", "%68", "%69", "%70", SUMS_64(0), SUMS_64(8));
+  MULTIPLY(160, FIRST_80, "%80, %81, %82, %83", "%84", "%85", "%86", SUMS_64(0), SUMS_64(8), SUMS_32(16));
+  MULTIPLY(192, FIRST_96, "%96, %97, %98, %99", "%100", "%101", "%102", SUMS_64(0), SUMS_64(8), SUMS_64(16));
 }

@@ -103,9 +103,9 @@ static bool prefer_shared_memory(Image *image, int entry, const Card *card, Erro
   return CUDA(cuKernelSetAttribute, PREFERRED_SHARED_MEMORY_CARVEOUT, 100, image->kernels[entry], card->ordinal);
 }
 
-static Image *first_image(const Run *run) {
+Image *first_image(const Run *run, int type) {
   for (Image *const *image = run->node->op->images; *image; image++)
-    if ((*image)->type == run->inputs[0].type && runs_on(*image, &run->node->card)) return *image;
+    if ((*image)->type == type && runs_on(*image, &run->node->card)) return *image;
   return NULL;
 }
 
@@ -113,7 +113,7 @@ bool launch(Run *run, Launch launch, const void *arguments) {
   if (!launch.blocks) return true;
   const Card *card = &run->node->card;
   Error *error = &run->error;
-  Image *image = launch.image ? launch.image : first_image(run);
+  Image *image = launch.image ? launch.image : first_image(run, run->inputs[0].type);
   if (!image)
     return fail(error, "this library has no kernel for ONNX type %d on sm_%d. Build it for this model and card.",
                 run->inputs[0].type, card->architecture);
@@ -136,13 +136,13 @@ bool carry_over(Run *run, const Tensor *from, char *to) {
   return to == from->data || !bytes || CUDA(cuMemcpyDtoDAsync_v2, to, from->data, bytes, run->stream);
 }
 
-bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows) {
-  enum { UINT16 = 1, SWIZZLE_128 = 3, L2_PROMOTION_128 = 2 };
+bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows, unsigned row_bytes) {
+  enum { UINT16 = 1, SWIZZLE_64 = 2, SWIZZLE_128 = 3, L2_PROMOTION_128 = 2 };
   Error *error = &run->error;
   uint64_t strides[] = {2 * sizes[0], 2 * sizes[0] * sizes[1]};
-  unsigned panel[] = {64, rows, 1}, steps[] = {1, 1, 1};
-  return CUDA(cuTensorMapEncodeTiled, map, UINT16, 3, data, sizes, strides, panel, steps, 0, SWIZZLE_128,
-              L2_PROMOTION_128, 0);
+  unsigned panel[] = {row_bytes / 2, rows, 1}, steps[] = {1, 1, 1};
+  return CUDA(cuTensorMapEncodeTiled, map, UINT16, 3, data, sizes, strides, panel, steps, 0,
+              row_bytes == 64 ? SWIZZLE_64 : SWIZZLE_128, L2_PROMOTION_128, 0);
 }
 
 bool zero_words(Run *run, unsigned *words, size_t count) {

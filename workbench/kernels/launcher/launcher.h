@@ -11,7 +11,8 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { FLOAT = 1, INT8 = 3, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };  // as ONNX numbers them
+// The element types, as ONNX numbers them.
+enum { UNDEFINED, FLOAT = 1, INT8 = 3, INT32 = 6, INT64 = 7, BOOL = 9, FLOAT16 = 10, BFLOAT16 = 16 };
 enum { MAX_RANK = 8, MAX_INPUTS = 32, MAX_ENTRIES = 8, MAX_SCRATCH = 4 };
 
 typedef struct {
@@ -122,18 +123,20 @@ OrtStatus *take_scratch(Run *run, size_t bytes, void **data);                   
 bool allows_tf32(const Run *run);
 
 typedef struct {
-  Image *image;  // null for the first of the operator's that has the first input's type and runs on the card
+  Image *image;  // null for the first that has the first input's type
   int entry;
   unsigned blocks, threads, shared_bytes;
   unsigned cluster;  // blocks in each; 0 for no clusters
   bool overlaps;     // from Hopper on it starts early, so it must call await_previous_kernel()
 } Launch;
 
+Image *first_image(const Run *run, int type);  // of the operator's that run on the card, or null
+
 // These write `run->error` where they return false.
 bool launch(Run *run, Launch launch, const void *arguments);
 bool carry_over(Run *run, const Tensor *from, char *to);  // copies, unless the two are one buffer
 // For copy_panel() of hopper.cuh: a tensor of 16-bit elements, with its last axis first in `sizes`.
-bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows);
+bool map_panels(Run *run, void *map, const char *data, const uint64_t sizes[3], unsigned rows, unsigned row_bytes);
 bool zero_words(Run *run, unsigned *words, size_t count);
 bool is_capturing(const Run *run);
 bool describe_card(int ordinal, Card *card, Error *error);

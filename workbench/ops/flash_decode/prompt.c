@@ -93,6 +93,7 @@ bool launch_prompt(Run *run, const Call *call, Image *image) {
   int staged_rows = tiling->query_stages * rows + 2 * tiling->stages * tiling->tile_keys;
   Launch jobs = {image, 0, shares < room ? shares : room, 32 * tiling->team_warps + GROUP_THREADS,
                  staged_rows * tiling->key_size * 2 + PROMPT_SPARE_BYTES, .overlaps = true};
-  return map_panels(run, &p.q, a->q, q, rows) && map_panels(run, &p.k, a->k, k, tiling->tile_keys) &&
-         map_panels(run, &p.v, a->v, v, tiling->tile_keys) && launch(run, jobs, &p);
+  return map_panels(run, &p.q, a->q, q, rows, PANEL_ROW_BYTES) &&
+         map_panels(run, &p.k, a->k, k, tiling->tile_keys, PANEL_ROW_BYTES) &&
+         map_panels(run, &p.v, a->v, v, tiling->tile_keys, PANEL_ROW_BYTES) && launch(run, jobs, &p);
 }

@@ -7,7 +7,7 @@
 #include "layout.cuh"
 #include "prompt.h"
 
-constexpr int PANELS = KEY_SIZE / PANEL_COLUMNS, PANEL_ROW_BYTES = 128;
+constexpr int PANELS = KEY_SIZE / PANEL_COLUMNS;
 
 // The n-th item to pass through a ring uses stage n % DEPTH.
 template <int DEPTH>

@@ -66,12 +66,15 @@ CONSTANT ProductLayout product_layout(int depth, int bits, int block_size, int z
 enum { WIDE_THREADS = 512, WIDE_COLUMNS = 256, WIDE_TERMS = 128, PANEL_ALIGNMENT = 1024 };
 
 typedef struct {
-  TensorMap left;
-  const char *weights, *scales, *zero_points;
+  TensorMap left, weights;
+  const char *scales, *zero_points;
   char *result;
   float *parts;  // [split, row, column], where several blocks share the terms
   int rows, columns, depth, splits;
 } WideArguments;
 
 CONSTANT int wide_stage_bytes(int rows, int bits) { return WIDE_TERMS * (2 * rows + WIDE_COLUMNS * bits / 8); }
-CONSTANT int wide_stages(int bits) { return bits == 4 ? 4 : 3; }
+CONSTANT int wide_stages(int rows, int bits) {
+  int fit = (224 << 10) / wide_stage_bytes(rows, bits);
+  return fit < 4 ? fit : 4;
+}

@@ -16,10 +16,11 @@ from workbench.ops.spec import AMPERE, HOPPER, ROOMY_ARCHITECTURES, Image
 FOLDER = Path(__file__).parent
 ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
 PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "multiply_more", "dequantise")
-WIDE_ENTRIES = ("wide_64", "wide_128", "wide_sum")
+WIDE_ENTRIES = ("wide_sum", *(f"wide_{rows}" for rows in range(64, 193, 32)))
 WARPS = BLOCK_THREADS // 32
 TILE_COLUMNS = 2 * HALF_TILE
 LARGE_BYTES = 4 << 20  # of dense weights
+NARROW_MODEL = 1024  # up to this hidden size, all the layers of a usual decoder are held
 RESIDENT_BLOCKS = 264  # two on each multiprocessor of an H100
 
 

@@ -45,11 +45,7 @@ static OrtStatus *refuse_shapes(Run *run) {
   return refused(run);
 }
 
-static Image *image_for(const Run *run) {
-  Image *const *image = run->node->op->images;
-  while (*image && !runs_on(*image, &run->node->card)) image++;
-  return *image;
-}
+static Image *image_for(const Run *run) { return first_image(run, UNDEFINED); }
 
 static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const RegionArguments *arguments) {
   if (blocks > INT32_MAX) return fail(&run->error, "its tensors are too large for one launch.");
@@ -60,8 +56,9 @@ static bool start(Run *run, int entry, int64_t blocks, int shared_bytes, const R
 static int rows_for_a_block(const Run *run, const RegionProduct *p, const ProductLayout *layout, int64_t rows) {
   int fit = (run->node->card.shared_bytes - layout->left_offset) / layout->row_bytes;
   int most = fit < layout->most_rows ? fit : layout->most_rows;
-  if (!rows || rows > most * (p->bits < 16 ? 2 : 1)) return 0;  // quantised weights are worth reading twice
-  return blocks_for(rows, blocks_for(rows, most));
+  if (rows <= most) return rows;
+  // Quantised weights are worth reading twice, by two blocks that each take half of the rows.
+  return p->bits < 16 && rows <= 2 * most ? blocks_for(rows, 2) : 0;
 }
 
 static OrtStatus *multiply_as_floats(Run *run, const RegionProduct *p, const RegionPlan *plan) {

@@ -1,37 +1,57 @@
 // Launches wide.cu, Hopper's product of many rows with quantised weights.
 #include "region.h"
 
-enum { WIDE_64, WIDE_128, WIDE_SUM };
-enum {
-  MOST_ROWS = 512,   // with more, cuBLAS gains more than writing the weights out for it costs
-  FEWEST_STEPS = 4,  // of a split
-};
+enum { WIDE_SUM, FIRST_PRODUCT };  // the entries; there is a product for each height of a tile
+enum { LOWEST_TILE = 64, HIGHEST_TILE = 192, TILE_STRIDE = 32 };
+enum { MOST_ROWS = 768 };  // with more, cuBLAS gains more than writing the weights out for it costs
+
+typedef struct {
+  int rows, splits;  // of a tile, and of its terms
+  int blocks;
+} Tiling;
 
 Image *wide_image(const Run *run, const RegionProduct *p, int64_t rows) {
   if (rows > MOST_ROWS || p->columns % 2 || rows * p->columns > LARGEST_SMALL) return NULL;
-  Image *const *image = run->node->op->images;
-  while (*image && !((*image)->type == FLOAT16 && runs_on(*image, &run->node->card))) image++;
-  return *image;
+  return first_image(run, FLOAT16);
+}
+
+// An estimate, fitted to an H200. A multiprocessor runs one block at a time.
+static double microseconds(const RegionProduct *p, int rows, Tiling tiling, int multiprocessors) {
+  int steps = blocks_for(blocks_for(p->depth, WIDE_TERMS), tiling.splits);
+  double block = 3 + steps * (0.4 + 0.008 * tiling.rows);
+  double sum = tiling.splits > 1 ? 2 + 2e-6 * tiling.splits * rows * p->columns : 0;
+  return blocks_for(tiling.blocks, multiprocessors) * block + sum;
+}
+
+static Tiling fastest_tiling(const RegionProduct *p, int rows, int multiprocessors) {
+  Tiling best = {0};
+  for (int height = LOWEST_TILE; height <= HIGHEST_TILE; height += TILE_STRIDE) {
+    int tiles = blocks_for(p->columns, WIDE_COLUMNS) * blocks_for(rows, height);
+    for (int splits = 1; splits == 1 || (splits * tiles <= multiprocessors && splits * WIDE_TERMS < p->depth); splits++) {
+      Tiling tiling = {height, splits, tiles * splits};
+      if (!best.rows || microseconds(p, rows, tiling, multiprocessors) < microseconds(p, rows, best, multiprocessors))
+        best = tiling;
+    }
+  }
+  return best;
 }
 
 OrtStatus *multiply_wide(Run *run, Image *image, const RegionProduct *p, int rows, char *const *tensors) {
-  WideArguments a = {.weights = tensors[p->stored[WEIGHTS]], .scales = tensors[p->stored[SCALES]],
+  Tiling tiling = fastest_tiling(p, rows, run->node->card.multiprocessors);
+  WideArguments a = {.scales = tensors[p->stored[SCALES]],
                      .zero_points = p->zero_point_bytes ? tensors[p->stored[ZERO_POINTS]] : NULL,
-                     .result = tensors[p->result], .rows = rows, .columns = p->columns, .depth = p->depth};
-  int steps = blocks_for(p->depth, WIDE_TERMS), tiles = blocks_for(p->columns, WIDE_COLUMNS);
-  int room = run->node->card.multiprocessors;
-  // In a small layer, unpacking the weights twice takes less time than adding twice as many splits.
-  int block_rows = rows <= 64 || (rows <= 128 && tiles * steps <= 2 * FEWEST_STEPS * room) ? 64 : 128;
-  tiles *= blocks_for(rows, block_rows);
-  a.splits = room / tiles < steps / FEWEST_STEPS ? room / tiles : steps / FEWEST_STEPS;
+                     .result = tensors[p->result],
+                     .rows = rows, .columns = p->columns, .depth = p->depth, .splits = tiling.splits};
   if (a.splits > 1) TRY(take_scratch(run, (size_t)a.splits * rows * p->columns * sizeof(float), (void **)&a.parts));
-  else a.splits = 1;
 
-  int stages = wide_stages(p->bits), pairs = a.parts ? rows * p->columns / 2 : 0;
-  int bytes = PANEL_ALIGNMENT + stages * (wide_stage_bytes(block_rows, p->bits) + sizeof(uint64_t));
-  Launch parts = {image, block_rows > 64 ? WIDE_128 : WIDE_64, tiles * a.splits, WIDE_THREADS, bytes, .overlaps = true};
+  int stages = wide_stages(tiling.rows, p->bits), pairs = a.parts ? rows * p->columns / 2 : 0;
+  int bytes = PANEL_ALIGNMENT + stages * (wide_stage_bytes(tiling.rows, p->bits) + 2 * sizeof(uint64_t));
+  int entry = FIRST_PRODUCT + (tiling.rows - LOWEST_TILE) / TILE_STRIDE;
+  Launch parts = {image, entry, tiling.blocks, WIDE_THREADS, bytes, .overlaps = true};
   Launch sum = {image, WIDE_SUM, blocks_for(pairs, REGION_THREADS), REGION_THREADS, .overlaps = true};
-  bool done = map_panels(run, &a.left, tensors[p->left], (uint64_t[]){p->depth, rows, 1}, block_rows) &&
+  uint64_t left[] = {p->depth, rows, 1}, weights[] = {p->depth * p->bits / 16, p->columns, 1};
+  bool done = map_panels(run, &a.left, tensors[p->left], left, tiling.rows, PANEL_ROW_BYTES) &&
+              map_panels(run, &a.weights, tensors[p->stored[WEIGHTS]], weights, WIDE_COLUMNS, WIDE_TERMS * p->bits / 8) &&
               launch(run, parts, &a) && launch(run, sum, &a);
   return done ? NULL : failed(run);
 }

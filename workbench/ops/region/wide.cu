@@ -1,12 +1,18 @@
 // Hopper's product of many rows with quantised weights, which become float16 only in the registers.
 //
 // The tensor cores set the pace. Each group of four warps takes 64 columns, which the tensor cores see as rows, and
-// unpacks their next 32 terms while the last are multiplied. A block's columns share its rows in shared memory.
+// unpacks their next 16 terms while the last are multiplied. A block's columns share its rows in shared memory.
 #include "hopper.cuh"
 #include "weights.cuh"
 
 DEVICE void store_pair(float2 &to, float first, float second) { to = {first, second}; }
 DEVICE void store_pair(unsigned &to, float first, float second) { to = pack_float16(first, second); }
+
+// Where a byte lies in a panel whose rows have this length.
+template <int ROW_BYTES>
+DEVICE unsigned permuted(unsigned place) {
+  return place ^ (place / 8 & (ROW_BYTES - 16));
+}
 
 // A lane has two neighbouring columns, in two of every eight rows.
 template <class Pair, int EIGHTS>
@@ -18,41 +24,31 @@ DEVICE void store_sums(Pair *to, const float (&sums)[EIGHTS][4], int rows, int p
 
 template <class F, int ROWS>
 DEVICE void multiply_wide(const WideArguments &a) {
-  constexpr int STAGES = wide_stages(F::BITS), STAGE = wide_stage_bytes(ROWS, F::BITS), PANEL = ROWS * 128;
-  constexpr int COLUMN_BYTES = WIDE_TERMS * F::BITS / 8, COLUMN_CHUNKS = COLUMN_BYTES / 16;
+  constexpr unsigned STAGES = wide_stages(ROWS, F::BITS), STAGE = wide_stage_bytes(ROWS, F::BITS);
+  constexpr int PANEL = ROWS * PANEL_ROW_BYTES;
+  constexpr int PIECES = WIDE_TERMS / 16, PIECE_BYTES = 2 * F::BITS, COLUMN_BYTES = PIECES * PIECE_BYTES;
   constexpr int LANE_SCALES = F::BLOCK_SIZE < 32 ? 2 : 1;  // lane t of each four loads those of terms 32 t and on
+  constexpr int FETCHING_PIECE = STAGES > 2 ? 5 : 1;       // by which the other warps have left the stage before
   char *const unaligned = shared_memory(), *const shared = unaligned + (-shared_address(unaligned) % PANEL_ALIGNMENT);
-  Signal *const filled = (Signal *)(shared + STAGES * STAGE);
-  const unsigned thread = threadIdx.x, lane = thread % 32, slot = lane / 4;
+  Signal *const filled = (Signal *)(shared + STAGES * STAGE), *const emptied = filled + STAGES;
+  const unsigned thread = threadIdx.x, lane = thread % 32;
   const int row_tiles = blocks_for(a.rows, ROWS), split = blockIdx.x / row_tiles % a.splits;
-  const int first_row = blockIdx.x % row_tiles * ROWS;
-  const int column = blockIdx.x / row_tiles / a.splits * WIDE_COLUMNS + thread / 4 * 2;  // the first of the lane's two
+  const int first_row = blockIdx.x % row_tiles * ROWS, first_column = blockIdx.x / row_tiles / a.splits * WIDE_COLUMNS;
+  const int column = first_column + thread / 4 * 2;  // the first of the lane's two
   const int all_steps = blocks_for(a.depth, WIDE_TERMS), blocks = (unsigned)a.depth / F::BLOCK_SIZE;
   const int first_step = all_steps * split / a.splits, steps = all_steps * (split + 1) / a.splits - first_step;
-  const int read_column = min(column, a.columns - 2), stored_bytes = a.depth * F::BITS / 8;
 
-  // Four lanes read the same chunk, so neighbouring fours keep theirs in different banks.
-  auto chunk_at = [&](char *stage, int half, unsigned chunk) {
-    char *own = stage + 2 * PANEL + (thread / 32 * 16 + 8 * half + slot) * COLUMN_BYTES;
-    return own + (chunk ^ (F::BITS == 4 ? slot & 2 : slot % 4 * 2)) * 16;
-  };
   // Past the end of the terms, the rows are zeros.
-  auto fetch = [&](int step) {
-    char *stage = shared + (unsigned)step % STAGES * STAGE;
-    if (step < steps) {
-      UNROLL for (int i = 0; i < COLUMN_CHUNKS / 2; i++) {
-        const int chunk = i / 2 * 4 + lane % 4, byte = (first_step + step) * COLUMN_BYTES + chunk * 16;
-        const char *from = a.weights + (read_column + i % 2) * stored_bytes + min(byte, stored_bytes - 16);
-        stream_chunk(chunk_at(stage, i % 2, chunk), from, true);
-      }
-      if (Signal &signal = filled[(unsigned)step % STAGES]; thread == 0) {
-        const int first_term = (first_step + step) * WIDE_TERMS;
-        signal.arrive_expecting(2 * PANEL);
-        UNROLL for (int panel = 0; panel < 2; panel++)
-          copy_panel(stage + panel * PANEL, &a.left, first_term + 64 * panel, first_row, 0, signal);
-      }
-    }
-    commit_copies();
+  auto fetch = [&](unsigned step) {
+    if (thread || step >= steps) return;
+    char *stage = shared + step % STAGES * STAGE;
+    Signal &signal = filled[step % STAGES];
+    const int first_term = (first_step + step) * WIDE_TERMS;
+    emptied[step % STAGES].await(~(step / STAGES) % 2);
+    signal.arrive_expecting(STAGE);
+    copy_panel(stage + 2 * PANEL, &a.weights, first_term * F::BITS / 16, first_column, 0, signal);
+    UNROLL for (int panel = 0; panel < 2; panel++)
+      copy_panel(stage + panel * PANEL, &a.left, first_term + 64 * panel, first_row, 0, signal);
   };
 
   struct Scales {
@@ -63,8 +59,9 @@ DEVICE void multiply_wide(const WideArguments &a) {
   };
   auto load_scales = [&](int step) {
     Scales scales;
+    const unsigned read_column = min(column, a.columns - 2);
     UNROLL for (int i = 0; i < 2 * LANE_SCALES; i++) {
-      const int own = read_column + i % 2;
+      const unsigned own = read_column + i % 2;
       const char *zero_points = a.zero_points + own * zero_point_bytes<F>(blocks);
       scales.of_column[i % 2][i / 2].load(a.scales + own * 2 * blocks, zero_points, block_of(step, i / 2));
     }
@@ -72,49 +69,49 @@ DEVICE void multiply_wide(const WideArguments &a) {
   };
 
   if (thread == 0) {
+    prefetch_map(&a.weights);
     prefetch_map(&a.left);
-    UNROLL for (int stage = 0; stage < STAGES; stage++) filled[stage].open(1);
+    UNROLL for (int stage = 0; stage < STAGES; stage++) filled[stage].open(1), emptied[stage].open(WIDE_THREADS / 32);
   }
   __syncthreads();
   start_next_kernel();
   await_previous_kernel();
   Scales next = load_scales(0);
 #pragma unroll 1
-  for (int i = 0; i < STAGES - 1; i++) fetch(i);
+  for (int step = 0; step < STAGES - 1; step++) fetch(step);
 
   float sums[ROWS / 8][4] = {};
   pin(sums);
 #pragma unroll 1
-  for (int step = 0; step < steps; step++) {
-    char *stage = shared + (unsigned)step % STAGES * STAGE;
+  for (unsigned step = 0; step < steps; step++) {
+    const char *stage = shared + step % STAGES * STAGE;
     unsigned scales[2][LANE_SCALES];
     UNROLL for (int i = 0; i < 2 * LANE_SCALES; i++)
       scales[i % 2][i / 2] = next.of_column[i % 2][i / 2].scale_and_zero(block_of(step, i / 2));
-    await_copies<STAGES - 2>();
-    filled[(unsigned)step % STAGES].await((unsigned)step / STAGES % 2);
+    filled[step % STAGES].await(step / STAGES % 2);
     __syncwarp();
     const Panels rows(stage, PANEL);
-    UNROLL for (int quarter = 0; quarter < 4; quarter++) {
-      unsigned weights[2][4];
-      UNROLL for (int i = 0; i < 2; i++)
-        UNROLL for (int half = 0; half < 2; half++) {
-          const unsigned scale = __shfl_sync(0xffffffff, scales[half][i % LANE_SCALES], slot * 4 + quarter);
-          const Chunk chunk = *(const Chunk *)chunk_at(stage, half, (2 * quarter + i) * F::BITS / 8);
-          UNROLL for (int eight = 0; eight < 2; eight++) {
-            const unsigned *words = chunk.words + (F::BITS == 4 ? 2 * i + eight : 2 * eight);
-            weights[i][2 * eight + half] = neighbours_of<F>(words[0], words[F::BITS / 8], lane % 4, scale);
-          }
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+      unsigned weights[4];
+      UNROLL for (int half = 0; half < 2; half++) {
+        const unsigned scale = __shfl_sync(0xffffffff, scales[half][piece % LANE_SCALES], lane / 4 * 4 + piece / 2);
+        const unsigned place = permuted<COLUMN_BYTES>((thread / 4 * 2 + half) * COLUMN_BYTES) ^ piece * PIECE_BYTES;
+        const Words<PIECE_BYTES> stored = *(const Words<PIECE_BYTES> *)(stage + 2 * PANEL + place);
+        UNROLL for (int eight = 0; eight < 2; eight++) {
+          const unsigned *words = stored.words + eight * F::BITS / 4;
+          weights[2 * eight + half] = neighbours_of<F>(words[0], words[F::BITS / 8], lane % 4, scale);
         }
-      begin_products();
-      UNROLL for (int i = 0; i < 2; i++)
-        multiply<ROWS, true>(sums, weights[i], rows.at(quarter / 2 * PANEL + quarter % 2 * 64 + 32 * i), 1);
-      commit_products();
-      if (quarter == 0) next = load_scales(step + 1);
-      await_products<1>();
-      if (quarter == 1) {
-        __syncthreads();  // all have finished with the stage before
-        fetch(step + STAGES - 1);
       }
+      begin_products();
+      multiply<ROWS, true>(sums, weights, rows.at(piece / 4 * PANEL + piece % 4 * 32), 1);
+      commit_products();
+      if (piece == 1) next = load_scales(step + 1);
+      await_products<1>();
+      if (piece == 0 && step) {
+        __syncwarp();
+        if (lane == 0) emptied[(step - 1) % STAGES].arrive();
+      }
+      if (piece == FETCHING_PIECE) fetch(step + STAGES - 1), __syncwarp();
     }
   }
   await_products<0>();
@@ -140,7 +137,8 @@ DEVICE void add_parts(const WideArguments &a) {
   ((unsigned *)a.result)[pair] = pack_float16(sum.x, sum.y);
 }
 
-#define WIDE_KERNELS(F)                                                                        \
-  KERNEL(WIDE_THREADS) void wide_64(PARAMETER(WideArguments) a) { multiply_wide<F, 64>(a); }   \
-  KERNEL(WIDE_THREADS) void wide_128(PARAMETER(WideArguments) a) { multiply_wide<F, 128>(a); } \
+#define WIDE_KERNEL(F, rows) \
+  KERNEL(WIDE_THREADS) void wide_##rows(PARAMETER(WideArguments) a) { multiply_wide<F, rows>(a); }
+#define WIDE_KERNELS(F)                                                                             \
+  WIDE_KERNEL(F, 64) WIDE_KERNEL(F, 96) WIDE_KERNEL(F, 128) WIDE_KERNEL(F, 160) WIDE_KERNEL(F, 192) \
   KERNEL(REGION_THREADS) void wide_sum(PARAMETER(WideArguments) a) { add_parts(a); }
