@@ -71,8 +71,11 @@ typedef struct {
   char *result;
   float *parts;  // [split, row, column], where several blocks share the terms
   int rows, columns, depth, splits;
+  const char *given;  // the rows
+  char *arranged;     // the same in another order, to which `left` leads
 } WideArguments;
 
+CONSTANT int wide_depth(int depth) { return blocks_for(depth, WIDE_TERMS) * WIDE_TERMS; }
 CONSTANT int wide_stage_bytes(int rows, int bits) { return WIDE_TERMS * (2 * rows + WIDE_COLUMNS * bits / 8); }
 CONSTANT int wide_stages(int rows, int bits) {
   int fit = (224 << 10) / wide_stage_bytes(rows, bits);

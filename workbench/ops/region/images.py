@@ -16,7 +16,7 @@ from workbench.ops.spec import AMPERE, HOPPER, ROOMY_ARCHITECTURES, Image
 FOLDER = Path(__file__).parent
 ROW_ENTRIES: tuple[str, ...] = ("before_small", "before_any")
 PRODUCT_ENTRIES = (*ROW_ENTRIES, "after_small", "after_any", "multiply_few", "multiply_more", "dequantise")
-WIDE_ENTRIES = ("wide_sum", *(f"wide_{rows}" for rows in range(64, 193, 32)))
+WIDE_ENTRIES = ("wide_arrange", "wide_sum", *(f"wide_{rows}" for rows in range(64, 193, 32)))
 WARPS = BLOCK_THREADS // 32
 TILE_COLUMNS = 2 * HALF_TILE
 LARGE_BYTES = 4 << 20  # of dense weights

@@ -116,14 +116,9 @@ struct Ring {
     fetch(step + STAGES);
     UNROLL for (int eight = 0; eight < EIGHTS; eight++) {
       taken.terms[eight] = term_at(own_byte(step)) + (8 * eight ^ (P::BITS == 4 && lane & 2 ? 16 : 0));
-      UNROLL for (int n = 0; n < 4 * HALVES; n++) {
-        const int half = n / 4, i = n % 4;
-        const unsigned word = chunks[half].words[(4 * eight + i) / EIGHTS], scale = own_scales[half][eight];
-        unsigned &pair = taken.weights[eight][half][i];
-        if constexpr (P::BITS == 16) pair = word;
-        else if (P::BITS == 4 && i % 2) pair = weights_of<P, 4>(word >> 8 * (i / 2), scale);
-        else pair = weights_of<P>(word >> 8 * (P::BITS == 4 ? i / 2 : i % 2), scale);
-      }
+      UNROLL for (int half = 0; half < HALVES; half++)
+        UNROLL for (int i = 0; i < 4; i++)
+          taken.weights[eight][half][i] = quickest_pair<P>(chunks[half], eight, i, own_scales[half][eight]);
     }
     return taken;
   }
@@ -159,11 +154,7 @@ DEVICE void arrange_rows(char *to, int row_bytes, const char *from, int row_coun
     __syncwarp();
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
       const unsigned chunk = first + i * REGION_THREADS + threadIdx.x, byte = chunk % ROW_CHUNKS * 16;
-      Chunk arranged;
-      UNROLL for (int j = 0; j < 4; j++) {
-        const unsigned *words = chunks[i].words + (P::BITS == 4 ? j / 2 : j / 2 * 2);
-        arranged.words[j] = __byte_perm(words[0], words[8 / P::BITS], j % 2 ? 0x7632 : 0x5410);
-      }
+      const Chunk arranged = in_quickest_order<P>(chunks[i]);
       if (chunk < row_count * ROW_CHUNKS)
         *(Chunk *)(to + chunk / ROW_CHUNKS * row_bytes + (byte ^ (P::BITS == 4 && byte & 128 ? 32 : 0))) = arranged;
     }

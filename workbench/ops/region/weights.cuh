@@ -58,3 +58,23 @@ DEVICE unsigned neighbours_of(unsigned first, unsigned second, unsigned pair, un
   if (F::BITS == 4) return weights_of<F, 0, 4>(__byte_perm(first, second, 0x101 * pair), scale_and_zero);
   return weights_of<F>(__byte_perm(first, second, 0x202 * pair + 0x100), scale_and_zero);
 }
+
+// The pair with this number, out of an eight in a chunk. It is the quickest to unpack, and no pair of neighbours.
+template <class F>
+DEVICE unsigned quickest_pair(const Chunk &chunk, int eight, int pair, unsigned scale_and_zero) {
+  const unsigned word = chunk.words[(4 * eight + pair) * F::BITS / 16];
+  if constexpr (F::BITS == 16) return word;
+  else if (F::BITS == 4 && pair % 2) return weights_of<F, 4>(word >> 8 * (pair / 2), scale_and_zero);
+  else return weights_of<F>(word >> 8 * (F::BITS == 4 ? pair / 2 : pair % 2), scale_and_zero);
+}
+
+// Eight terms of a row, paired as quickest_pair() pairs the weights.
+template <class F>
+DEVICE Chunk in_quickest_order(const Chunk &terms) {
+  Chunk paired;
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    const unsigned *words = terms.words + (F::BITS == 4 ? pair / 2 : pair / 2 * 2);
+    paired.words[pair] = __byte_perm(words[0], words[8 / F::BITS], pair % 2 ? 0x7632 : 0x5410);
+  }
+  return paired;
+}

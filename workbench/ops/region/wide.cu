@@ -16,29 +16,32 @@ DEVICE unsigned permuted(unsigned place) {
 
 // A lane has two neighbouring columns, in two of every eight rows.
 template <class Pair, int EIGHTS>
-DEVICE void store_sums(Pair *to, const float (&sums)[EIGHTS][4], int rows, int pitch) {
+DEVICE void store_sums(Pair *to, const float (&sums)[EIGHTS][4], int rows, int pitch, bool is_swapped) {
   UNROLL for (int i = 0; i < 2 * EIGHTS; i++)
-    if (const int row = i / 2 * 8 + i % 2; row < rows)
-      store_pair(to[row * pitch], sums[i / 2][i % 2], sums[i / 2][2 + i % 2]);
+    if (const int row = i / 2 * 8 + i % 2; row < rows) {
+      const float first = sums[i / 2][i % 2], second = sums[i / 2][2 + i % 2];
+      store_pair(to[row * pitch], is_swapped ? second : first, is_swapped ? first : second);
+    }
 }
 
 template <class F, int ROWS>
 DEVICE void multiply_wide(const WideArguments &a) {
   constexpr unsigned STAGES = wide_stages(ROWS, F::BITS), STAGE = wide_stage_bytes(ROWS, F::BITS);
   constexpr int PANEL = ROWS * PANEL_ROW_BYTES;
-  constexpr int PIECES = WIDE_TERMS / 16, PIECE_BYTES = 2 * F::BITS, COLUMN_BYTES = PIECES * PIECE_BYTES;
-  constexpr int LANE_SCALES = F::BLOCK_SIZE < 32 ? 2 : 1;  // lane t of each four loads those of terms 32 t and on
-  constexpr int FETCHING_PIECE = STAGES > 2 ? 5 : 1;       // by which the other warps have left the stage before
+  constexpr int PIECES = WIDE_TERMS / 16, CHUNK_PIECES = 32 / F::BITS, COLUMN_BYTES = WIDE_TERMS * F::BITS / 8;
+  constexpr int AT_ONCE = ROWS > 160 ? 1 : 2;  // pieces, as far as there are registers
+  constexpr int LANE_SCALES = F::BLOCK_SIZE < 32 ? 2 : 1;  // lane t of each four takes the terms from 32 t on
+  constexpr int FETCHING_PIECE = STAGES > 2 ? 6 : 0;       // by which the other warps have left the stage before
   char *const unaligned = shared_memory(), *const shared = unaligned + (-shared_address(unaligned) % PANEL_ALIGNMENT);
   Signal *const filled = (Signal *)(shared + STAGES * STAGE), *const emptied = filled + STAGES;
   const unsigned thread = threadIdx.x, lane = thread % 32;
+  const bool is_swapped = lane & 4;  // it takes its second column first, so that two fours read different banks
   const int row_tiles = blocks_for(a.rows, ROWS), split = blockIdx.x / row_tiles % a.splits;
   const int first_row = blockIdx.x % row_tiles * ROWS, first_column = blockIdx.x / row_tiles / a.splits * WIDE_COLUMNS;
   const int column = first_column + thread / 4 * 2;  // the first of the lane's two
   const int all_steps = blocks_for(a.depth, WIDE_TERMS), blocks = (unsigned)a.depth / F::BLOCK_SIZE;
   const int first_step = all_steps * split / a.splits, steps = all_steps * (split + 1) / a.splits - first_step;
 
-  // Past the end of the terms, the rows are zeros.
   auto fetch = [&](unsigned step) {
     if (thread || step >= steps) return;
     char *stage = shared + step % STAGES * STAGE;
@@ -61,7 +64,7 @@ DEVICE void multiply_wide(const WideArguments &a) {
     Scales scales;
     const unsigned read_column = min(column, a.columns - 2);
     UNROLL for (int i = 0; i < 2 * LANE_SCALES; i++) {
-      const unsigned own = read_column + i % 2;
+      const unsigned own = read_column + (i % 2 ^ is_swapped);
       const char *zero_points = a.zero_points + own * zero_point_bytes<F>(blocks);
       scales.of_column[i % 2][i / 2].load(a.scales + own * 2 * blocks, zero_points, block_of(step, i / 2));
     }
@@ -91,27 +94,30 @@ DEVICE void multiply_wide(const WideArguments &a) {
     filled[step % STAGES].await(step / STAGES % 2);
     __syncwarp();
     const Panels rows(stage, PANEL);
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-      unsigned weights[4];
+    Chunk stored[2];
+    UNROLL for (int first = 0; first < PIECES; first += AT_ONCE) {
+      unsigned weights[AT_ONCE][4];
       UNROLL for (int half = 0; half < 2; half++) {
-        const unsigned scale = __shfl_sync(0xffffffff, scales[half][piece % LANE_SCALES], lane / 4 * 4 + piece / 2);
-        const unsigned place = permuted<COLUMN_BYTES>((thread / 4 * 2 + half) * COLUMN_BYTES) ^ piece * PIECE_BYTES;
-        const Words<PIECE_BYTES> stored = *(const Words<PIECE_BYTES> *)(stage + 2 * PANEL + place);
-        UNROLL for (int eight = 0; eight < 2; eight++) {
-          const unsigned *words = stored.words + eight * F::BITS / 4;
-          weights[2 * eight + half] = neighbours_of<F>(words[0], words[F::BITS / 8], lane % 4, scale);
+        const unsigned place = (thread / 4 * 2 + (half ^ is_swapped)) * COLUMN_BYTES + lane % 4 * COLUMN_BYTES / 4;
+        if (first % CHUNK_PIECES == 0)
+          stored[half] = *(const Chunk *)(stage + 2 * PANEL + (permuted<COLUMN_BYTES>(place) ^ first / CHUNK_PIECES * 16));
+        UNROLL for (int i = 0; i < 2 * AT_ONCE; i++) {
+          const int pair = 2 * (first % CHUNK_PIECES) + i;
+          const unsigned scale = scales[half][first * LANE_SCALES / PIECES];
+          weights[i / 2][i % 2 * 2 + half] = quickest_pair<F>(stored[half], pair / 4, pair % 4, scale);
         }
       }
       begin_products();
-      multiply<ROWS, true>(sums, weights, rows.at(piece / 4 * PANEL + piece % 4 * 32), 1);
+      UNROLL for (int i = 0; i < AT_ONCE; i++)
+        multiply<ROWS, true>(sums, weights[i], rows.at(first / 4 * PANEL + (first % 4 + i) * 32), 1);
       commit_products();
-      if (piece == 1) next = load_scales(step + 1);
+      if (first == 0) next = load_scales(step + 1);
       await_products<1>();
-      if (piece == 0 && step) {
+      if (first == 0 && step) {
         __syncwarp();
         if (lane == 0) emptied[(step - 1) % STAGES].arrive();
       }
-      if (piece == FETCHING_PIECE) fetch(step + STAGES - 1), __syncwarp();
+      if (first == FETCHING_PIECE) fetch(step + STAGES - 1), __syncwarp();
     }
   }
   await_products<0>();
@@ -119,8 +125,27 @@ DEVICE void multiply_wide(const WideArguments &a) {
 
   if (column >= a.columns) return;
   const int own_row = first_row + lane % 4 * 2, first = (split * a.rows + own_row) * a.columns + column;
-  if (a.parts) store_sums((float2 *)a.parts + first / 2, sums, a.rows - own_row, a.columns / 2);
-  else store_sums((unsigned *)a.result + first / 2, sums, a.rows - own_row, a.columns / 2);
+  if (a.parts) store_sums((float2 *)a.parts + first / 2, sums, a.rows - own_row, a.columns / 2, is_swapped);
+  else store_sums((unsigned *)a.result + first / 2, sums, a.rows - own_row, a.columns / 2, is_swapped);
+}
+
+// Gives the rows the order in which the lanes take the terms, and fills their last step with zeros.
+template <class F>
+DEVICE void arrange_wide(const WideArguments &a) {
+  start_next_kernel();
+  await_previous_kernel();
+  const unsigned item = blockIdx.x * REGION_THREADS + threadIdx.x, row_items = wide_depth(a.depth) / 32;
+  const unsigned row = item / row_items, first_term = item % row_items / 4 * WIDE_TERMS + item % 4 * 8;
+  if (row >= a.rows) return;
+  Chunk of_lane[4] = {};
+  UNROLL for (int lane = 0; lane < 4; lane++)
+    if (const unsigned term = first_term + 32 * lane; term < a.depth)
+      of_lane[lane] = in_quickest_order<F>(((const Chunk *)a.given)[(row * a.depth + term) / 8]);
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    Chunk chunk;
+    UNROLL for (int lane = 0; lane < 4; lane++) chunk.words[lane] = of_lane[lane].words[pair];
+    ((Chunk *)a.arranged)[4 * item + pair] = chunk;
+  }
 }
 
 // Adds the splits, in a fixed order.
@@ -141,4 +166,5 @@ DEVICE void add_parts(const WideArguments &a) {
   KERNEL(WIDE_THREADS) void wide_##rows(PARAMETER(WideArguments) a) { multiply_wide<F, rows>(a); }
 #define WIDE_KERNELS(F)                                                                             \
   WIDE_KERNEL(F, 64) WIDE_KERNEL(F, 96) WIDE_KERNEL(F, 128) WIDE_KERNEL(F, 160) WIDE_KERNEL(F, 192) \
+  KERNEL(REGION_THREADS) void wide_arrange(PARAMETER(WideArguments) a) { arrange_wide<F>(a); }     \
   KERNEL(REGION_THREADS) void wide_sum(PARAMETER(WideArguments) a) { add_parts(a); }
