@@ -44,8 +44,16 @@ IN_PLACE = {
         bs = Expand(column, grid)  js = Expand(keys, grid)
         b1 = Unsqueeze(bs, minus)  j1 = Unsqueeze(js, minus)
         pairs = Concat<axis = -1>(b1, j1)  padding = GatherND(real, pairs)  visible = And(causal, padding)""",
+    "batch and heads in one axis": f"""{PADDING} {CAUSAL} {COUNTED} heads = Concat<axis = 1>(padding, padding)
+        rows_only = Concat<axis = 0>(minus, totals)  folded = Reshape(heads, rows_only)
+        batches = Shape<end = 1>(input_ids)  grid = Concat<axis = 0>(batches, minus, at1, totals)
+        numbers = Cast<to = 1>(folded)  unfolded = Reshape(numbers, grid)
+        first = Slice(unfolded, at0, at1, at1)  kept = Cast<to = 9>(first)  visible = And(causal, kept)""",
 }
 COPIED = {
+    "keys and rows change places": f"""{PADDING} {CAUSAL} {COUNTED} across = Concat<axis = 0>(totals, minus)
+        mixed_up = Reshape(real, across)  turned = Transpose(mixed_up)  some = Unsqueeze(turned, at12)
+        either = Or(some, padding)  visible = And(causal, either)""",
     "counted from the end": f"""{PADDING} {CAUSAL} {COUNTED} ages = CumSum<reverse = 1>(keys, zero)
         young = Less(ages, total)  recent = And(causal, young)  visible = And(recent, padding)""",
     "a reduction over the keys": f"""{PADDING} {CAUSAL} {COUNTED} last = ReduceMax(keys)
@@ -152,6 +160,28 @@ def test_any_steps_padding_and_split_count_through_the_preset(spelling, steps, p
     model = decoder(IN_PLACE[spelling])
     static = model.apply(wb.Recipe.load(f"llm-decode:max_length={CAPACITY},splits={splits}"))
     assert_same_steps(model, static, steps, padding)
+
+
+@pytest.mark.parametrize("spelling", ["causal", "stored triangle"])
+def test_a_float32_cache_in_a_float16_model_keeps_its_type_and_is_written_in_place(spelling):
+    model = decoder(IN_PLACE[spelling])
+    static = model.apply("fp16", wb.StaticCache(CAPACITY))
+    onnx.checker.check_model(static.to_proto(), full_check=True)
+    assert static.steps[1].declined == ()
+    assert "keep_io_types=false" in static.steps[1].notes[0]
+    writes = [node for node in static.ir.graph if node.op_type == "ScatterElements"]
+    assert [node.inputs[0] for node in writes] == list(static.ir.graph.inputs)[2:]
+    assert [node.outputs[0] for node in writes] == list(static.ir.graph.outputs)[1:]
+    report = wb.compare(model, static, provider="cpu", seconds=0)
+    assert report.accuracy.verdict == "pass", str(report)
+
+
+def test_a_narrow_copy_of_the_cache_that_more_than_attention_reads_stays():
+    proto = decoder().to_proto()
+    proto.graph.node.append(onnx.helper.make_node("Neg", ["present.0.key"], ["negated"]))
+    proto.graph.output.append(onnx.helper.make_tensor_value_info("negated", 1, ["b", 1, "t", 4]))
+    step = wb.load(proto).apply("fp16", wb.StaticCache(CAPACITY)).steps[1]
+    assert "copied in each step" in step.declined[0].reason
 
 
 def test_a_merged_decoder_keeps_the_branch_with_the_cache():

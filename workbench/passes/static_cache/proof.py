@@ -192,7 +192,7 @@ class _Proof:
         if self.is_flat_mask(data) and shape[0] != self.total:  # one row needs no stride
             return node.op_type == "Gather" and self.is_strided_index(node.inputs[1])
         if node.op_type in ("Reshape", "Flatten"):
-            same_axes = _without_ones(shape) == _without_ones(self.shape(node.outputs[0], node))
+            same_axes = _around_keys(shape) == _around_keys(self.shape(node.outputs[0], node))
             return same_axes or self.is_flat_mask(node.outputs[0])
         if node.op_type in ("Gather", "GatherND"):
             if data not in self.keyed:  # a table, in which a stretched index could be out of range
@@ -258,5 +258,9 @@ def _has_past(dim: Dim) -> bool:
     return isinstance(dim, Size) and PAST in dim.symbols
 
 
-def _without_ones(shape: Shape) -> list[Dim]:
-    return [dim for dim in shape if dim != 1]
+def _around_keys(shape: Shape) -> list[Dim]:
+    """The key axes, and the number of elements before, between and after them."""
+    sizes: list[Dim] = [1]
+    for dim in shape:
+        sizes[-1:] = [sizes[-1], dim, 1] if _has_past(dim) else [sizes[-1] * dim]
+    return sizes

@@ -17,7 +17,7 @@ from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import FlashDecoding
 from workbench.passes.flash_decoding.flash_decoding import KEEP_IN_PLACE
 from workbench.passes.options import option
-from workbench.passes.static_cache import copying, in_place, quantizing, simplifying
+from workbench.passes.static_cache import copying, in_place, quantizing, simplifying, widening
 from workbench.passes.static_cache.lengths import Lengths, assuming_contract
 from workbench.passes.static_cache.obstacles import obstacle, writers_of
 from workbench.passes.static_cache.proof import Unproven, prove
@@ -95,6 +95,11 @@ class StaticCache(Pass):
         FlashDecoding().run(edit.fresh(filter(FLASH_DECODE.is_call, walk.nodes(model.graph))))
         remove_dead(model.graph)
         Cleanup().run(edit.fresh())
+        if widening.cast_new_tokens_only(edit.fresh(), ModelInterface(model).cache):
+            edit.note(
+                "The cache is float32, so attention runs in float32 too. "
+                "With fp16:keep_io_types=false it would read half as many bytes."
+            )
 
     def _length(self, edit: Edit) -> int:
         if self.max_length != "auto":
