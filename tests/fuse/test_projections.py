@@ -93,3 +93,27 @@ def test_an_encoder_has_its_three_projections_stacked(biased):
     assert op_types(fused)[1:4] == ["MatMul", "Add", "Split"]
     for got, want in zip(run(fused, x=X, other=PAST), run(model, x=X, other=PAST), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("widths", "expected"),
+    [((8, 8, 8, 20), [20, 24]), ((8, 8, 8, 20, 20), [24, 40]), ((8, 8, 8, 20, 12), [12, 20, 24])],
+)
+def test_in_a_parallel_block_attention_and_the_rest_are_stacked_apart(widths, expected):
+    tensors = {f"w{i}": RANDOM.standard_normal((96, n), np.float32) / 10 for i, n in enumerate(widths)}
+    layers = " ".join(f"p{i} = MatMul(x, w{i})" for i in reversed(range(len(widths))))
+    model = parse(
+        f"""g (float[b, s, 96] x, float[b, 1, p, 4] "past.0.key")
+            => (float[b, s, 8] y, float[b, 1, p, 4] "present.0.key") {{
+            "present.0.key" = Identity("past.0.key")  {layers}
+            kt = Transpose<perm = [0, 2, 1]>(p1)  scores = MatMul(p0, kt)  weights = Softmax(scores)
+            mixed = MatMul(weights, p2)
+            hidden = Concat<axis = 2>({", ".join(f"p{i}" for i in range(3, len(widths)))})
+            down = MatMul(hidden, back)  y = Add(mixed, down) }}""",
+        back=RANDOM.standard_normal((sum(widths[3:]), 8), np.float32),
+        **tensors,
+    )
+    fused = model.apply("fuse")
+    products = [node for node in fused.ir.graph if node.inputs[0].name == "x"]
+    assert sorted(node.inputs[1].const_value.shape[1] for node in products) == expected
+    assert_same(model, fused)

@@ -13,7 +13,9 @@ import onnx_ir as ir
 from workbench.graph import nbits, walk
 from workbench.graph.arrays import Array
 from workbench.graph.builder import Builder
+from workbench.graph.facts import Facts
 from workbench.interface import ModelInterface
+from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.fuse.fusing import Fusing
 from workbench.passes.matching import only_reader, substitute
 from workbench.passes.operands import is_stored
@@ -21,7 +23,7 @@ from workbench.passes.operands import is_stored
 _LAYOUT = ("K", "bits", "block_size", "accuracy_level", "transB")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Layer:
     node: ir.Node
     width: int
@@ -40,7 +42,7 @@ def merge_siblings(fusing: Fusing) -> None:
     is_decoder = ModelInterface(fusing.edit.model).is_decoder
     siblings: dict[object, list[ir.Node]] = {}
     for node in walk.nodes(fusing.edit.model.graph):
-        if (walk.is_op(node, "MatMul", "Gemm") or nbits.is_nbits(node)) and not fusing.edit.skips(node):
+        if _is_product(node) and not fusing.edit.skips(node):
             siblings.setdefault((node.graph, node.inputs[0]), []).append(node)
     for nodes in siblings.values():
         groups: dict[object, list[_Layer]] = {}
@@ -48,10 +50,43 @@ def merge_siblings(fusing: Fusing) -> None:
             if layer := _layer(node, fusing):
                 groups.setdefault(layer.kind, []).append(layer)
         for layers in groups.values():
-            # On CUDA, any other Split first copies its sizes to the device.
-            is_even = len(layers) > 1 and len({layer.width for layer in layers}) == 1
-            if len(layers) == 3 or (is_decoder and is_even):
-                _merge(layers, fusing)
+            for stack in _stacks(layers, is_decoder, fusing.facts):
+                _merge(stack, fusing)
+
+
+def _is_product(node: ir.Node) -> bool:
+    return walk.is_op(node, "MatMul", "Gemm") or nbits.is_nbits(node)
+
+
+def _stacks(layers: list[_Layer], is_decoder: bool, facts: Facts) -> list[list[_Layer]]:
+    def fits(stack: list[_Layer]) -> bool:
+        """On CUDA, any other Split first copies its sizes to the device."""
+        is_even = len(stack) > 1 and len({layer.width for layer in stack}) == 1
+        return len(stack) == 3 or (is_decoder and is_even)
+
+    if fits(layers):
+        return [layers]
+    # In a parallel block, attention and the feed-forward part read one norm.
+    attending = [layer for layer in layers if _reaches_attention(layer.result, facts)]
+    others = [layer for layer in layers if layer not in attending]
+    return list(filter(fits, (attending, others)))
+
+
+def _reaches_attention(value: ir.Value, facts: Facts) -> bool:
+    """Whether it does so before it meets another layer."""
+    pending, seen = list(value.consumers()), set[ir.Node]()
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        is_product = _is_product(node)
+        if is_product and facts.is_constant(walk.required_input(node, 1)):
+            continue
+        if is_product or FLASH_DECODE.is_call(node) or node.op_type.endswith("Attention"):
+            return True
+        if not walk.is_op(node, "Shape"):
+            pending += (reader for output in node.outputs for reader in output.consumers())
+    return False
 
 
 def _layer(node: ir.Node, fusing: Fusing) -> _Layer | None:
