@@ -68,6 +68,31 @@ def test_no_region_waits_for_itself():
     assert bodies(model.apply("compile")) == [["Exp"], "MatMul", ["Add"]]
 
 
+def sliced(source):
+    """Three slices of one tensor, each with work of its own, that meet in a node outside any region."""
+    return parse(
+        f"""g (float16[n, 8] x, float16[n, 24] wide, float16[b, 1, p, 4] past_key)
+            => (float16[?, 8] y, float16[b, 1, p, 4] present_key) {{
+            present_key = Identity(past_key)  {source}
+            q = Slice(all, at0, at8, last)  k = Slice(all, at8, at16, last)  v = Slice(all, at16, at24, last)
+            a = Relu(q)  b = Neg(k)  c = Abs(v)  y = Einsum<equation = "ij,kj,kl->il">(a, b, c) }}""",
+        w=np.tile(WEIGHTS, 3).astype(np.float16),
+        last=[1],
+        **{f"at{n}": [n] for n in (0, 8, 16, 24)},
+    )
+
+
+@pytest.mark.parametrize("source", ["all = MatMul(x, w)", 'all = Einsum<equation = "ij->ij">(wide)'])
+def test_in_a_decoder_the_slices_of_one_tensor_share_a_launch(source):
+    model = sliced(source)
+    compiled = model.apply("compile")
+    (region,) = (body for body in bodies(compiled) if isinstance(body, list))
+    assert (region.count("Slice"), "MatMul" in op_types(compiled)) == (3, False)
+    feed = {"x": WEIGHTS, "wide": np.tile(WEIGHTS, 3), "past_key": np.zeros((1, 1, 0, 4))}
+    feed = {name: array.astype(np.float16) for name, array in feed.items()}
+    np.testing.assert_array_equal(run(compiled, **feed)[0], run(model, **feed)[0])
+
+
 def test_layers_share_a_body_and_sizes_are_read_from_the_inputs():
     layer = """s{0} = Shape(x{0})  f{0} = Flatten<axis=2>(x{0})  e{0} = Erf(f{0})  r{0} = Reshape(e{0}, s{0})
         x{1} = MatMul(r{0}, w)"""

@@ -66,9 +66,8 @@ class Compile(Pass):
         remove_dead(model.graph)
         outliner = Outliner(reading)
         for graph in list(walk.graphs(model.graph)):
-            outliner.write(
-                graph, Partition(graph, reading).regions([n for n in products if n.graph is graph])
-            )
+            own = [node for node in products if node.graph is graph]
+            outliner.write(graph, Partition(graph, reading).regions(own, side_by_side=is_decoder))
         channels_last.cancel(reading)
         model.graph.sort()
 

@@ -4,6 +4,7 @@ A region takes the place of its last node. So a node may join its readers only i
 later still, which also rules out cycles.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -52,11 +53,14 @@ class Partition:
         self._homes: dict[ir.Node, dict[PlannedRegion | ir.Node, None]] = {node: {} for node in graph}
         self._owners: dict[ir.Node, PlannedRegion] = {}  # the region that gives a node's results to others
 
-    def regions(self, products: Sequence[ir.Node]) -> list[PlannedRegion]:
+    def regions(self, products: Sequence[ir.Node], *, side_by_side: bool) -> list[PlannedRegion]:
+        """With `side_by_side`, regions that do not read each other may share a launch too."""
         for node in reversed(self._graph):
             self._place(node)
         for node in products:
             self._place_product(node)
+        if side_by_side:
+            self._merge_siblings(set(self._owners.values()) - {self._owners[node] for node in products})
         found = sorted(set(self._owners.values()), key=self._position)
         for region in found:
             region.nodes.sort(key=self._positions.__getitem__)
@@ -214,16 +218,34 @@ class Partition:
         self._copy(node, region)
         self._owners[node] = region
 
+    def _merge_siblings(self, candidates: Iterable[PlannedRegion]) -> None:
+        """Those that share an input and have the same first reader, as Q, K and V before attention."""
+        siblings: dict[Reader, list[PlannedRegion]] = {}
+        for region in sorted(candidates, key=self._position):
+            owned = (node for node in region.nodes if self._owners.get(node) is region)
+            readers = (r for node in owned for r in self._readers(node, node.outputs) if r is not region)
+            siblings.setdefault(min(readers, key=self._position, default=None), []).append(region)
+        for regions in siblings.values():
+            for first, second in itertools.pairwise(regions):
+                if self._inputs(first) & self._inputs(second) and not self._obstacle([first, second], None):
+                    self._merged([first, second])
+
+    def _inputs(self, region: PlannedRegion) -> set[ir.Value]:
+        outside = (v for node in region.nodes for v in node.inputs if v and v.producer() not in region.nodes)
+        return {value for value in outside if not self._reading.is_known(value)}
+
     def _place_product(self, node: ir.Node) -> None:
-        """It takes the region after it, and the one before it, where each fits and has no product yet."""
-        first_reader = min(self._readers(node, node.outputs), key=self._position)
+        """It takes the regions after it, and the one before it, where each fits and has no product yet."""
+        readers = sorted(self._readers(node, node.outputs), key=self._position)
+        first_reader = readers[0]
         region, self._homes[node] = PlannedRegion(node, self._ending(first_reader)), {}
         self._add(node, region)
-        if isinstance(first_reader, PlannedRegion):
-            if obstacle := self._obstacle([region, first_reader], None):
-                region.ending = obstacle
-            else:
-                region = self._merged([region, first_reader])
+        after = [reader for reader in readers if isinstance(reader, PlannedRegion)]
+        for count in sorted({len(after), 1}, reverse=True) if first_reader in after else ():
+            if (obstacle := self._obstacle([region, *after[:count]], None)) is None:
+                region = self._merged([region, *after[:count]])
+                break
+            region.ending = obstacle
         left = walk.required_input(node, 0).producer()
         before = self._owners.get(left) if left else None
         if before and before is not region:
