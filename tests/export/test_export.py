@@ -4,9 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import workbench as wb
+from tests.helpers import parse, run
+from workbench.checkpoints.bfloat16 import widen_bfloat16
+from workbench.graph.editing import remove_dead
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 24}
 
@@ -38,6 +42,18 @@ def test_a_missing_extra_gets_the_install_command(tmp_path, monkeypatch):
 def test_torch_is_not_imported_until_it_is_needed():
     code = "import sys, workbench; workbench.export; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_arithmetic_in_bfloat16_is_done_in_float32_and_rounded():
+    model = parse(
+        """g (float[3] x) => (float[3] y) <bfloat16[3] square> {
+            narrow = Cast<to = 16>(x)  square = Mul(narrow, narrow)  y = Cast<to = 1>(square) }"""
+    )
+    copy = ir.from_proto(model.to_proto())
+    widen_bfloat16(copy)
+    remove_dead(copy.graph)
+    (y,) = run(wb.load(ir.to_proto(copy)), x=np.float32([3, 17, 257]))
+    assert y.tolist() == [9, 288, 65536]
 
 
 @pytest.mark.exports
@@ -78,6 +94,12 @@ def test_a_decoder_has_the_usual_names_and_generates_as_pytorch_does(tmp_path):
             "ResNetForImageClassification",
             {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
             [("logits",)],
+        ),
+        pytest.param(
+            "MptForCausalLM",  # it can be traced only on the assumption that no size is 0
+            {"vocab_size": 50, "d_model": 8, "n_heads": 2, "n_layers": 1},
+            [("logits", "present.0.key", "present.0.value")],
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             "T5ForConditionalGeneration",

@@ -15,6 +15,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass, InlinePass, Rem
 from onnxscript.optimizer import fold_constants
 
 from workbench.checkpoints import layers
+from workbench.checkpoints.bfloat16 import widen_bfloat16
 from workbench.checkpoints.checkpoint import first_line
 from workbench.checkpoints.experts import without_routing
 from workbench.checkpoints.graphs import BATCH, ENCODED, NEW, PAST, TOTAL, TRACED, TorchGraph
@@ -47,6 +48,7 @@ def write(graph: TorchGraph, path: Path, every_layer: bool = False) -> bool:
     model = None if every_layer else _repeated(graph)
     is_whole, model = model is None, model or _traced(graph)
     _name_after_modules(model.graph)
+    widen_bfloat16(model)
     fold_constants(model, input_size_limit=2**31, output_size_limit=2**31, should_fold=_folds)
     remove_dead(model.graph)
     _name_dimensions(model.graph, graph)
@@ -84,23 +86,32 @@ def _traced(graph: TorchGraph) -> ir.Model:
         {axis: free for axis, dim in enumerate(dims) if isinstance(dim, str)}
         for dims in graph.inputs.values()
     )
+    module, arguments = _Positional(graph).eval(), tuple(feed.values())
+
+    def convert(source: Any) -> Any:
+        return torch.onnx.export(
+            source,
+            arguments,
+            input_names=list(feed),
+            output_names=list(graph.compute(feed)),
+            dynamic_shapes=(dynamic,),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,  # its rules drop an Add of 1e-8
+            verbose=False,
+        )
+
     try:
         with (
             torch.no_grad(),
             without_routing(graph.model),
             contextlib.redirect_stderr(io.StringIO()),  # a failure prints its whole graph
         ):
-            program = torch.onnx.export(
-                _Positional(graph).eval(),
-                tuple(feed.values()),
-                input_names=list(feed),
-                output_names=list(graph.compute(feed)),
-                dynamic_shapes=(dynamic,),
-                opset_version=OPSET,
-                dynamo=True,
-                optimize=False,  # its rules drop an Add of 1e-8
-                verbose=False,
-            )
+            try:
+                program = convert(module)
+            except torch.onnx.OnnxExporterError:
+                # This tracer may assume that no size is 0 or 1. The check tries both.
+                program = convert(torch.export.export(module, arguments, dynamic_shapes=(dynamic,)))
     except Exception as error:  # whatever the architecture's own code raises
         cause = first_line(error.__cause__ or error)
         raise WorkbenchError(f"PyTorch cannot export {type(graph.model).__name__}: {cause}") from error
