@@ -91,6 +91,17 @@ def test_a_row_of_padding_gives_what_it_gave(masking, hidden, options):
     assert_same_with_padding(model, tuned, 2e-3 if hidden == -1e4 else 2e-5)  # its steps in float32 are 1e-3
 
 
+def test_a_bias_that_is_widened_is_not_built_either():
+    minus_eight = np.float16(-8).view(np.uint16)
+    masking = f"""low = Constant<value = float16 {{{minus_eight}}}>()
+        none = Constant<value = float16 {{0}}>()
+        narrow = Where(keep, none, low)  bias = Cast<to = 1>(narrow)  s = Add(scores, bias)"""
+    model = layer(CAUSAL, masking=masking)
+    tuned = rewritten(model)
+    assert not squares(tuned)
+    assert_same_with_padding(model, tuned)
+
+
 def test_two_masks_with_different_numbers_keep_them():
     masking = "bias = Where(band, nought, hidden)  t = Add(scores, bias)  s = Where(real, t, nought)"
     model = layer(CAUSAL, -5.0, masking)

@@ -119,6 +119,28 @@ def test_angles_of_late_positions_keep_their_digits():
     assert kept(halved(model, {"x": normal(2, 8), "at": np.array([[4099], [100_001]])})) == ["MatMul", "Cos"]
 
 
+COUNTED = "sums = CumSum(keep, axis)  p = Cast<to=1>(sums)  rising = Mul(p, #0.7)"
+
+
+@pytest.mark.parametrize(
+    "bias",
+    [
+        f"{COUNTED}  bias = Identity(rising)",
+        f"{COUNTED}  c = Cast<to=9>(keep)  bias = Where(c, rising, #-1e9)",
+        "bias = Identity(table)",
+    ],
+    ids=["counted", "masked", "stored"],
+)
+def test_scores_keep_their_digits_under_a_bias_that_grows_with_the_position(bias):
+    body = f"{bias}  t = MatMul(x, k)  s = Add(t, bias)  w = Softmax(s)  y = MatMul(w, k)"
+    table = 0.7 * np.arange(3000, 3008, dtype=np.float32)
+    model = spelled(
+        "(T[b,8] x, int64[b,8] keep) => (T[b,8] y)", body, axis=ints(1)[0], table=table, **WEIGHTS
+    )
+    found = kept(halved(model, {"x": normal(2, 8), "keep": np.array([[3000] + [1] * 7] * 2)}))
+    assert (found[-2:], "MatMul" in found) == (["Add", "Softmax"], False)
+
+
 def test_a_size_worked_out_in_floats_stays_exact():
     body = (
         "s = Shape(x)  f = Cast<to=1>(s)  m = Mul(f, #0.7)  r = Floor(m)  size = Cast<to=7>(r)  y = Tanh(x)"

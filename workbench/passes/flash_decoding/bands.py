@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Shape
-from workbench.passes.flash_decoding.operators import RESHAPES, first, uniform
+from workbench.passes.flash_decoding.operators import HALVES, RESHAPES, first, uniform
 from workbench.passes.matching import copies
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
@@ -41,7 +41,10 @@ class Band:
 
 def read_bias(bias: ir.Value, facts: Facts) -> tuple[ir.Value, bool, float] | None:
     """For a bias of zeros and one negative number: a condition, its value at the zeros, and that number."""
-    node = walk.made_by(_unexpanded(bias, facts), "Where")
+    bias = _unexpanded(bias, facts)
+    if (cast := walk.made_by(bias, "Cast")) and facts.dtype(bias) == ir.DataType.FLOAT:
+        bias = _unexpanded(first(cast), facts) if facts.dtype(first(cast)) in HALVES else bias
+    node = walk.made_by(bias, "Where")
     if node is None:
         return None
     yes, no = (uniform(walk.required_input(node, index), facts) for index in (1, 2))

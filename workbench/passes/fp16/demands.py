@@ -1,5 +1,6 @@
 """What becomes of a value further on: whether only a softmax sees it, and which of its digits matter."""
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench import ops
@@ -14,6 +15,8 @@ NEED_DIGITS = frozenset({"Ceil", "Cos", "Floor", "Mod", "Range", "Round", "Sin",
 _COORDINATES = {"CropAndResize": 1, "GridSample": 1, "MaxRoiPool": 1, "NonMaxSuppression": 0, "RoiAlign": 1}
 _LOGARITHMS = ("Log", "ReduceLogSum")
 _TEND_TO_ZERO = ("Sigmoid", "Softmax", "Softplus")
+_COARSE = 0.01  # an error of a score, which changes its weight by 1%
+_HIDES = 9000  # a constant beyond this is a mask
 _HOMOGENEOUS = 4  # a product over this few elements moves points, and is no layer
 
 
@@ -31,7 +34,7 @@ def saturating(root: ir.Graph) -> set[ir.Value]:
         return index in _MASK_INPUTS.get(reader.op_type, ())
 
     inner = (value for node in reversed(list(walk.nodes(root))) for value in node.outputs)
-    for value in (*inner, *root.inputs):
+    for value in (*inner, *root.inputs, *root.initializers.values()):
         if not value.is_graph_output() and all(saturates(*use) for use in value.uses()):
             found.add(value)
     return found
@@ -53,6 +56,25 @@ def needing_digits(root: ir.Graph, facts: Facts) -> set[ir.Value]:
         elif walk.is_op(node, "Resize", "Upsample"):
             found.update(node.inputs[1:])
     return {value for value in found if value is not None}
+
+
+def large_scores(root: ir.Graph, facts: Facts, saturating: set[ir.Value]) -> set[ir.Value]:
+    """Biases that grow with the position, and the scores that hold one. A softmax needs their fractions."""
+    found = {value for value in saturating if is_stored(value) and _rounds_coarsely(value, facts)}
+    for node in walk.nodes(root):
+        read = node.inputs[:1] if node.op_type in MOVES - {"Concat", "Where"} else node.inputs
+        passes_on = not found.isdisjoint(read) and (walk.is_op(node, "Cast") or is_cheap(node, facts))
+        if passes_on or walk.is_op(node, "CumSum", "Range"):
+            found.update(value for value in node.outputs if facts.dtype(value) != ir.DataType.BOOL)
+    return found & saturating
+
+
+def _rounds_coarsely(table: ir.Value, facts: Facts) -> bool:
+    array = facts.constant(table) if facts.dtype(table) == ir.DataType.FLOAT else None
+    if array is None or array.size == 1:
+        return False
+    scores = array[np.abs(array) < _HIDES]
+    return bool((np.abs(scores - scores.astype(np.float16)) > _COARSE).any())
 
 
 def coordinates(root: ir.Graph, facts: Facts) -> set[ir.Value]:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from workbench import ops
 from workbench.graph import walk
 from workbench.graph.facts import product
 from workbench.passes.edit import Edit
@@ -54,6 +55,7 @@ class TypePlan:
         self._needing_digits = demands.needing_digits(root, edit.facts)
         self._coordinates = demands.coordinates(root, edit.facts)
         self._before_logarithms = demands.before_logarithms(root, edit.facts)
+        self._large_scores = demands.large_scores(root, edit.facts, self.saturating)
         self._counted: set[ir.Value] = set()  # whole numbers, with what has been added on the way to an index
         self._risks: dict[ir.Value | None, Risk] = {}
         self._bounds: dict[ir.Value, tuple[float, float] | None] = {}
@@ -126,6 +128,8 @@ class TypePlan:
             return "It takes a logarithm or leads to one, and float16 rounds numbers below 3e-8 to 0."
         if not self._coordinates.isdisjoint(node.outputs) and demands.moves_points(node, self._facts):
             return "It computes boxes or a sampling grid, for which float16 has too few digits."
+        if any(v in self._large_scores and not ops.is_mask(node, i) for i, v in enumerate(node.inputs)):
+            return "It works on a large bias of scores, such as ALiBi, for which float16 has too few digits."
         is_exact = self._rounded.isdisjoint(floats)
         is_counted = any(value in self._counted or self._risk(value) == Risk.WHOLE for value in floats)
         leads_to_index = not self._needing_digits.isdisjoint(node.outputs) and demands.is_cheap(
