@@ -13,6 +13,7 @@ TENSORS = {
     "words": RANDOM.standard_normal((20, 4), np.float32),
     "places": RANDOM.standard_normal((16, 4), np.float32),
     "triangle": np.tril(np.ones((16, 16), bool)),
+    "ending": np.arange(14) % 5 != 0,
     "lowest": np.float32(-3e38),
     "nothing": np.float32(0),
     **{name: np.int64(n) for n, name in enumerate(("zero", "one", "two", "three"))},
@@ -44,6 +45,11 @@ IN_PLACE = {
         bs = Expand(column, grid)  js = Expand(keys, grid)
         b1 = Unsqueeze(bs, minus)  j1 = Unsqueeze(js, minus)
         pairs = Concat<axis = -1>(b1, j1)  padding = GatherND(real, pairs)  visible = And(causal, padding)""",
+    "the end of a table": f"""{PADDING} {CAUSAL} {COUNTED} rows_in_table = Shape<end = 1>(ending)
+        spare = Sub(rows_in_table, totals)  start = Max(at0, spare)  tail = Slice(ending, start, far, at0)
+        window = And(causal, tail)  visible = And(window, padding)""",
+    "a table counted from its end": f"""{PADDING} {CAUSAL} {COUNTED} start = Neg(totals)
+        tail = Slice(ending, start, far, at0)  window = And(causal, tail)  visible = And(window, padding)""",
     "batch and heads in one axis": f"""{PADDING} {CAUSAL} {COUNTED} heads = Concat<axis = 1>(padding, padding)
         rows_only = Concat<axis = 0>(minus, totals)  folded = Reshape(heads, rows_only)
         batches = Shape<end = 1>(input_ids)  grid = Concat<axis = 0>(batches, minus, at1, totals)
@@ -202,6 +208,13 @@ def test_the_contract_and_the_default_length():
     }
     assert "The contract changed" in static.steps[0].notes[0]
     assert wb.load("sample:decoder").apply("static-cache").ir.graph.inputs[1].shape[1] == 4096
+
+
+@pytest.mark.parametrize("spelling", ["the end of a table", "a table counted from its end"])
+def test_a_table_that_is_read_from_its_end_bounds_the_length(spelling):
+    model = decoder(IN_PLACE[spelling])
+    assert model.apply("static-cache").interface.cache.static_length == 14
+    assert "copied in each step" in model.apply(wb.StaticCache(15)).steps[0].declined[0].reason
 
 
 def test_what_is_left_alone():

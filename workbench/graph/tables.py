@@ -121,8 +121,10 @@ def _table_looked_up(node: ir.Node, index: int, facts: Facts) -> int | None:
 
 def _sliced_table(node: ir.Node, facts: Facts) -> int | None:
     """The length of a stored table of which a run takes as much as it needs."""
-    ends, axes = walk.optional_input(node, 2), walk.optional_input(node, 3)
-    if not comes_from_file(node.inputs[0]) or ends is None or facts.constant(ends) is not None:
+    table, bounds, axes = node.inputs[0], node.inputs[1:3], walk.optional_input(node, 3)
+    while earlier := walk.made_by(table, "Slice"):
+        table = earlier.inputs[0]
+    if not comes_from_file(table) or all(facts.constant(bound) is not None for bound in bounds if bound):
         return None
     sliced = [0] if axes is None or (known := facts.constant(axes)) is None else known.tolist()
     return max(_rows(node.inputs[0], axis, facts) or 0 for axis in sliced)

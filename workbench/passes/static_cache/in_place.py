@@ -51,7 +51,10 @@ def rewrite(edit: Edit, changes: Changes, lengths: Lengths) -> None:
     for node, (axis, start, count) in changes.slices.items():
         part = walk.required_input(node, 0)
         if start != 0 or (facts.shape(part) or ())[axis] != count:
-            part = edit.before(node).op("Gather", part, counting(start, count), axis=axis)
+            near, places = edit.before(node), counting(start, count)
+            if start != 0 and count == lengths.total:  # the unused positions lie beyond a table's end
+                places = near.op("Min", places, lengths.on_host([start + count - 1]))
+            part = near.op("Gather", part, places, axis=axis)
         edit.replace(node.outputs[0], part)
     for node, rows in changes.lookups.items():  # a used index is in range already, and stays as it is
         near, indices = edit.before(node), walk.required_input(node, 1)

@@ -34,6 +34,14 @@ class Lengths:
     def can_build(self, dim: Dim | None) -> bool:
         return isinstance(dim, int) or (dim is not None and dim.symbols <= {BATCH, NEW, PAST})
 
+    def never_negative(self, dim: Dim) -> bool:
+        """In any step: it has a new token, and fits the cache. A linear size is least at a corner."""
+        if isinstance(dim, int):
+            return dim >= 0
+        corners = ((0, 1), (0, self.capacity), (self.capacity - 1, 1))
+        found = (dim.substituted({PAST: past, NEW: new}) for past, new in corners)
+        return all(len(term) < 2 for term in dim.terms) and all(isinstance(n, int) and n >= 0 for n in found)
+
     def on_host(self, dims: Sequence[Dim]) -> ir.Value:
         """A list of sizes, in which the total stands for the capacity."""
         key = "host", tuple(dims)

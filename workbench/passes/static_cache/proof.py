@@ -101,6 +101,8 @@ class _Proof:
     def mark(self, node: ir.Node) -> None:
         """Note which outputs have a key axis, and refuse sizes that hide the length."""
         given = {dim for value in node.inputs if value is not None for dim in self.facts.shape(value) or ()}
+        if node.op_type in _ELEMENTWISE:
+            self.alias_broadcasts(node)
         for value in filter(walk.is_used, node.outputs):
             shape = self.shape(value, node)
             if any(map(_has_past, shape)):
@@ -111,6 +113,14 @@ class _Proof:
                     raise Unproven(
                         node, "A size of its result depends on the cache's length, but is not equal to it."
                     )
+
+    def alias_broadcasts(self, node: ir.Node) -> None:
+        """Where a slice meets a key axis, inference does not know that the two are equally long."""
+        shapes = [self.shape(value, node)[::-1] for value in node.inputs if value is not None]
+        for axis, dim in enumerate(self.shape(node.outputs[0], node)[::-1]):
+            met = {shape[axis] for shape in shapes if axis < len(shape)} - {1}
+            if met == {self.total} and not self.lengths.can_build(dim):
+                self.aliases[dim] = self.total
 
     def range(self, node: ir.Node) -> bool:
         bounds = [self.sizes(value) for value in node.inputs]
@@ -129,7 +139,7 @@ class _Proof:
         return True
 
     def slice(self, node: ir.Node, is_stale: bool) -> bool:
-        """Take `table[:total]` and `table[past:total]`, also of a key axis, as lookups."""
+        """Take `table[:total]`, `table[past:total]` and `table[-total:]`, also of a key axis, as lookups."""
         data = node.inputs[0] if walk.is_op(node, "Slice") else None
         if data is None or not (is_stale or data in self.keyed):
             return False
@@ -149,7 +159,12 @@ class _Proof:
             start = self.total + start if start in (-self.lengths.new, -1) else start
             end = self.total if isinstance(end, int) and end >= self.lengths.capacity else end
         fits = extent == self.total or (isinstance(extent, int) and extent >= self.lengths.capacity)
-        if not (fits and end == self.total and start in (0, self.total - self.lengths.new, self.total - 1)):
+        is_tail = isinstance(extent, int) and start in (-self.total, extent - self.total)
+        if is_tail and isinstance(end, int) and self.lengths.never_negative(end - extent):
+            start, end = extent - self.total, extent
+        elif end != self.total or start not in (0, self.total - self.lengths.new, self.total - 1):
+            fits = False
+        if not fits:
             raise Unproven(node, "It takes a part that may not exist at the cache's full length.")
         self.changes.slices[node] = axis, start, end - start
         self.aliases[self.shape(node.outputs[0], node)[axis]] = end - start

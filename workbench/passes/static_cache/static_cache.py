@@ -110,7 +110,7 @@ class StaticCache(Pass):
         )
 
     def _rewrite(self, work: Edit, cache: Cache, lengths: Lengths, edit: Edit) -> str:
-        simplifying.under_contract(work)
+        simplifying.under_contract(work, lengths)
         try:
             changes = prove(work, cache, lengths)
         except Unproven as unproven:
