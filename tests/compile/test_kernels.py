@@ -77,7 +77,7 @@ def tied():
 @pytest.fixture(scope="module")
 def compiled():
     models = {name: parse(text) for name, text in MODELS.items()} | {"tied": tied()}
-    models |= {f"layer {number}": LAYERS[number].model() for number in (1, 4, 7, 8)}
+    models |= {f"layer {number}": LAYERS[number].model() for number in (1, 4, 7, 8, 9)}
     return {name: model.apply("compile") for name, model in models.items()}
 
 
@@ -153,7 +153,8 @@ def test_regions_in_branches(card, compiled, condition):
         (1, (4, 4), 1, 0),
         (1, (1, 17), 2, 1),
         (7, (1, 1), 1, 0),
-        (7, (1, 40), 3, 0),  # the norm, the product, and the sum of its splits
+        (7, (1, 40), 4, 0),  # the norm, the arranging, the product, and the sum of its splits
+        (9, (12, 70), 2, 1),  # with so many rows, cuBLAS makes up for writing the weights out
         (4, (1, 40), 2, 1),  # with an odd number of columns, the weights are written out
     ],
 )

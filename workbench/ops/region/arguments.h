@@ -73,6 +73,7 @@ typedef struct {
   int rows, columns, depth, splits;
   const char *given;  // the rows
   char *arranged;     // the same in another order, to which `left` leads
+  int constant_weights;
 } WideArguments;
 
 CONSTANT int wide_depth(int depth) { return blocks_for(depth, WIDE_TERMS) * WIDE_TERMS; }

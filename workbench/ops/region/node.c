@@ -98,8 +98,8 @@ static OrtStatus *multiply(Run *run, RegionPlan *plan, bool is_small) {
   if (!plan->rows) return NULL;
 
   if (p->result > scratch) TRY(take_scratch(run, 2 * plan->rows * p->columns, (void **)&a->tensors[p->result]));
-  Image *wide = is_small ? wide_image(run, p, plan->rows) : NULL;
-  TRY(wide ? multiply_wide(run, wide, p, plan->rows, a->tensors) : multiply_as_floats(run, p, plan));
+  WideTiling wide = is_small ? wide_tiling(run, p, plan->rows) : (WideTiling){0};
+  TRY(wide.blocks ? multiply_wide(run, p, wide, a) : multiply_as_floats(run, p, plan));
   return start(run, AFTER_SMALL + any, plan->blocks_after, REDUCTION_BYTES, a) ? NULL : failed(run);
 }
 

@@ -44,6 +44,12 @@ typedef struct {
 bool multiply_with_blas(Run *run, const RegionProduct *product, int64_t rows, const void *left, const void *weights,
                         void *result);
 
-// wide.c: the same with quantised weights, on Hopper. The image is null for a product that it does not take.
-Image *wide_image(const Run *run, const RegionProduct *product, int64_t rows);
-OrtStatus *multiply_wide(Run *run, Image *image, const RegionProduct *product, int rows, char *const *tensors);
+// wide.c: the same with quantised weights, on Hopper.
+typedef struct {
+  int height, splits;  // the rows of a tile, and the blocks that share its terms
+  int blocks;          // 0 for a product that it does not take, or that cuBLAS would end sooner
+  double microseconds;
+} WideTiling;
+
+WideTiling wide_tiling(const Run *run, const RegionProduct *product, int64_t rows);
+OrtStatus *multiply_wide(Run *run, const RegionProduct *product, WideTiling tiling, const RegionArguments *region);

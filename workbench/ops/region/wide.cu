@@ -1,7 +1,8 @@
 // Hopper's product of many rows with quantised weights, which become float16 only in the registers.
 //
-// The tensor cores set the pace. Each group of four warps takes 64 columns, which the tensor cores see as rows, and
-// unpacks their next 16 terms while the last are multiplied. A block's columns share its rows in shared memory.
+// Each group of four warps takes 64 columns, which the tensor cores see as rows, and unpacks their next piece of 16
+// terms while the last is multiplied. A block's columns share its rows in shared memory. Those are first arranged so
+// that a lane needs only whole words of the weights, with scales of its own.
 #include "hopper.cuh"
 #include "weights.cuh"
 
@@ -42,16 +43,19 @@ DEVICE void multiply_wide(const WideArguments &a) {
   const int all_steps = blocks_for(a.depth, WIDE_TERMS), blocks = (unsigned)a.depth / F::BLOCK_SIZE;
   const int first_step = all_steps * split / a.splits, steps = all_steps * (split + 1) / a.splits - first_step;
 
-  auto fetch = [&](unsigned step) {
-    if (thread || step >= steps) return;
-    char *stage = shared + step % STAGES * STAGE;
+  // One thread fetches a step, once all have left its stage.
+  auto fetch_weights = [&](unsigned step) {
     Signal &signal = filled[step % STAGES];
-    const int first_term = (first_step + step) * WIDE_TERMS;
     emptied[step % STAGES].await(~(step / STAGES) % 2);
     signal.arrive_expecting(STAGE);
-    copy_panel(stage + 2 * PANEL, &a.weights, first_term * F::BITS / 16, first_column, 0, signal);
-    UNROLL for (int panel = 0; panel < 2; panel++)
-      copy_panel(stage + panel * PANEL, &a.left, first_term + 64 * panel, first_row, 0, signal);
+    char *to = shared + step % STAGES * STAGE + 2 * PANEL;
+    copy_panel(to, &a.weights, (first_step + step) * COLUMN_BYTES / 2, first_column, 0, signal);
+  };
+  auto fetch_rows = [&](unsigned step) {
+    UNROLL for (int panel = 0; panel < 2; panel++) {
+      char *to = shared + step % STAGES * STAGE + panel * PANEL;
+      copy_panel(to, &a.left, (first_step + step) * WIDE_TERMS + 64 * panel, first_row, 0, filled[step % STAGES]);
+    }
   };
 
   struct Scales {
@@ -78,10 +82,13 @@ DEVICE void multiply_wide(const WideArguments &a) {
   }
   __syncthreads();
   start_next_kernel();
-  await_previous_kernel();
+  if (!a.constant_weights) await_previous_kernel();
   Scales next = load_scales(0);
-#pragma unroll 1
-  for (int step = 0; step < STAGES - 1; step++) fetch(step);
+  UNROLL for (int step = 0; step < STAGES - 1; step++)
+    if (thread == 0 && step < steps) fetch_weights(step);
+  await_previous_kernel();
+  UNROLL for (int step = 0; step < STAGES - 1; step++)
+    if (thread == 0 && step < steps) fetch_rows(step);
 
   float sums[ROWS / 8][4] = {};
   pin(sums);
@@ -98,9 +105,9 @@ DEVICE void multiply_wide(const WideArguments &a) {
     UNROLL for (int first = 0; first < PIECES; first += AT_ONCE) {
       unsigned weights[AT_ONCE][4];
       UNROLL for (int half = 0; half < 2; half++) {
-        const unsigned place = (thread / 4 * 2 + (half ^ is_swapped)) * COLUMN_BYTES + lane % 4 * COLUMN_BYTES / 4;
-        if (first % CHUNK_PIECES == 0)
-          stored[half] = *(const Chunk *)(stage + 2 * PANEL + (permuted<COLUMN_BYTES>(place) ^ first / CHUNK_PIECES * 16));
+        const unsigned start = (thread / 4 * 2 + (half ^ is_swapped)) * COLUMN_BYTES + lane % 4 * COLUMN_BYTES / 4;
+        const unsigned place = permuted<COLUMN_BYTES>(start) ^ first / CHUNK_PIECES * 16;
+        if (first % CHUNK_PIECES == 0) stored[half] = *(const Chunk *)(stage + 2 * PANEL + place);
         UNROLL for (int i = 0; i < 2 * AT_ONCE; i++) {
           const int pair = 2 * (first % CHUNK_PIECES) + i;
           const unsigned scale = scales[half][first * LANE_SCALES / PIECES];
@@ -117,7 +124,10 @@ DEVICE void multiply_wide(const WideArguments &a) {
         __syncwarp();
         if (lane == 0) emptied[(step - 1) % STAGES].arrive();
       }
-      if (first == FETCHING_PIECE) fetch(step + STAGES - 1), __syncwarp();
+      if (const unsigned ahead = step + STAGES - 1; first == FETCHING_PIECE) {
+        if (thread == 0 && ahead < steps) fetch_weights(ahead), fetch_rows(ahead);
+        __syncwarp();
+      }
     }
   }
   await_products<0>();
