@@ -62,13 +62,13 @@ DEVICE void multiply_wide(const WideArguments &a) {
     StoredScale<F> of_column[2][LANE_SCALES];
   };
   auto block_of = [&](int step, int i) {
-    return min(int(((first_step + step) * WIDE_TERMS + lane % 4 * 32 + 16 * i) / F::BLOCK_SIZE), blocks - 1);
+    return min(int(((first_step + step) * 4 + lane % 4) * 2 + i) / (F::BLOCK_SIZE / 16), blocks - 1);
   };
   auto load_scales = [&](int step) {
     Scales scales;
     const unsigned read_column = min(column, a.columns - 2);
     UNROLL for (int i = 0; i < 2 * LANE_SCALES; i++) {
-      const unsigned own = read_column + (i % 2 ^ is_swapped);
+      const unsigned own = (read_column + is_swapped) ^ i % 2;
       const char *zero_points = a.zero_points + own * zero_point_bytes<F>(blocks);
       scales.of_column[i % 2][i / 2].load(a.scales + own * 2 * blocks, zero_points, block_of(step, i / 2));
     }
