@@ -108,7 +108,9 @@ def other_prompts(lengths):
 
 
 @pytest.mark.parametrize(("is_lean", "captured"), [(True, {1, 3, 4}), (False, {1})])
-def test_the_first_length_and_one_that_comes_again_get_a_graph(is_lean, captured, decoder, static, decode, monkeypatch):
+def test_the_first_length_and_one_that_comes_again_get_a_graph(
+    is_lean, captured, decoder, static, decode, monkeypatch
+):
     prompts = other_prompts([3, 2, 1, 4, 4, 3, 5, 5, 4])
     wanted = [decode(decoder, *prompt, 5) for prompt in prompts]
     monkeypatch.setattr(loop, "_chooser", HostChooser)
