@@ -141,6 +141,14 @@ def test_scores_keep_their_digits_under_a_bias_that_grows_with_the_position(bias
     assert (found[-2:], "MatMul" in found) == (["Add", "Softmax"], False)
 
 
+def test_a_small_bias_that_is_looked_up_by_position_is_halved():
+    body = "at = CumSum(keep, axis)  g = Gather(table, at)  t = MatMul(x, k)  s = Add(t, g)  y = Softmax(s)"
+    model = spelled(
+        "(T[b,8] x, int64[b,8] keep) => (T[b,8] y)", body, axis=ints(1)[0], table=normal(9), **WEIGHTS
+    )
+    assert kept(halved(model, {"x": normal(2, 8), "keep": np.ones((2, 8), np.int64)})) == []
+
+
 def test_a_size_worked_out_in_floats_stays_exact():
     body = (
         "s = Shape(x)  f = Cast<to=1>(s)  m = Mul(f, #0.7)  r = Floor(m)  size = Cast<to=7>(r)  y = Tanh(x)"

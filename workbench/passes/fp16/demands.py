@@ -66,7 +66,7 @@ def large_scores(root: ir.Graph, facts: Facts, saturating: set[ir.Value]) -> set
         passes_on = not found.isdisjoint(read) and (walk.is_op(node, "Cast") or is_cheap(node, facts))
         if passes_on or walk.is_op(node, "CumSum", "Range"):
             found.update(value for value in node.outputs if facts.dtype(value) != ir.DataType.BOOL)
-    return found & saturating
+    return {value for value in found & saturating if facts.dtype(value) == ir.DataType.FLOAT}
 
 
 def _rounds_coarsely(table: ir.Value, facts: Facts) -> bool:
