@@ -233,3 +233,13 @@ def test_one_prompt_after_another_on_the_gpu(passes, decoder, decode):
             model, ids, 12, attention_mask=mask, provider="cuda", provider_options={"use_tf32": False}
         )
         assert (result.tokens.tolist(), result.cuda_graph) == (decode(decoder, ids, mask, 12), bool(passes))
+
+
+@pytest.mark.parametrize("provider", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_float16_model_generates_from_a_float32_cache(provider, decoder, decode):
+    model = decoder.apply("fp16", "llm-decode:max_length=16")
+    assert {past.dtype for past in model.interface.cache.presents} == {ir.DataType.FLOAT}
+    for ids, mask in PROMPTS:
+        result = wb.generate(model, ids, 6, attention_mask=mask, provider=provider)
+        assert result.tokens.tolist() == decode(decoder, ids, mask, 6)
+        assert result.cuda_graph == (provider == "cuda")
