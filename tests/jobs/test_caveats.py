@@ -289,6 +289,21 @@ def test_underflow_in_fp16_fails_on_the_cpu_too(body):
     assert accuracy.first_divergence
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype", "limit"),
+    [
+        ("rows = Gather(table, ids)  sums = Add(rows, rows)  y = Cast<to = 1>(sums)", np.float16, 1e-2),
+        ("rows = Gather(table, ids)  half = Cast<to = 10>(rows)  y = Cast<to = 1>(half)", np.float32, 1e-2),
+        ("wide = Cast<to = 1>(table)  rows = Gather(wide, ids)  y = Add(rows, rows)", np.float16, 1e-4),
+    ],
+)
+def test_a_region_has_the_tolerance_of_the_nodes_in_it(body, dtype, limit):
+    model = parse(f"g (int64[n] ids) => (float[n, 8] y) {{ {body} }}", table=rand(50, 8).astype(dtype))
+    compiled = model.apply("compile")
+    assert [node.domain for node in compiled.ir.graph][-1] == "workbench"
+    assert judge(model, model).tolerance == judge(compiled, compiled).tolerance == limit
+
+
 DEMANDING = {
     "unrelated batch names": """(float[u1, u2, 4] x, float[1, u3, 5] state, int64[u4] user) => (float[] y) {
         by_time = Transpose<perm = [1, 0, 2]>(x)  all, last = GRU<hidden_size = 5>(by_time, w, r, , , state)

@@ -133,15 +133,19 @@ def _roundings(model: ir.Model) -> Iterator[tuple[ir.Value, Limit]]:
         if any(walk.subgraphs(node)) or not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
             if node.op_identifier() in model.functions:
-                for dtype in _ROUNDING.keys() & set(_casts_inside(node, model)):
+                for dtype in _ROUNDING.keys() & set(_types_inside(node, model, facts)):
                     yield from ((value, _ROUNDING[dtype]) for value in node.outputs)
     types = {value: facts.dtype(value) for value in varying}
     yield from ((value, _ROUNDING[held]) for value, held in types.items() if held and held in _ROUNDING)
 
 
-def _casts_inside(call: ir.Node, model: ir.Model) -> Iterator[int | None]:
+def _types_inside(call: ir.Node, model: ir.Model, facts: Facts) -> Iterator[int | None]:
+    """Those that its body casts to, and those of the inputs that it reads without a Cast."""
     casts = (node for node in lossy_nodes.with_inner_nodes(call, model) if walk.is_op(node, "Cast"))
-    return (cast.attributes["to"].value for cast in casts)
+    yield from (cast.attributes["to"].value for cast in casts)
+    for given, formal in zip(call.inputs, model.functions[call.op_identifier()].inputs, strict=False):
+        if given and not all(walk.is_op(reader, "Cast") for reader in formal.consumers()):
+            yield facts.dtype(given)
 
 
 def _fed(model: ir.Model, sources: Mapping[ir.Value, Limit]) -> dict[str, Limit]:
