@@ -1,6 +1,7 @@
 """Generating with GroupQueryAttention, which only counts its mask, and can append to its cache in place."""
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -84,3 +85,13 @@ def test_buffers_end_with_the_table_of_positions(length, capacity):
 )
 def test_a_model_that_could_see_the_length_of_a_buffer_gets_none(changes):
     assert not decoding.takes_buffers(counting_decoder(**changes).interface, "cpu")
+
+
+@pytest.mark.parametrize(("filled", "verdict"), [("unused", "pass"), ("used", "fail")])
+def test_what_follows_a_short_row_in_the_cache_is_not_judged(filled, verdict):
+    proto = (model := counting_decoder()).to_proto()
+    next(node for node in proto.graph.node if "present_key" in node.output).output[1] = "written"
+    nodes = f"""used = Cast<to=9>(written)  unused = Not(used)
+        present_key = Where({filled}, half, written)"""
+    proto.graph.node.extend(onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node)
+    assert wb.compare(model, wb.load(proto), provider="cpu", seconds=0).accuracy.verdict == verdict

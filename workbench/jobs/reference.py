@@ -42,8 +42,11 @@ class Reference:
         self.failure: str | None = None
         self.original = runner.stage(self.repeatable(original), progress)
         self.target = Target(self.original.stock.path, optimized=False)
-        self.is_misread = any(map(nbits.runtime_misreads, walk.nodes(original.ir.graph)))
-        if any(map(nbits.is_prepacked, walk.nodes(original.ir.graph))):
+        nodes = list(walk.nodes(original.ir.graph))
+        self.is_misread = any(map(nbits.runtime_misreads, nodes))
+        # After a row's end, this operator writes zeros on the CPU, and keeps the past on CUDA.
+        self._has_ragged_cache = any(node.op_type == "GroupQueryAttention" for node in nodes)
+        if any(map(nbits.is_prepacked, nodes)):
             self.failure = (
                 "The original gives no reference: its weights are prepacked, and only CUDA reads those."
             )
@@ -77,10 +80,11 @@ class Reference:
             if cache.static_length
             for name in cache.names.values()
         }
-        kinds = self.source.interface.scores, [*self.source.interface.cache.names.values()]
+        scores, presents = self.source.interface.scores, [*self.source.interface.cache.names.values()]
         quantized = {name for cache in caches for name in cache.quantized.values()}
+        ragged = presents if self._has_ragged_cache else []
         return self._runner.worker.call(
-            runs.errors, progress, exact, feed, case.outputs, used, *kinds, quantized
+            runs.errors, progress, exact, feed, case.outputs, used, scores, presents, quantized, ragged
         )
 
     def runs(self, candidate: Staged, inputs: InputSet) -> tuple[Run, Run | None]:

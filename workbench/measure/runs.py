@@ -68,10 +68,12 @@ def errors(
     scores: Collection[str] = (),
     presents: Collection[str] = (),
     quantized: Collection[str] = (),
+    ragged: Collection[str] = (),
 ) -> dict[str, Difference]:
     """`used` gives, for the presents of a static cache, how many positions count.
 
     The `quantized` ones have 8 bits in one model or in both, and are judged by what they stand for.
+    In the `ragged` ones each row has its own length, after which the reference has zeros that nothing reads.
     """
     got = tensors.run(host.opened(target), feed.read())
 
@@ -81,10 +83,13 @@ def errors(
         output = output[:, :, : used[name]]
         return dequantize(output) if name in quantized and output.dtype == np.int8 else output
 
+    def judged(name: str, mine: Any, want: Any) -> Difference:
+        if name in ragged and np.shape(mine) == want.shape and want.ndim == 4:
+            mine = np.where(want.any(axis=(1, 3), keepdims=True), mine, np.zeros_like(mine))
+        return output_difference(mine, want, name in scores, name not in presents)
+
     return {
-        name: output_difference(
-            part(name, got.get(name)), part(name, want), name in scores, name not in presents
-        )
+        name: judged(name, part(name, got.get(name)), part(name, want))
         for name, want in reference.read().items()
     }
 
