@@ -30,7 +30,6 @@ DEVICE void multiply_wide(const WideArguments &a) {
   constexpr unsigned STAGES = wide_stages(ROWS, F::BITS), STAGE = wide_stage_bytes(ROWS, F::BITS);
   constexpr int PANEL = ROWS * PANEL_ROW_BYTES;
   constexpr int PIECES = WIDE_TERMS / 16, CHUNK_PIECES = 32 / F::BITS, COLUMN_BYTES = WIDE_TERMS * F::BITS / 8;
-  constexpr int AT_ONCE = ROWS > 160 ? 1 : 2;  // pieces, as far as there are registers
   constexpr int LANE_SCALES = F::BLOCK_SIZE < 32 ? 2 : 1;  // lane t of each four takes the terms from 32 t on
   constexpr int FETCHING_PIECE = STAGES > 2 ? 6 : 0;       // by which the other warps have left the stage before
   char *const unaligned = shared_memory(), *const shared = unaligned + (-shared_address(unaligned) % PANEL_ALIGNMENT);
@@ -102,30 +101,30 @@ DEVICE void multiply_wide(const WideArguments &a) {
     __syncwarp();
     const Panels rows(stage, PANEL);
     Chunk stored[2];
-    UNROLL for (int first = 0; first < PIECES; first += AT_ONCE) {
-      unsigned weights[AT_ONCE][4];
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+      unsigned weights[4];
       UNROLL for (int half = 0; half < 2; half++) {
         const unsigned start = (thread / 4 * 2 + (half ^ is_swapped)) * COLUMN_BYTES + lane % 4 * COLUMN_BYTES / 4;
-        const unsigned place = permuted<COLUMN_BYTES>(start) ^ first / CHUNK_PIECES * 16;
-        if (first % CHUNK_PIECES == 0) stored[half] = *(const Chunk *)(stage + 2 * PANEL + place);
-        UNROLL for (int i = 0; i < 2 * AT_ONCE; i++) {
-          const int pair = 2 * (first % CHUNK_PIECES) + i;
-          const unsigned scale = scales[half][first * LANE_SCALES / PIECES];
-          weights[i / 2][i % 2 * 2 + half] = quickest_pair<F>(stored[half], pair / 4, pair % 4, scale);
+        const unsigned place = permuted<COLUMN_BYTES>(start) ^ piece / CHUNK_PIECES * 16;
+        if (piece % CHUNK_PIECES == 0) stored[half] = *(const Chunk *)(stage + 2 * PANEL + place);
+        UNROLL for (int i = 0; i < 2; i++) {
+          const int pair = 2 * (piece % CHUNK_PIECES) + i;
+          const unsigned scale = scales[half][piece * LANE_SCALES / PIECES];
+          weights[2 * i + half] = quickest_pair<F>(stored[half], pair / 4, pair % 4, scale);
         }
       }
       begin_products();
-      UNROLL for (int i = 0; i < AT_ONCE; i++)
-        multiply<ROWS, true>(sums, weights[i], rows.at(first / 4 * PANEL + (first % 4 + i) * 32), 1);
+      multiply<ROWS, true>(sums, weights, rows.at(piece / 4 * PANEL + piece % 4 * 32), 1);
       commit_products();
-      if (first == 0) next = load_scales(step + 1);
+      if (piece == 2) next = load_scales(step + 1);  // any sooner, the tallest tile would run out of registers
       await_products<1>();
-      if (first == 0 && step) {
+      if (piece == 0 && step) {
         __syncwarp();
         if (lane == 0) emptied[(step - 1) % STAGES].arrive();
       }
-      if (const unsigned ahead = step + STAGES - 1; first == FETCHING_PIECE) {
-        if (thread == 0 && ahead < steps) fetch_weights(ahead), fetch_rows(ahead);
+      if (const unsigned ahead = step + STAGES - 1; piece == FETCHING_PIECE) {
+        // The warps take turns, so that none falls behind.
+        if (thread == step * 32 % WIDE_THREADS && ahead < steps) fetch_weights(ahead), fetch_rows(ahead);
         __syncwarp();
       }
     }
