@@ -12,6 +12,7 @@ from tests.helpers import op_types, parse, run
 from tests.quantize.test_int8 import assert_close
 from tests.quantize.test_methods import bits_of
 from tests.quantize.test_quantize import normal, relative_error
+from tests.zero_point.layers import stored
 from tests.zero_point.stock import optimised_ops
 from workbench.jobs.calibrate import ranges
 from workbench.jobs.calibrate.result import prepared
@@ -167,6 +168,16 @@ def test_a_calibrated_network_runs_in_integers_from_end_to_end(opset, tmp_path):
     spared = model.apply(f"{text},skip=stem")
     assert "BatchNormalization" in op_types(spared)
     assert_close(model, spared, x=x)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 8])
+def test_neighbouring_channels_cannot_saturate_a_sum_of_16_bits(channels):
+    text = f"g (float[b,{channels},6,6] x) => (float[b,16,4,4] y) {{ y = Conv(x, w) }}"
+    model, x = parse(text, w=normal(16, channels, 3, 3)), normal(16, channels, 6, 6)
+    tuned = wb.calibrate(model, "int8:mode=static", {"x": x}).model
+    terms = np.moveaxis(stored(tuned)["w/quantized"], 1, -1).reshape(16, -1).astype(int)
+    assert np.abs(np.add.reduceat(terms, range(0, terms.shape[1], 2), axis=1)).max() <= 128
+    assert_close(model, tuned, x=x)
 
 
 def test_a_loud_channel_does_not_take_the_levels_of_the_others():

@@ -36,6 +36,13 @@ def test_each_channel_has_its_own_scale_and_the_runtime_makes_one_kernel(tmp_pat
     assert optimised_ops(tuned, tmp_path) == ["DynamicQuantizeMatMul"]
 
 
+@pytest.mark.parametrize("depth", [1, 63, 64])
+def test_neighbouring_weights_cannot_saturate_a_sum_of_16_bits(depth):
+    levels = stored(matmul(1 + normal(depth, 50) / 9).apply("int8"))["w/quantized"].astype(int)
+    sums = np.add.reduceat(levels, range(0, depth, 2)).max(axis=0)
+    assert set(sums) <= {126, 127, 128}
+
+
 def test_a_reduced_range_has_seven_bits():
     assert np.abs(stored(matmul(normal(8, 4)).apply("int8:reduce_range=true"))["w/quantized"]).max() == 63
 

@@ -37,9 +37,7 @@ class Int8(CalibratedPass):
     symmetric: bool = option(
         False, "With mode=static, use int8 activations without a zero point, as TensorRT requires."
     )
-    reduce_range: bool = option(
-        False, "Use 7-bit weights. Choose this for x86 processors without VNNI, whose sums can saturate."
-    )
+    reduce_range: bool = option(False, "Use 7-bit weights, whose sums cannot saturate in any runtime.")
     embeddings: bool = option(True, "Store embedding tables in 8 bits too.")
     calibration: str = option("", "A calibration file. Without one, optimize makes it where it is needed.")
 

@@ -3,6 +3,7 @@
 A runtime turns an operator with such pairs on all its sides into one integer kernel.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -15,7 +16,7 @@ from workbench.graph.builder import Builder
 from workbench.graph.facts import Facts
 from workbench.passes.calibration import Measurements
 from workbench.passes.edit import Edit
-from workbench.passes.int8.weights import Weights
+from workbench.passes.int8.weights import Weights, unsaturating_scales
 from workbench.passes.quantize import layers
 from workbench.passes.quantize.layers import Layer
 
@@ -155,7 +156,8 @@ class Static:
             self._grid(layer.input)[0],
             self._edit.before([node, *followers][-1], node.name or ""),
         )
-        made = self._weights.rounded(rows, np.abs(bias) / input_scale / _LARGEST_BIAS)
+        for_sums = unsaturating_scales(rows, math.prod(layer.shape[2:]))
+        made = self._weights.rounded(rows, np.maximum(for_sums, np.abs(bias) / input_scale / _LARGEST_BIAS))
         store = self._weights.builder(layer)
         levels = store.constant(made.levels.reshape(layer.shape), label="quantized")
         weights = self._per_channel(

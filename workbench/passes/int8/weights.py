@@ -26,6 +26,20 @@ class Rounded:
         return f"{k} × {n} weights to int8, with a relative error of {self.error:.3g}"
 
 
+def unsaturating_scales(rows: Array, kernel_size: int = 1) -> Array:
+    """The least scales at which two neighbours, each times 255, have a sum that fits 16 bits.
+
+    An x86 processor without VNNI adds such pairs, and saturates. A convolution's are neighbouring channels.
+    """
+    terms = rows.reshape(len(rows), -1, kernel_size).transpose(0, 2, 1).reshape(rows.shape)
+    return _largest(terms[:, :-1:2] + terms[:, 1::2]) / 127  # rounding may add 1
+
+
+def _largest(rows: Array) -> Array:
+    sizes: Array = np.maximum(rows.max(axis=1, initial=0), -rows.min(axis=1, initial=0))
+    return sizes
+
+
 class Weights:
     """Each matrix is stored once, in the main graph, where all its layers can see it."""
 
@@ -35,8 +49,7 @@ class Weights:
         self.multiplied: set[str] = set()  # the keys of the matrices that products read
 
     def rounded(self, rows: Array, least_scales: Array | float = 0.0) -> Rounded:
-        largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
-        scales = np.maximum(largest / self._top, least_scales).astype(np.float32)
+        scales = np.maximum(_largest(rows) / self._top, least_scales).astype(np.float32)
         scales[scales < np.finfo(np.float32).tiny] = 1
         levels, error, norm, height = np.empty(rows.shape, np.int8), 0.0, 0.0, _CHUNK // rows.shape[1] + 1
         for start in range(0, len(rows), height):
@@ -54,8 +67,9 @@ class Weights:
     def matrix(self, layer: Layer) -> tuple[Rounded, ir.Value, ir.Value]:
         """With the stored levels and scales. The levels are [K, N] if a product reads them, else [N, K]."""
         if layer.key not in self._matrices:
-            made, build = self.rounded(layer.rows), self.builder(layer)
-            levels = made.levels.T if layer.key in self.multiplied else made.levels
+            is_multiplied, build = layer.key in self.multiplied, self.builder(layer)
+            made = self.rounded(layer.rows, unsaturating_scales(layer.rows) if is_multiplied else 0.0)
+            levels = made.levels.T if is_multiplied else made.levels
             stored = build.constant(levels, label="quantized"), build.constant(made.scales, label="scales")
             self._matrices[layer.key] = made, *stored
         return self._matrices[layer.key]
