@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -180,6 +181,17 @@ def test_a_float32_cache_in_a_float16_model_keeps_its_type_and_is_written_in_pla
     assert [node.outputs[0] for node in writes] == list(static.ir.graph.outputs)[1:]
     report = wb.compare(model, static, provider="cpu", seconds=0)
     assert report.accuracy.verdict == "pass", str(report)
+
+
+def test_the_length_of_a_float32_cache_may_be_read_from_its_narrow_copy():
+    model = decoder()
+    halved = ir.from_proto(model.apply("fp16").to_proto())
+    cast, shape = sorted(halved.graph.inputs[2].consumers(), key=lambda node: node.op_type)
+    shape.replace_input_with(0, cast.outputs[0])
+    halved.graph.sort()
+    static = wb.load(ir.to_proto(halved)).apply(wb.StaticCache(CAPACITY))
+    assert static.steps[0].declined == ()
+    assert wb.compare(model, static, provider="cpu", seconds=0).accuracy.verdict == "pass"
 
 
 def test_a_narrow_copy_of_the_cache_that_more_than_attention_reads_stays():

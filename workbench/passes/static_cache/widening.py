@@ -45,6 +45,9 @@ def cast_new_tokens_only(edit: Edit, cache: Cache) -> bool:
         whole = b.concat([past, new], append.attributes.get_int("axis", 0))
         edit.replace(narrow[old], whole)
         old.replace_all_uses_with(whole)
+        for reader in walk.required_input(append, 0).consumers():
+            if walk.is_op(reader, "Shape"):
+                reader.replace_input_with(0, past)
     remove_dead(edit.model.graph)
     bind_calls(edit.fresh(), wide)
     return True
