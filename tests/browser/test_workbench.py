@@ -173,6 +173,7 @@ def test_shortcuts_work_anywhere_in_the_widget_and_leave_text_alone(ui):
     ui.button("Target").click()
     log = ui.root.get_by_label("ATC log", exact=True)
     typed = log.input_value()
+    log.click()  # waits for the tab; keys alone would not, and would reach Undo
     log.press_sequentially("x")
     log.press("Control+z")
     expect(log).to_have_value(typed)
