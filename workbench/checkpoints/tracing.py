@@ -88,12 +88,12 @@ def _traced(graph: TorchGraph) -> ir.Model:
     )
     module, arguments = _Positional(graph).eval(), tuple(feed.values())
 
-    def convert(source: Any) -> Any:
+    def convert(source: Any, output_names: list[str]) -> Any:
         return torch.onnx.export(
             source,
             arguments,
             input_names=list(feed),
-            output_names=list(graph.compute(feed)),
+            output_names=output_names,
             dynamic_shapes=(dynamic,),
             opset_version=OPSET,
             dynamo=True,
@@ -107,11 +107,13 @@ def _traced(graph: TorchGraph) -> ir.Model:
             without_routing(graph.model),
             contextlib.redirect_stderr(io.StringIO()),  # a failure prints its whole graph
         ):
+            output_names = list(graph.compute(feed))
             try:
-                program = convert(module)
+                program = convert(module, output_names)
             except torch.onnx.OnnxExporterError:
                 # This tracer may assume that no size is 0 or 1. The check tries both.
-                program = convert(torch.export.export(module, arguments, dynamic_shapes=(dynamic,)))
+                traced = torch.export.export(module, arguments, dynamic_shapes=(dynamic,))
+                program = convert(traced, output_names)
     except Exception as error:  # whatever the architecture's own code raises
         cause = first_line(error.__cause__ or error)
         raise WorkbenchError(f"PyTorch cannot export {type(graph.model).__name__}: {cause}") from error

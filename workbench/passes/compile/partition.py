@@ -240,12 +240,13 @@ class Partition:
         first_reader = readers[0]
         region, self._homes[node] = PlannedRegion(node, self._ending(first_reader)), {}
         self._add(node, region)
-        after = [reader for reader in readers if isinstance(reader, PlannedRegion)]
-        for count in sorted({len(after), 1}, reverse=True) if first_reader in after else ():
-            if (obstacle := self._obstacle([region, *after[:count]], None)) is None:
-                region = self._merged([region, *after[:count]])
-                break
-            region.ending = obstacle
+        if isinstance(first_reader, PlannedRegion):
+            after = [reader for reader in readers if isinstance(reader, PlannedRegion)]
+            for taken in (after, [first_reader]) if len(after) > 1 else (after,):
+                if (obstacle := self._obstacle([region, *taken], None)) is None:
+                    region = self._merged([region, *taken])
+                    break
+                region.ending = obstacle
         left = walk.required_input(node, 0).producer()
         before = self._owners.get(left) if left else None
         if before and before is not region:

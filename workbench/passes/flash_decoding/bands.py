@@ -42,8 +42,9 @@ class Band:
 def read_bias(bias: ir.Value, facts: Facts) -> tuple[ir.Value, bool, float] | None:
     """For a bias of zeros and one negative number: a condition, its value at the zeros, and that number."""
     bias = _unexpanded(bias, facts)
-    if (cast := walk.made_by(bias, "Cast")) and facts.dtype(bias) == ir.DataType.FLOAT:
-        bias = _unexpanded(first(cast), facts) if facts.dtype(first(cast)) in HALVES else bias
+    cast = walk.made_by(bias, "Cast")
+    if cast and facts.dtype(first(cast)) in HALVES and facts.dtype(bias) == ir.DataType.FLOAT:
+        bias = _unexpanded(first(cast), facts)
     node = walk.made_by(bias, "Where")
     if node is None:
         return None

@@ -10,6 +10,7 @@ from workbench.passes.fp16.operators import CHEAP, MOVES
 from workbench.passes.operands import is_stored
 
 _KEEP_MASKED = MOVES | {"Add", "Cast", "ConstantOfShape", "Max", "Min", "Mul", "Sum"}
+_MOVE_FIRST_INPUT = MOVES - {"Concat", "Where"}
 _MASK_INPUTS = {"Attention": (3, 5), "GroupQueryAttention": (10,), "MultiHeadAttention": (5,)}
 NEED_DIGITS = frozenset({"Ceil", "Cos", "Floor", "Mod", "Range", "Round", "Sin", "Tan"})
 _COORDINATES = {"CropAndResize": 1, "GridSample": 1, "MaxRoiPool": 1, "NonMaxSuppression": 0, "RoiAlign": 1}
@@ -62,7 +63,7 @@ def large_scores(root: ir.Graph, facts: Facts, saturating: set[ir.Value]) -> set
     """Biases that grow with the position, and the scores that hold one. A softmax needs their fractions."""
     found = {value for value in saturating if is_stored(value) and _rounds_coarsely(value, facts)}
     for node in walk.nodes(root):
-        read = node.inputs[:1] if node.op_type in MOVES - {"Concat", "Where"} else node.inputs
+        read = node.inputs[:1] if node.op_type in _MOVE_FIRST_INPUT else node.inputs
         passes_on = not found.isdisjoint(read) and (walk.is_op(node, "Cast") or is_cheap(node, facts))
         if passes_on or walk.is_op(node, "CumSum", "Range"):
             found.update(value for value in node.outputs if facts.dtype(value) != ir.DataType.BOOL)

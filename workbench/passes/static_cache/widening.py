@@ -11,15 +11,19 @@ from workbench.interface import Cache
 from workbench.ops.flash_decode import FLASH_DECODE
 from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
+from workbench.passes.flash_decoding.operators import HALVES
 
 FLOAT = ir.DataType.FLOAT
-_NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def cast_new_tokens_only(edit: Edit, cache: Cache) -> bool:
     """Whether it did. It changes nothing unless attention is all that reads the narrow copy."""
-    appends = {past: _narrow_append(past, present, edit) for past, present in cache.presents.items()}
-    narrow = {append.outputs[0]: cache.presents[past] for past, append in appends.items() if append}
+    appends: dict[ir.Value, ir.Node] = {}
+    for past, present in cache.presents.items():
+        if (append := _narrow_append(past, present, edit)) is None or append.outputs[0].is_graph_output():
+            return False
+        appends[past] = append
+    narrow = {append.outputs[0]: cache.presents[past] for past, append in appends.items()}
     readers = {
         reader
         for value, present in narrow.items()
@@ -33,13 +37,10 @@ def cast_new_tokens_only(edit: Edit, cache: Cache) -> bool:
     ]
     if not calls or readers != set(calls) or any(map(edit.skips, calls)):
         return False
-    if len(narrow) < len(appends) or any(value.is_graph_output() for value in narrow):
-        return False
 
     widened: dict[ir.Value, ir.Value] = {}
     wide = [_widen_call(call, widened, edit) for call in calls]
     for past, append in appends.items():
-        assert append is not None
         b, old = edit.before(append), append.outputs[0]
         new = b.cast(walk.required_input(append, 1), FLOAT)
         whole = b.concat([past, new], append.attributes.get_int("axis", 0))
@@ -60,7 +61,7 @@ def _narrow_append(past: ir.Value, present: ir.Value, edit: Edit) -> ir.Node | N
     there = walk.made_by(append.inputs[0], "Cast") if append and len(append.inputs) == 2 else None
     if append is None or there is None or there.inputs[0] is not past or edit.skips(append):
         return None
-    is_narrow = edit.facts.dtype(there.outputs[0]) in _NARROW
+    is_narrow = edit.facts.dtype(there.outputs[0]) in HALVES
     return append if is_narrow and past.dtype == present.dtype == FLOAT else None
 
 
