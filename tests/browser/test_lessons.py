@@ -1,4 +1,4 @@
-"""A lesson that is run, saved and opened again without its kernel."""
+"""Lessons that are opened from the widget, run, saved, and opened again without their kernel."""
 
 import json
 from urllib.parse import urlparse
@@ -37,6 +37,14 @@ def run_cell(page, text):
 
 def visible(page, text):
     return page.locator(".jp-OutputArea").get_by_text(text).filter(visible=True)
+
+
+def test_the_first_screen_leads_to_the_first_lesson(page, in_lab):
+    """It has its own page, because ipywidgets throws if a notebook is closed before it has a kernel."""
+    page.goto(f"{in_lab.address}/lab/tree/workbench-notebooks/workbench.ipynb?token={in_lab.token}&reset")
+    page.get_by_role("button", name="the lessons", exact=True).click()
+    expect(page.get_by_role("tab", name="1-five-minutes.ipynb", selected=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="five minutes")).to_be_visible()
 
 
 def test_a_saved_lesson_keeps_its_predictions_and_pictures(page, in_lab):

@@ -22,12 +22,7 @@ def test_the_first_screen_makes_the_point(opened):
     expect(ui.status).to_contain_text(re.compile(r"Recorded on NVIDIA.*× faster as a CUDA graph"))
     expect(ui.status).to_contain_text("wb.GraphSession(path)")
     if opened.is_lab:
-        ui.button("the lessons").click()
-        lesson = ui.page.get_by_role("tab", name="1-five-minutes.ipynb")
-        lesson.locator(".lm-TabBar-tabCloseIcon").click()
-        ui.page.add_locator_handler(
-            ui.page.get_by_role("button", name="Discard"), lambda found: found.click()
-        )
+        expect(ui.button("the lessons")).to_be_visible()
     else:
         expect(ui.status.get_by_text("opens the lessons")).to_be_visible()
 
