@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.folders.folders import decoder_folder, write_json
+from tests.folders.folders import decoder_folder, write_json, write_tokenizer
 from tests.helpers import parse
+from tests.jobs.decoders import counting_decoder
 from workbench.cli import main
 from workbench.jobs.folder import trying
 
@@ -121,6 +122,20 @@ def test_genai_generates_from_its_folder_what_we_do(tmp_path):
     static = wb.optimize(out, tmp_path / "static", "static-cache:max_length=64", verify=False)
     assert [outcome.verdict for outcome in static.runtimes] == ["no", "no"]
     assert not (static.saved / "genai_config.json").exists()
+
+
+@pytest.mark.runtimes
+@pytest.mark.parametrize(("measured", "is_shared"), [("input_ids", True), ("past_0_key", False)])
+def test_genai_shares_a_buffer_only_if_the_model_cannot_see_its_length(tmp_path, measured, is_shared):
+    source, out = tmp_path / "in", tmp_path / "out"
+    extra = f"size = Shape<start=-2, end=-1>({measured})  extra = Gather(head, size)"
+    counting_decoder(extra=extra).save(source / "model.onnx")
+    write_tokenizer(source, 30)
+    write_json(source / "config.json", max_position_embeddings=60)
+    result = wb.optimize(source / "model.onnx", out, "cleanup", target="genai", provider="cpu")
+    assert result.runtimes[0].verdict == "pass", result.runtimes
+    search = json.loads((out / "genai_config.json").read_text())["search"]
+    assert search["past_present_share_buffer"] == is_shared
 
 
 @pytest.mark.parametrize(

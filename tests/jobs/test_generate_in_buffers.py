@@ -5,42 +5,18 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.helpers import parse, run
+from tests.helpers import run
+from tests.jobs.decoders import HEAD, POSITIONS, counting_decoder
 from workbench.measure import decoding
 
-HEAD, POSITIONS = 64, 300
 PADDED = np.array([[0, 0, 0, 5, 9], [1, 2, 3, 4, 5], [0, 0, 0, 0, 7]])
-
-
-def counting_decoder(more_inputs="", extra="Identity(half)"):
-    """`extra` is added to the logits."""
-    random, cache = np.random.default_rng(0), f"float[batch, 1, past, {HEAD}]"
-    present, angles = cache.replace("past", "total"), np.outer(range(POSITIONS), random.random(HEAD // 2))
-    return parse(
-        f"""g (int64[batch, new] input_ids, int64[batch, total] attention_mask,
-                {cache} past_key, {cache} past_value)
-            => (float[batch, new, 30] logits, {present} present_key, {present} present_value) {{
-            x = Gather(table, input_ids)  narrow = Cast<to=6>(attention_mask)
-            count = ReduceSum<keepdims=0>(narrow, axes)  last = Sub(count, one)
-            sizes = Shape(attention_mask)  wide = Gather(sizes, one)  length = Cast<to=6>(wide)
-            y, present_key, present_value = com.microsoft.GroupQueryAttention
-                <num_heads=1, kv_num_heads=1, do_rotary=1>
-                (x, "", "", past_key, past_value, last, length, cos, sin {more_inputs})
-            scores = MatMul(y, head)  extra = {extra}  logits = Add(scores, extra) }}""",
-        table=random.standard_normal((30, 3 * HEAD), np.float32),
-        head=random.standard_normal((HEAD, 30), np.float32),
-        cos=np.cos(angles, dtype=np.float32),
-        sin=np.sin(angles, dtype=np.float32),
-        axes=np.array([1]),
-        one=np.array(1, np.int32),
-        half=np.array(0.5, np.float32),
-    )
 
 
 def shortfall(model, prompt, tokens):
     """How far a chosen token's logit is below the best at most, in one run with no cache."""
     ids, empty = np.array([[*prompt, *tokens[:-1]]]), np.zeros((1, 1, 0, HEAD), np.float32)
-    logits = run(model, input_ids=ids, attention_mask=np.ones_like(ids), past_key=empty, past_value=empty)[0]
+    cache = {"past_0_key": empty, "past_0_value": empty}
+    logits = run(model, input_ids=ids, attention_mask=np.ones_like(ids), **cache)[0]
     scores = logits[0, len(prompt) - 1 :]
     return (scores.max(1) - scores[range(len(tokens)), tokens]).max()
 
@@ -77,9 +53,9 @@ def test_buffers_end_with_the_table_of_positions(length, capacity):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"extra": "Cast<to=1>(wide)"},
-        {"extra": "ReduceMean<keepdims=0>(present_key)"},
-        {"extra": "ReduceMean<keepdims=0>(past_value)"},
+        {"extra": "extra = Cast<to=1>(wide)"},
+        {"extra": "extra = ReduceMean<keepdims=0>(present_0_key)"},
+        {"extra": "extra = ReduceMean<keepdims=0>(past_0_value)"},
         {"more_inputs": ', "", half'},
     ],
 )
@@ -90,8 +66,8 @@ def test_a_model_that_could_see_the_length_of_a_buffer_gets_none(changes):
 @pytest.mark.parametrize(("filled", "verdict"), [("unused", "pass"), ("used", "fail")])
 def test_what_follows_a_short_row_in_the_cache_is_not_judged(filled, verdict):
     proto = (model := counting_decoder()).to_proto()
-    next(node for node in proto.graph.node if "present_key" in node.output).output[1] = "written"
+    next(node for node in proto.graph.node if "present_0_key" in node.output).output[1] = "written"
     nodes = f"""used = Cast<to=9>(written)  unused = Not(used)
-        present_key = Where({filled}, half, written)"""
+        present_0_key = Where({filled}, half, written)"""
     proto.graph.node.extend(onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node)
     assert wb.compare(model, wb.load(proto), provider="cpu", seconds=0).accuracy.verdict == verdict

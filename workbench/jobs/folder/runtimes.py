@@ -9,6 +9,7 @@ from workbench.interface import LENGTH_AXIS, Kind, Role
 from workbench.jobs.parts import merging
 from workbench.jobs.real_input.configs import Configs
 from workbench.jobs.real_input.text import Text
+from workbench.measure.decoding import is_appended_in_place
 from workbench.passes import AddMask, FixDims, StaticCache
 from workbench.passes.base import Pass
 from workbench.pipeline import Pipeline
@@ -142,8 +143,6 @@ def _genai_config(model: Pipeline) -> dict[str, Any]:
     ends = sorted(Text(model).end_tokens())
     logits = next(value for value in model.ir.graph.outputs if value.name == interface.logits)
     width = [None, *(logits.shape or ())][-1]
-    writers = [present.producer() for present in interface.cache.presents.values()]
-    in_place = all(node is not None and node.op_type == "GroupQueryAttention" for node in writers)
     search = _section(earlier, "search") or {"do_sample": False, "num_beams": 1, "max_length": context}
     providers = _section(earlier, "model", "decoder", "session_options").get("provider_options", [])
     return {
@@ -177,7 +176,7 @@ def _genai_config(model: Pipeline) -> dict[str, Any]:
                 },
             },
         },
-        "search": {**search, "past_present_share_buffer": in_place},
+        "search": {**search, "past_present_share_buffer": is_appended_in_place(interface.cache)},
     }
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from workbench.graph import tables, walk
-from workbench.interface import ModelInterface
+from workbench.interface import Cache, ModelInterface
 from workbench.measure import memory
 from workbench.measure.decoding.planning import Plan
 
@@ -20,13 +20,21 @@ _PAST_KEY, _PAST_VALUE, _TOTAL_LENGTH, _BIAS = 3, 4, 6, 10  # its inputs
 _PASS_A_SIZE_ON = ("Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Cast")
 
 
+def is_appended_in_place(cache: Cache) -> bool:
+    """Whether GroupQueryAttention writes all of the cache, and no other node reads it or its shape."""
+    return all(_is_appended_to(past, present) for past, present in cache.presents.items())
+
+
 def takes_buffers(interface: ModelInterface, provider: str) -> bool:
     """Whether nothing in the model depends on how long its cache and its mask are."""
     cache, types = interface.cache, CACHE_TYPES.get(provider, ())
     if not cache.presents or cache.mask is None or any(past.dtype not in types for past in cache.presents):
         return False
-    appends = all(_is_appended_to(past, present) for past, present in cache.presents.items())
-    return appends and all(_only_counts(node) for node, _ in _ends(cache.mask, ("Cast",)))
+    return (
+        is_appended_in_place(cache)
+        and all(_is_attention(node) for past in cache.presents for node in past.consumers())
+        and all(_only_counts(node) for node, _ in _ends(cache.mask, ("Cast",)))
+    )
 
 
 def with_buffers(plan: Plan, interface: ModelInterface, length: int) -> Plan:
@@ -38,10 +46,14 @@ def with_buffers(plan: Plan, interface: ModelInterface, length: int) -> Plan:
     return replace(plan, caches=caches, capacity=capacity, pads_prompt_mask=False)
 
 
+def _is_group_query(node: ir.Node) -> bool:
+    return walk.is_op(node, "GroupQueryAttention", domain="com.microsoft")
+
+
 def _is_attention(node: ir.Node) -> bool:
     """A bias, the scores and a cache that holds only a window all have lengths of their own."""
     return (
-        walk.is_op(node, "GroupQueryAttention", domain="com.microsoft")
+        _is_group_query(node)
         and walk.optional_input(node, _BIAS) is None
         and not any(map(walk.is_used, node.outputs[3:]))
         and not node.attributes.get_int("sliding_window_cache")
@@ -50,7 +62,7 @@ def _is_attention(node: ir.Node) -> bool:
 
 def _is_appended_to(past: ir.Value, present: ir.Value) -> bool:
     node = present.producer()
-    if node is None or not _is_attention(node) or present.uses():
+    if node is None or not _is_group_query(node) or present.uses():
         return False
     index = {1: _PAST_KEY, 2: _PAST_VALUE}.get(present.index() or 0)
     return list(past.uses()) == [(node, index)]
