@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts, Shape
-from workbench.passes.flash_decoding.operators import HALVES, RESHAPES, first, uniform
+from workbench.ops.flash_decode.body import HALVES
+from workbench.passes.flash_decoding.operators import RESHAPES, first, uniform
 from workbench.passes.matching import copies
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts, Shape
+from workbench.ops.flash_decode.body import HALVES
 from workbench.passes.matching import copies
 from workbench.passes.record import Declined
 
-HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 FLOATS = (*HALVES, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 CASTS = ("Cast", "CastLike")

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Dim, Facts
-from workbench.ops.flash_decode.body import where_type
+from workbench.ops.flash_decode.body import HALVES, where_type
 from workbench.passes.edit import Edit
 from workbench.passes.flash_decoding import masks, operators
 from workbench.passes.flash_decoding.calls import CallOptions, write_call
@@ -16,7 +16,6 @@ from workbench.passes.flash_decoding.layouts import size_of
 from workbench.passes.flash_decoding.matching import find_attentions
 from workbench.passes.flash_decoding.moving import SizeFinder, SizeNotFound, write_moves, write_sizes
 from workbench.passes.flash_decoding.narrowing import narrowed
-from workbench.passes.flash_decoding.operators import HALVES
 from workbench.passes.flash_decoding.planning import CallPlan, Route, plan
 from workbench.passes.flash_decoding.scores import Term
 from workbench.passes.flash_decoding.sharing import Built, SharingBuilder

@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from workbench.graph import walk
 from workbench.graph.facts import Facts, Shape, exact_quotient
+from workbench.ops.flash_decode.body import HALVES
 from workbench.passes import matching
 from workbench.passes.flash_decoding import operators
 from workbench.passes.flash_decoding.layouts import Layout, cut, matched, reshaped
-from workbench.passes.flash_decoding.operators import CASTS, HALVES, RESHAPES, first
+from workbench.passes.flash_decoding.operators import CASTS, RESHAPES, first
 
 # Rough costs of a node: one that moves nothing, one that copies a tensor, one that multiplies its size.
 VIEW, COPY, REPEAT = 1, 10, 100

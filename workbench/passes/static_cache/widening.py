@@ -9,9 +9,9 @@ from workbench.graph import walk
 from workbench.graph.editing import remove_dead
 from workbench.interface import Cache
 from workbench.ops.flash_decode import FLASH_DECODE
+from workbench.ops.flash_decode.body import HALVES
 from workbench.passes.calls import bind_calls
 from workbench.passes.edit import Edit
-from workbench.passes.flash_decoding.operators import HALVES
 
 FLOAT = ir.DataType.FLOAT
 
